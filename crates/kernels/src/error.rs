@@ -1,0 +1,42 @@
+//! What a kernel refuses.
+
+use crate::{DType, MAX_RANK};
+
+/// The result of a kernel.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Arguments that a kernel or a view cannot take.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its fields")]
+pub enum Error {
+    #[error("a view has at most {MAX_RANK} dimensions, not {rank}; merge some of them")]
+    RankTooHigh { rank: usize },
+    #[error("shape {shape:?} needs one stride for each dimension, not {strides:?}")]
+    StrideCount { shape: Vec<usize>, strides: Vec<isize> },
+    #[error("shape {shape:?} with strides {strides:?} reaches more elements than memory holds")]
+    TooLarge { shape: Vec<usize>, strides: Vec<isize> },
+    #[error(
+        "shape {shape:?} with strides {strides:?} from element {offset} does not fit a slice of \
+         {len} elements"
+    )]
+    OutsideSlice { shape: Vec<usize>, strides: Vec<isize>, offset: usize, len: usize },
+    #[error(
+        "shape {shape:?} with strides {strides:?} may name an element twice, so it is read-only"
+    )]
+    MayAlias { shape: Vec<usize>, strides: Vec<isize> },
+    #[error("shape {shape:?} has no dimension {dim}")]
+    NoSuchDim { shape: Vec<usize>, dim: usize },
+    #[error("{start}..{end} is outside dimension {dim} of shape {shape:?}")]
+    OutOfRange { shape: Vec<usize>, dim: usize, start: usize, end: usize },
+    #[error("shape {shape:?} with strides {strides:?} cannot be viewed as {wanted}; copy it first")]
+    NoSuchView { shape: Vec<usize>, strides: Vec<isize>, wanted: String },
+    #[error("{kernel}: expected elements of type {expected}, found {found}")]
+    TypeMismatch { kernel: &'static str, expected: DType, found: DType },
+    #[error("{kernel} does not take elements of type {dtype}; cast them first")]
+    UnsupportedType { kernel: &'static str, dtype: DType },
+    #[error("{kernel}: shapes {left:?} and {right:?} do not match")]
+    ShapeMismatch { kernel: &'static str, left: Vec<usize>, right: Vec<usize> },
+    #[error("{kernel} needs {needed} bytes of scratch but was given {given}")]
+    ScratchTooSmall { kernel: &'static str, needed: usize, given: usize },
+}

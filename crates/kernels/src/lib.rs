@@ -1,0 +1,30 @@
+//! SIMD loops over strided memory, chosen at run time.
+//!
+//! A kernel takes a [`SimdLevel`] and [`View`]s of memory, checks them, and runs on the calling
+//! thread without allocating. It knows nothing of graphs, tiles or threads.
+//!
+//! ```
+//! use kernels::{SimdLevel, View, ViewMut};
+//!
+//! let matrix = [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0];
+//! let mut transposed = [0.0f32; 6];
+//! let source = View::new(&matrix, &[2, 3])?.swap_dims(0, 1)?;
+//! kernels::copy(SimdLevel::detect(), source, ViewMut::new(&mut transposed, &[3, 2])?)?;
+//! assert_eq!(transposed, [1.0, 4.0, 2.0, 5.0, 3.0, 6.0]);
+//! # Ok::<(), kernels::Error>(())
+//! ```
+
+#![allow(unsafe_code)]
+
+mod copy;
+mod dtype;
+mod error;
+mod simd;
+mod view;
+
+pub use copy::copy;
+pub use dtype::{Bool, DType, Element, ParseDTypeError};
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
+pub use simd::{ParseSimdLevelError, SimdLevel};
+pub use view::{Layout, MAX_RANK, View, ViewMut};
