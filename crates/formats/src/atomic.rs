@@ -1,0 +1,95 @@
+//! Writes files whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Result};
+
+/// Creates or replaces the file at `path` with what `contents` writes to a buffered writer.
+///
+/// The bytes go to a temporary file in the same folder, which is renamed once they are all on
+/// disk. So after an error, a panic or a crash, `path` is as it was. A new file gets the usual
+/// permissions, a replaced one keeps its own, and symbolic links are followed.
+///
+/// Devices, pipes and open descriptors such as `/dev/stdout` cannot be replaced, so they are
+/// written directly.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("loss.csv");
+/// formats::write_atomically(&path, |writer| writeln!(writer, "step,loss"))?;
+/// assert_eq!(std::fs::read_to_string(&path)?, "step,loss\n");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn write_atomically(
+    path: impl AsRef<Path>,
+    contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let path = path.as_ref();
+    write(path, Box::new(contents)).map_err(|cause| Error::Write { path: path.to_owned(), cause })
+}
+
+type Contents<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + 'a>;
+
+fn write(path: &Path, contents: Contents<'_>) -> io::Result<()> {
+    let Some(target) = replaceable_target(path)? else {
+        // Appending spares what a redirected standard output has already received.
+        return fill(&File::options().append(true).open(path)?, contents);
+    };
+    // Opening refuses a read-only file, which renaming would replace regardless.
+    let permissions = match File::options().write(true).open(&target) {
+        Ok(existing) => Some(existing.metadata()?.permissions()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        Err(error) => return Err(error),
+    };
+    // Left to itself, `tempfile` would make a file that only its owner can read.
+    let temporary =
+        tempfile::Builder::new().make_in(folder_of(&target), |name| File::create_new(name))?;
+    if let Some(permissions) = permissions {
+        // Some file systems have no permissions to set, and that is no reason to lose the data.
+        let _ = temporary.as_file().set_permissions(permissions);
+    }
+    fill(temporary.as_file(), contents)?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(target)?;
+    Ok(())
+}
+
+fn fill(file: &File, contents: Contents<'_>) -> io::Result<()> {
+    let mut writer = BufWriter::new(file);
+    contents(&mut writer)?;
+    writer.flush()
+}
+
+/// Follows links to the regular file, existing or not, that `path` names, if it names one.
+fn replaceable_target(path: &Path) -> io::Result<Option<PathBuf>> {
+    match fs::metadata(path) {
+        Ok(metadata) if !metadata.is_file() => return Ok(None),
+        // This includes a cycle of links, so the loop below ends.
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        _ => {}
+    }
+    let mut target = path.to_owned();
+    loop {
+        let folder = folder_of(&target);
+        if is_descriptor_folder(folder) {
+            return Ok(None);
+        }
+        match fs::read_link(&target) {
+            Ok(link) => target = folder.join(link),
+            Err(_) => return Ok(Some(target)),
+        }
+    }
+}
+
+/// A descriptor may lead to a regular file, but whoever holds it would not see a replacement.
+fn is_descriptor_folder(folder: &Path) -> bool {
+    folder.canonicalize().is_ok_and(|folder| {
+        folder == Path::new("/dev/fd") || (folder.starts_with("/proc") && folder.ends_with("fd"))
+    })
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

@@ -1,0 +1,32 @@
+//! Host arrays and the files that hold them.
+//!
+//! An [`Array`] owns row-major elements whose type is known at run time, and [`npy`] reads and
+//! writes one in NumPy's format. Files are written whole or not at all, by [`write_atomically`].
+//!
+//! ```
+//! use formats::{Array, DType, npy};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("lengths.npy");
+//! npy::write(&path, &Array::from_vec(&[3], vec![16i64, 32, 128])?)?;
+//!
+//! // NumPy's integers are 64 bits wide unless its user said otherwise.
+//! let lengths = npy::read(&path)?.convert(DType::U32)?;
+//! assert_eq!(lengths.as_slice::<u32>()?, [16, 32, 128]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod array;
+mod atomic;
+mod convert;
+mod error;
+mod foreign;
+pub mod npy;
+
+pub use array::Array;
+pub use atomic::write_atomically;
+pub use error::{Error, Result};
+pub use foreign::ForeignFormat;
+pub use kernels::{Bool, DType, Element, bf16, f16};

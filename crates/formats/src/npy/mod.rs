@@ -1,0 +1,127 @@
+//! NumPy's `.npy` files.
+
+mod defect;
+mod header;
+mod reorder;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use kernels::DType;
+
+pub use self::defect::Defect;
+use self::header::{Header, MAGIC};
+use crate::array::byte_count;
+use crate::{Array, Error, ForeignFormat, Result, write_atomically};
+
+/// Reads an array of bools, integers or floats from a file or a pipe.
+///
+/// Versions 1 to 3 of the format are accepted, in either byte order and in C or Fortran order; the
+/// result is always row-major. As in NumPy, bytes after the array are ignored. Memory is allocated
+/// only for data that is really there, whatever the header claims.
+pub fn read(path: impl AsRef<Path>) -> Result<Array> {
+    let path = path.as_ref();
+    read_file(path).map_err(|failure| match failure {
+        Failure::Io(cause) => Error::Read { path: path.to_owned(), cause },
+        Failure::Defect(defect) => Error::Npy { path: path.to_owned(), defect },
+    })
+}
+
+/// Writes an array as `numpy.save` would, [whole or not at all](write_atomically).
+///
+/// NumPy has no `bf16`, so that type is written as `f32`, which holds its values exactly.
+pub fn write(path: impl AsRef<Path>, array: &Array) -> Result<()> {
+    if array.dtype() == DType::BF16 {
+        return write(path, &array.convert(DType::F32)?);
+    }
+    write_atomically(path, |writer| {
+        writer.write_all(&header::encode(array.dtype(), array.shape())?)?;
+        if array.dtype() == DType::Bool {
+            // NumPy relies on true being 1.
+            array.as_bytes().iter().try_for_each(|&byte| writer.write_all(&[byte.min(1)]))
+        } else {
+            writer.write_all(array.as_bytes())
+        }
+    })
+}
+
+/// An error that does not yet know its file.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+enum Failure {
+    Io(#[from] io::Error),
+    Defect(#[from] Defect),
+}
+
+fn read_file(path: &Path) -> Result<Array, Failure> {
+    let mut file = File::open(path)?;
+    let metadata = file.metadata()?;
+    let (header, header_len) = read_header(&mut file)?;
+    let Header { dtype, ref shape, .. } = header;
+    let too_large = || Defect::TooLarge { dtype, shape: shape.clone() };
+    let needed = byte_count(dtype, shape).ok_or_else(too_large)? as u64;
+
+    // A pipe's length is known only once it has been read.
+    let piped = if metadata.is_file() { None } else { Some(read_up_to(&mut file, needed)?) };
+    let found = match &piped {
+        Some(bytes) => bytes.len() as u64,
+        None => metadata.len().saturating_sub(header_len),
+    };
+    if found < needed {
+        return Err(Defect::DataCutShort { dtype, shape: shape.clone(), needed, found }.into());
+    }
+    let mut array = Array::zeros(dtype, shape).map_err(|_| too_large())?;
+    match piped {
+        Some(bytes) => array.as_mut_bytes().copy_from_slice(&bytes),
+        None => file.read_exact(array.as_mut_bytes())?,
+    }
+
+    if header.foreign_byte_order {
+        reorder::swap_bytes(&mut array);
+    }
+    if header.fortran_order {
+        array = reorder::from_column_major(&array).map_err(|_| too_large())?;
+    }
+    Ok(array)
+}
+
+/// Reads up to the first element, and says how many bytes that took.
+fn read_header(file: &mut File) -> Result<(Header, u64), Failure> {
+    let mut start = read_up_to(file, MAGIC.len() as u64)?;
+    if start.is_empty() {
+        return Err(Defect::Empty.into());
+    }
+    if !MAGIC.starts_with(&start) {
+        start.extend(read_up_to(file, ForeignFormat::PREFIX_LEN)?);
+        return Err(ForeignFormat::recognise(&start)
+            .map_or(Defect::NotNpy, Defect::Foreign)
+            .into());
+    }
+
+    let mut consumed = MAGIC.len() as u64;
+    let mut next = |count: u64| -> Result<Vec<u8>, Failure> {
+        let bytes = read_up_to(file, count)?;
+        consumed += count;
+        if bytes.len() as u64 == count { Ok(bytes) } else { Err(Defect::HeaderCutShort.into()) }
+    };
+    let version = next(2)?;
+    let length_field = match (version[0], version[1]) {
+        (1, 0) => next(2)?,
+        (2 | 3, 0) => next(4)?,
+        (major, minor) => return Err(Defect::Version { major, minor }.into()),
+    };
+    let length = length_field.iter().rfold(0, |length, &byte| length << 8 | u64::from(byte));
+    if length > header::MAX_LEN {
+        return Err(Defect::Header(format!("it claims to be {length} bytes long")).into());
+    }
+    let header = Header::parse(&String::from_utf8_lossy(&next(length)?))?;
+    Ok((header, consumed))
+}
+
+/// The buffer grows with the bytes that arrive, not with `limit`.
+fn read_up_to(file: &mut File, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,5 @@
+//! Tests of the public API.
+
+mod array;
+mod atomic;
+mod npy;
