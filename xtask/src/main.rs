@@ -1,0 +1,35 @@
+//! The project's checks and benchmarks, run as `cargo xtask`.
+
+mod bench;
+mod ci;
+mod conformance;
+mod process;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// tilegraph's checks and benchmarks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Check the format, the crate layering, where `unsafe` is allowed, Clippy, the tests and docs.
+    Ci(ci::Args),
+    /// Check the `tilegraph` program against outside data.
+    Conformance(conformance::Args),
+    /// Time the workloads, alone or against other libraries.
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Ci(args) => ci::run(&args),
+        Task::Conformance(args) => conformance::run(&args),
+        Task::Bench(args) => bench::run(&args),
+    };
+    if let Err(error) = result {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

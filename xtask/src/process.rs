@@ -1,0 +1,68 @@
+//! Runs Cargo and other programs.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::{Command, Output, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+/// The top of the workspace.
+pub(crate) fn root() -> PathBuf {
+    // The value at run time stays right when a checkout is moved together with its build folder.
+    let folder = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    let mut root = PathBuf::from(folder);
+    root.pop();
+    root
+}
+
+/// A command for the Cargo that started this task, at the top of the workspace.
+pub(crate) fn cargo(args: &[&str]) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.current_dir(root()).args(args);
+    command
+}
+
+/// Runs a command to its end, however that goes, capturing whatever has not been redirected.
+pub(crate) fn output(command: &mut Command) -> Result<Output> {
+    command.output().with_context(|| format!("cannot start `{}`", command.get_program().display()))
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+pub(crate) fn stdout(command: &mut Command) -> Result<String> {
+    let output = output(command)?;
+    ensure!(output.status.success(), failure(command, &output));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Runs a command that must succeed, letting it print.
+pub(crate) fn run(command: &mut Command) -> Result<()> {
+    stdout(command.stdout(Stdio::inherit()).stderr(Stdio::inherit())).map(drop)
+}
+
+/// One line on a command that failed, ending with its captured complaint.
+pub(crate) fn failure(command: &Command, output: &Output) -> String {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
+    let mut message = format!("`{}` failed ({})", words.join(" "), output.status);
+    for line in String::from_utf8_lossy(&output.stderr).lines().filter(|line| !line.is_empty()) {
+        message.extend([" | ", line.trim()]);
+    }
+    message
+}
+
+/// Builds a program in the default release profile, and says where it is.
+pub(crate) fn build_release(package: &str, program: &str) -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Message {
+        executable: Option<PathBuf>,
+    }
+
+    let mut build = cargo(&["build", "--release", "--package", package, "--bin", program]);
+    build.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
+    stdout(&mut build)?
+        .lines()
+        .rev()
+        .find_map(|line| serde_json::from_str::<Message>(line).ok()?.executable)
+        .with_context(|| format!("Cargo did not say where it put `{program}`"))
+}
