@@ -37,6 +37,13 @@ pub enum Error {
     UnsupportedType { kernel: &'static str, dtype: DType },
     #[error("{kernel}: shapes {left:?} and {right:?} do not match")]
     ShapeMismatch { kernel: &'static str, left: Vec<usize>, right: Vec<usize> },
+    #[error(
+        "gemm: {lhs:?} times {rhs:?} does not give {out:?}; it takes [m, k] times [k, n], or \
+         times panels [p, k, w] with p * w >= n, into [m, n]"
+    )]
+    NotAProduct { lhs: Vec<usize>, rhs: Vec<usize>, out: Vec<usize> },
+    #[error("gemm: a product of {dtype} cannot be scaled by {scale}; use a whole number")]
+    FractionalScale { scale: String, dtype: DType },
     #[error("{kernel} needs {needed} bytes of scratch but was given {given}")]
     ScratchTooSmall { kernel: &'static str, needed: usize, given: usize },
 }

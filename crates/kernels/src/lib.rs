@@ -16,15 +16,19 @@
 
 #![allow(unsafe_code)]
 
+mod cache;
 mod copy;
 mod dtype;
 mod error;
+mod gemm;
 mod simd;
 mod view;
 
+pub use cache::CacheSizes;
 pub use copy::copy;
 pub use dtype::{Bool, DType, Element, ParseDTypeError};
 pub use error::{Error, Result};
+pub use gemm::Gemm;
 pub use half::{bf16, f16};
 pub use simd::{ParseSimdLevelError, SimdLevel};
 pub use view::{Layout, MAX_RANK, View, ViewMut};

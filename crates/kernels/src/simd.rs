@@ -53,6 +53,10 @@ impl SimdLevel {
         .map(Self)
     }
 
+    pub(crate) const fn kind(self) -> Kind {
+        self.0
+    }
+
     /// The name that this level prints as and parses from.
     pub const fn name(self) -> &'static str {
         match self.0 {

@@ -1,0 +1,99 @@
+//! An operand or the output, as an address and strides.
+
+use std::ops::Range;
+
+use crate::{DType, Layout};
+
+/// A matrix whose columns may be grouped in panels. Strides are in bytes.
+///
+/// It borrows nothing and only computes addresses: whoever dereferences one must know that the
+/// view it was made from is still held.
+#[derive(Clone, Copy)]
+pub(super) struct Matrix {
+    first: *mut u8,
+    pub(super) dtype: DType,
+    pub(super) rows: usize,
+    pub(super) columns: usize,
+    pub(super) row_stride: isize,
+    pub(super) column_stride: isize,
+    pub(super) panels: Option<Panels>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Panels {
+    pub(super) width: usize,
+    pub(super) stride: isize,
+}
+
+impl Matrix {
+    /// The first `columns` columns of a view of shape `[rows, _]` or `[panels, rows, width]`.
+    pub(super) fn new(first: *const u8, dtype: DType, layout: &Layout, columns: usize) -> Self {
+        let shape = layout.shape();
+        // Only a stride that is never taken can wrap.
+        let stride = |dim: usize| layout.strides()[dim].wrapping_mul(dtype.size() as isize);
+        let row_dim = shape.len() - 2;
+        Self {
+            first: first.cast_mut(),
+            dtype,
+            rows: shape[row_dim],
+            columns,
+            row_stride: stride(row_dim),
+            column_stride: stride(row_dim + 1),
+            panels: (row_dim == 1).then(|| Panels { width: shape[2], stride: stride(0) }),
+        }
+    }
+
+    /// The address of an element. Any position may be asked for, as prefetches do.
+    #[inline(always)]
+    pub(super) fn at(&self, row: usize, column: usize) -> *mut u8 {
+        let step = |count: usize, stride: isize| (count as isize).wrapping_mul(stride);
+        let across = match self.panels {
+            None => step(column, self.column_stride),
+            Some(Panels { width, stride }) => {
+                step(column / width, stride).wrapping_add(step(column % width, self.column_stride))
+            }
+        };
+        self.first.wrapping_offset(step(row, self.row_stride)).wrapping_offset(across)
+    }
+
+    /// Whether neighbours in a row, within a panel, are neighbours in memory.
+    #[inline(always)]
+    pub(super) fn has_dense_rows(&self) -> bool {
+        self.column_stride == self.dtype.size() as isize
+    }
+
+    /// Whether neighbours in a column are neighbours in memory.
+    #[inline(always)]
+    pub(super) fn has_dense_columns(&self) -> bool {
+        self.row_stride == self.dtype.size() as isize
+    }
+
+    /// How many of `columns`, from the first on, are neighbours in memory.
+    #[inline(always)]
+    pub(super) fn dense_run(&self, columns: Range<usize>) -> usize {
+        match self.panels {
+            _ if !self.has_dense_rows() => columns.len().min(1),
+            None => columns.len(),
+            Some(Panels { width, .. }) => columns.len().min(width - columns.start % width),
+        }
+    }
+
+    /// The same matrix without panels, if two strides can describe it.
+    pub(super) fn without_panels(self) -> Option<Self> {
+        let Some(Panels { width, stride }) = self.panels else { return Some(self) };
+        let column_stride = if width == 1 { stride } else { self.column_stride };
+        let even = column_stride.checked_mul(width as isize) == Some(stride);
+        (even || self.columns <= width).then_some(Self { column_stride, panels: None, ..self })
+    }
+
+    /// The transpose, if two strides can describe it.
+    pub(super) fn transposed(self) -> Option<Self> {
+        self.without_panels().map(|plain| Self {
+            rows: plain.columns,
+            columns: plain.rows,
+            row_stride: plain.column_stride,
+            column_stride: plain.row_stride,
+            ..plain
+        })
+    }
+}

@@ -1,0 +1,190 @@
+//! The innermost loop: a tile of sums held in registers.
+
+use super::vector::{Float, LINE, Vector, prefetch, prefetch_far, with_float};
+use crate::DType;
+
+/// Steps along the inner dimension in one turn of the loop.
+const UNROLL: usize = 4;
+
+/// What one call of a microkernel reads and writes. Strides are in bytes.
+pub(super) struct Tile {
+    /// Steps along the inner dimension.
+    pub(super) depth: usize,
+    /// Rows of `depth` neighbouring `f32`s.
+    pub(super) lhs: Rows,
+    /// `depth` rows of the first panel.
+    pub(super) rhs: Rows,
+    /// The distance to the next panel, for a tile that spans several.
+    pub(super) panel_stride: isize,
+    /// The sums so far, unless this is the start of the inner dimension.
+    pub(super) carried: Option<Rows>,
+    /// Where the sums go, as `f32`s.
+    pub(super) sums: Rows,
+    /// Addresses to prefetch meanwhile, [`prefetches`] of them.
+    pub(super) ahead: Rows,
+}
+
+/// Evenly spaced addresses.
+#[derive(Clone, Copy)]
+pub(super) struct Rows {
+    pub(super) first: *mut u8,
+    pub(super) stride: isize,
+}
+
+impl Rows {
+    #[inline(always)]
+    pub(super) fn row(self, index: usize) -> *mut u8 {
+        self.first.wrapping_offset((index as isize).wrapping_mul(self.stride))
+    }
+
+    /// The rows from `index` on.
+    #[inline(always)]
+    pub(super) fn skip(self, index: usize) -> Self {
+        Self { first: self.row(index), ..self }
+    }
+
+    /// The same rows, each from `bytes` further on.
+    #[inline(always)]
+    pub(super) fn shift(self, bytes: isize) -> Self {
+        Self { first: self.first.wrapping_offset(bytes), ..self }
+    }
+}
+
+/// How many addresses a tile prefetches in `depth` steps: half as many lines as a panel has.
+pub(super) const fn prefetches<V: Vector>(depth: usize) -> usize {
+    depth / UNROLL * (UNROLL * V::WIDTH * size_of::<f32>() / LINE / 2)
+}
+
+/// The most vectors across a tile of `rows`. A short tile spans several panels, so that it has
+/// enough independent sums to hide the latency of a multiply-add.
+pub(super) const fn widest<V: Vector>(rows: usize) -> usize {
+    match rows {
+        1 => 8,
+        _ if 2 * rows <= V::TILE_ROWS => 2 * V::TILE_VECTORS,
+        _ => V::TILE_VECTORS,
+    }
+}
+
+/// Computes a tile of `rows` by `vectors`, whose right operand has type `dtype`.
+///
+/// `vectors` is [`widest`] or one panel's worth; for `f32` it may also be less than a panel.
+///
+/// # Safety
+/// The CPU must have `V`'s instructions, and `tile` must address that many rows and vectors.
+#[inline(always)]
+pub(super) unsafe fn run<V: Vector>(tile: &Tile, dtype: DType, rows: usize, vectors: usize) {
+    // The `const` conditions keep shapes that `V` never uses from being compiled.
+    macro_rules! shapes {
+        ($($rows:literal: $($vectors:literal)*;)*) => {
+            match (rows, vectors) {
+                $($(($rows, $vectors) => {
+                    if const { $rows <= V::TILE_ROWS && $vectors < V::TILE_VECTORS } {
+                        return V::enter(#[inline(always)] || multiply::<V, f32, $rows, $vectors>(tile));
+                    }
+                    if const {
+                        $rows <= V::TILE_ROWS
+                            && ($vectors == V::TILE_VECTORS || $vectors == widest::<V>($rows))
+                    } {
+                        return with_float!(dtype, T => {
+                            V::enter(#[inline(always)] || multiply::<V, T, $rows, $vectors>(tile))
+                        });
+                    }
+                })*)*
+                _ => {}
+            }
+        };
+    }
+    // SAFETY: the caller's promise is the same.
+    unsafe {
+        shapes! { 1: 1 2 3 4 8; 2: 1 2 3 4 8; 3: 1 2 3 4 8; 4: 1 2 3 4; 5: 1 2 3 4; 6: 1 2 3 4; }
+    }
+    unreachable!("no microkernel has this shape");
+}
+
+/// Each sum is one chain of multiply-adds in the order of the inner dimension, so its bits do not
+/// depend on the tile's shape.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
+unsafe fn multiply<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>(tile: &Tile) {
+    let Tile { depth, mut lhs, mut rhs, panel_stride, carried, sums: to, mut ahead } = *tile;
+    let at = |rows: Rows, row, vector| rows.row(row).cast::<f32>().wrapping_add(vector * V::LANES);
+    // SAFETY: the caller vouches for the instructions and for every address within the tile.
+    unsafe {
+        let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
+        for row in 0..ROWS {
+            for vector in (0..VECTORS).step_by((LINE / size_of::<V>()).max(1)) {
+                prefetch(at(to, row, vector + 1).wrapping_sub(1));
+            }
+        }
+        if let Some(carried) = carried {
+            for row in 0..ROWS {
+                for vector in 0..VECTORS {
+                    sums[row][vector] = V::load(at(carried, row, vector));
+                }
+            }
+        }
+        for _ in 0..depth / UNROLL {
+            for _ in 0..prefetches::<V>(UNROLL) {
+                prefetch_far(ahead.first);
+                ahead = ahead.skip(1);
+            }
+            for index in 0..UNROLL {
+                let column = lhs.shift((index * size_of::<f32>()) as isize);
+                step::<V, T, ROWS, VECTORS>(&mut sums, column, rhs, panel_stride);
+                rhs = rhs.skip(1);
+            }
+            lhs = lhs.shift((UNROLL * size_of::<f32>()) as isize);
+        }
+        for _ in 0..depth % UNROLL {
+            step::<V, T, ROWS, VECTORS>(&mut sums, lhs, rhs, panel_stride);
+            (lhs, rhs) = (lhs.shift(size_of::<f32>() as isize), rhs.skip(1));
+        }
+        for row in 0..ROWS {
+            for vector in 0..VECTORS {
+                sums[row][vector].store(at(to, row, vector));
+            }
+        }
+    }
+}
+
+/// Adds the outer product of the first column of `lhs` and the first row of `rhs`.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
+unsafe fn step<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    lhs: Rows,
+    rhs: Rows,
+    panel_stride: isize,
+) {
+    let right = |vector: usize| {
+        let panel = Rows { first: rhs.first, stride: panel_stride }.row(vector / V::TILE_VECTORS);
+        panel.cast::<T>().wrapping_add(vector % V::TILE_VECTORS * V::LANES)
+    };
+    // SAFETY: as in `multiply`.
+    unsafe {
+        // The shorter side is held in registers while the longer one passes through a single one.
+        if VECTORS <= ROWS {
+            let mut held = [V::splat(0.0); VECTORS];
+            for vector in 0..VECTORS {
+                held[vector] = T::load(right(vector));
+            }
+            for row in 0..ROWS {
+                let left = V::splat(lhs.row(row).cast::<f32>().read());
+                for vector in 0..VECTORS {
+                    sums[row][vector] = left.mul_add(held[vector], sums[row][vector]);
+                }
+            }
+        } else {
+            let mut held = [V::splat(0.0); ROWS];
+            for row in 0..ROWS {
+                held[row] = V::splat(lhs.row(row).cast::<f32>().read());
+            }
+            for vector in 0..VECTORS {
+                let right = T::load(right(vector));
+                for row in 0..ROWS {
+                    sums[row][vector] = held[row].mul_add(right, sums[row][vector]);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Copying a block of an operand into scratch, as `f32`s with dense rows.
+
+use std::ops::Range;
+
+use super::matrix::Matrix;
+use super::microkernel::Rows;
+use super::vector::{Float, MOVER_LANES, Mover, with_float};
+
+/// A block in scratch: panels of `f32`s side by side.
+#[derive(Clone, Copy)]
+pub(super) struct Packed {
+    /// The rows of the first panel.
+    pub(super) rows: Rows,
+    /// Columns in a panel: a power of two, and at least a vector.
+    pub(super) width: usize,
+    /// Bytes from one panel to the next.
+    pub(super) panel_stride: isize,
+    /// Zeros pad the columns to a multiple of this, itself a multiple of a vector.
+    pub(super) grain: usize,
+}
+
+impl Packed {
+    #[inline(always)]
+    fn column(&self, index: usize) -> Rows {
+        let (panel, within) = (index >> self.width.trailing_zeros(), index & (self.width - 1));
+        self.rows.shift(panel as isize * self.panel_stride + (within * size_of::<f32>()) as isize)
+    }
+}
+
+/// Copies `rows` and `columns` of `source` to `to`.
+///
+/// # Safety
+/// The CPU must have `V`'s instructions, the block must be readable, and `to` must have room for
+/// it and its padding.
+pub(super) unsafe fn pack<V: Mover>(
+    source: &Matrix,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    to: Packed,
+) {
+    // SAFETY: the caller's promise is the same.
+    unsafe {
+        with_float!(source.dtype, T => {
+            V::enter(#[inline(always)] || pack_as::<V, T>(*source, rows, columns, to))
+        })
+    }
+}
+
+#[inline(always)]
+unsafe fn pack_as<V: Mover, T: Float>(
+    source: Matrix,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    to: Packed,
+) {
+    let (mut done, padded) = (0, columns.len().next_multiple_of(to.grain));
+    while done < padded {
+        let left = columns.start + done..columns.end;
+        let run = source.dense_run(left.clone()) / V::LANES * V::LANES;
+        // SAFETY: both calls read only `rows` of the columns that are left, and write those rows
+        // from column `done` to at most `padded`.
+        unsafe {
+            if run > 0 {
+                let first = source.at(rows.start, left.start);
+                let from = Rows { first, stride: source.row_stride };
+                copy_run::<V, T>(from, rows.len(), to, done..done + run);
+            } else {
+                gather_columns::<V, T>(source, rows.clone(), left, to.column(done));
+            }
+        }
+        done += run.max(V::LANES);
+    }
+}
+
+/// Copies `count` dense rows into `columns` of `to`, which are whole vectors.
+#[inline(always)]
+unsafe fn copy_run<V: Mover, T: Float>(
+    from: Rows,
+    count: usize,
+    to: Packed,
+    columns: Range<usize>,
+) {
+    /// Rows that advance together, so that their cache misses overlap.
+    const GROUP: usize = 8;
+    for first in (0..count).step_by(GROUP) {
+        let group = GROUP.min(count - first);
+        for offset in (0..columns.len()).step_by(V::LANES) {
+            let from = from.skip(first).shift((offset * size_of::<T>()) as isize);
+            let to = to.column(columns.start + offset).skip(first);
+            for row in (0..GROUP).take_while(|&row| row < group) {
+                // SAFETY: the row is below `count` and the vector lies within `columns`.
+                unsafe { T::load::<V>(from.row(row).cast()).store(to.row(row).cast()) };
+            }
+        }
+    }
+}
+
+/// Copies `rows` of the first `LANES` of `columns`, wherever they lie, with zeros for missing ones.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
+unsafe fn gather_columns<V: Mover, T: Float>(
+    source: Matrix,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    to: Rows,
+) {
+    let (live, count) = (columns.len().min(V::LANES), rows.len());
+    let mut tops = [std::ptr::null::<T>(); MOVER_LANES];
+    for lane in 0..V::LANES {
+        tops[lane] = source.at(rows.start, columns.start + lane).cast();
+    }
+    // SAFETY: only lanes below `live` and rows below `count` are read, and only such rows written.
+    unsafe {
+        if source.has_dense_columns() && count >= V::LANES {
+            for first in (0..count).step_by(V::LANES) {
+                // The last square overlaps the one before it.
+                let first = first.min(count - V::LANES);
+                let mut square = [V::splat(0.0); MOVER_LANES];
+                for lane in 0..V::LANES {
+                    if lane < live {
+                        square[lane] = T::load(tops[lane].add(first));
+                    }
+                }
+                V::transpose(&mut square);
+                for row in 0..V::LANES {
+                    square[row].store(to.row(first + row).cast());
+                }
+            }
+        } else {
+            for row in 0..count {
+                let mut lanes = [T::zeroed(); MOVER_LANES];
+                for lane in 0..V::LANES {
+                    if lane < live {
+                        lanes[lane] =
+                            tops[lane].byte_offset(row as isize * source.row_stride).read();
+                    }
+                }
+                T::load::<V>(lanes.as_ptr()).store(to.row(row).cast());
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The few vector operations that a product needs, and the tile shape of each instruction set.
+
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+#[cfg(target_arch = "aarch64")]
+pub(super) use neon::Neon;
+pub(super) use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub(super) use x86::{Avx2, Avx512};
+
+/// Bytes in a cache line.
+pub(super) const LINE: usize = 64;
+
+/// A register of `f32`s.
+///
+/// Every method is unsafe because the CPU must have the instructions. Those that take a pointer
+/// also access `LANES` elements through it, at any element's alignment.
+pub(super) trait Vector: Copy {
+    const LANES: usize;
+    /// Rows of the tile of accumulators, at most 6.
+    const TILE_ROWS: usize;
+    /// Vectors across that tile: 2 or 4.
+    const TILE_VECTORS: usize;
+    /// Columns of that tile, and so of a panel.
+    const WIDTH: usize = Self::LANES * Self::TILE_VECTORS;
+
+    /// The vector that packs operands and writes results. Its lanes divide this one's.
+    type Mover: Mover;
+
+    /// Runs `body` in a function of its own, compiled with this vector's instructions. The
+    /// closure must be `#[inline(always)]`.
+    unsafe fn enter(body: impl FnOnce());
+
+    unsafe fn splat(value: f32) -> Self;
+    unsafe fn load(from: *const f32) -> Self;
+    unsafe fn load_f16(from: *const f16) -> Self;
+    unsafe fn load_bf16(from: *const bf16) -> Self;
+    unsafe fn store(self, to: *mut f32);
+    /// `self * factor + addend`, rounded once wherever the instruction set can.
+    unsafe fn mul_add(self, factor: Self, addend: Self) -> Self;
+}
+
+/// The most lanes that a [`Mover`] has.
+pub(super) const MOVER_LANES: usize = 8;
+
+/// A [`Vector`] that can also transpose and narrow, under the same rules.
+pub(super) trait Mover: Vector {
+    unsafe fn store_f16(self, to: *mut f16);
+    unsafe fn store_bf16(self, to: *mut bf16);
+    /// Transposes the square that the first `LANES` vectors form.
+    unsafe fn transpose(rows: &mut [Self; MOVER_LANES]);
+}
+
+/// A type in memory that is an `f32` in registers. The rules are [`Vector`]'s.
+pub(super) trait Float: Pod {
+    unsafe fn load<V: Vector>(from: *const Self) -> V;
+    unsafe fn store<V: Mover>(vector: V, to: *mut Self);
+}
+
+macro_rules! float {
+    ($type:ty, $load:ident, $store:ident) => {
+        impl Float for $type {
+            #[inline(always)]
+            unsafe fn load<V: Vector>(from: *const Self) -> V {
+                // SAFETY: the caller's promise is the same.
+                unsafe { V::$load(from) }
+            }
+
+            #[inline(always)]
+            unsafe fn store<V: Mover>(vector: V, to: *mut Self) {
+                // SAFETY: the caller's promise is the same.
+                unsafe { vector.$store(to) }
+            }
+        }
+    };
+}
+
+float!(f32, load, store);
+float!(f16, load_f16, store_f16);
+float!(bf16, load_bf16, store_bf16);
+
+/// Evaluates an expression with `$T` naming the [`Float`] of a type that is known to be one.
+macro_rules! with_float {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        match $dtype {
+            $crate::DType::F16 => {
+                type $T = half::f16;
+                $body
+            }
+            $crate::DType::BF16 => {
+                type $T = half::bf16;
+                $body
+            }
+            _ => {
+                type $T = f32;
+                $body
+            }
+        }
+    };
+}
+pub(super) use with_float;
+
+/// Defines methods of [`Vector`] or [`Mover`] that are a few intrinsics each.
+macro_rules! intrinsics {
+    ($(fn $name:ident($($parameters:tt)*) $(-> $output:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        unsafe fn $name($($parameters)*) $(-> $output)? {
+            // SAFETY: the caller vouches for the instructions, and for `LANES` elements behind
+            // any pointer.
+            unsafe { $body }
+        }
+    )*};
+}
+use intrinsics;
+
+/// Hints that the line at `address`, which may be any address, is about to be used.
+#[inline(always)]
+pub(super) fn prefetch<T>(address: *const T) {
+    hint::<true>(address.cast());
+}
+
+/// Like [`prefetch`], for a line that is needed later and should wait in the second-level cache.
+#[inline(always)]
+pub(super) fn prefetch_far<T>(address: *const T) {
+    hint::<false>(address.cast());
+}
+
+#[cfg(target_arch = "aarch64")]
+use neon::prefetch as hint;
+#[cfg(target_arch = "x86_64")]
+use x86::prefetch as hint;
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+fn hint<const NEAR: bool>(_: *const i8) {}

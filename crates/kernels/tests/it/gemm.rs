@@ -1,0 +1,271 @@
+use kernels::{CacheSizes, DType, Element, Error, Gemm, SimdLevel, View, ViewMut, bf16, f16};
+use proptest::prelude::*;
+
+use crate::strided::{Random, Strided, seeded};
+
+const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+
+/// A strided array of one of [`FLOATS`].
+#[derive(Clone)]
+enum Floats {
+    Wide(Strided<f32>),
+    Narrow(DType, Strided<u16>),
+}
+
+impl Floats {
+    /// The filler is a NaN, which spoils any sum that it enters.
+    fn new(dtype: DType, shape: &[usize], strides: &[isize]) -> Self {
+        match dtype {
+            DType::F32 => Self::Wide(Strided::new(shape, strides, f32::NAN)),
+            _ => Self::Narrow(dtype, Strided::new(shape, strides, 0x7fff)),
+        }
+    }
+
+    fn filled(self, mut value: impl FnMut() -> f32) -> Self {
+        match self {
+            Self::Wide(array) => Self::Wide(array.filled(value)),
+            Self::Narrow(dtype, array) => {
+                let narrow = |value| match dtype {
+                    DType::F16 => f16::from_f32(value).to_bits(),
+                    _ => bf16::from_f32(value).to_bits(),
+                };
+                Self::Narrow(dtype, array.filled(|| narrow(value())))
+            }
+        }
+    }
+
+    fn values(&self) -> Vec<f32> {
+        match self {
+            Self::Wide(array) => array.values().collect(),
+            Self::Narrow(DType::F16, array) => {
+                array.values().map(|bits| f16::from_bits(bits).into()).collect()
+            }
+            Self::Narrow(_, array) => {
+                array.values().map(|bits| bf16::from_bits(bits).into()).collect()
+            }
+        }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Wide(array) => array.bytes(),
+            Self::Narrow(_, array) => array.bytes(),
+        }
+    }
+
+    fn view(&self) -> View<'_> {
+        match self {
+            Self::Wide(array) => array.view(),
+            Self::Narrow(dtype, array) => array.view().reinterpret(*dtype).unwrap(),
+        }
+    }
+
+    fn view_mut(&mut self) -> ViewMut<'_> {
+        match self {
+            Self::Wide(array) => array.view_mut(),
+            Self::Narrow(dtype, array) => array.view_mut().reinterpret(*dtype).unwrap(),
+        }
+    }
+}
+
+/// Runs with exactly the scratch asked for, misaligned and full of NaNs.
+fn run(gemm: Gemm, lhs: View<'_>, rhs: View<'_>, out: ViewMut<'_>) {
+    let bytes = gemm.scratch_bytes(lhs.shape()[0], lhs.shape()[1], out.shape()[1]);
+    gemm.run(lhs, rhs, out, &mut vec![0xff; bytes + 1][1..]).unwrap();
+}
+
+/// Checks every bit of the output's buffer against a scalar chain of multiply-adds, for random
+/// types, layouts and options.
+fn check_bits(level: SimdLevel, [m, k, n]: [usize; 3], random: &mut Random) {
+    let (scale, accumulate) = (random.pick(&[1.0, 1.0, -0.3]), random.one_in(3));
+    let gemm = Gemm::new(level).scale(scale).accumulate(accumulate);
+    let native = gemm.panel_width();
+    let width =
+        random.pick(&[None, None, None, Some(native), Some(native), Some(1), Some(5), Some(24)]);
+    let rhs_shape = width.map_or(vec![k, n], |w| vec![n.div_ceil(w) + random.below(2), k, w]);
+    let mut array = |shape: &[usize], may_repeat| {
+        let dtype = if random.one_in(3) { DType::F32 } else { random.pick(&FLOATS) };
+        Floats::new(dtype, shape, &random.strides(shape, may_repeat)).filled(|| random.unit())
+    };
+    let (lhs, rhs, mut out) =
+        (array(&[m, k], true), array(&rhs_shape, true), array(&[m, n], false));
+
+    let fused = level != SimdLevel::PORTABLE;
+    let mul_add = |a: f32, b, c| if fused { a.mul_add(b, c) } else { a * b + c };
+    let (left, right, old, w) = (lhs.values(), rhs.values(), out.values(), width.unwrap_or(n));
+    let mut results = (0..m * n).map(|at| {
+        let (row, column) = (&left[at / n * k..], at % n / w * k * w + at % n % w);
+        let sum = (0..k).fold(0.0, |sum, step| mul_add(row[step], right[column + step * w], sum));
+        match (k, accumulate) {
+            (0, true) => old[at],
+            (0, false) => 0.0,
+            (_, true) => mul_add(sum, scale, old[at]),
+            (_, false) => sum * scale,
+        }
+    });
+    let expected = out.clone().filled(|| results.next().unwrap());
+    run(gemm, lhs.view(), rhs.view(), out.view_mut());
+    let views = [lhs.view(), rhs.view(), out.view()];
+    assert!(out.bytes() == expected.bytes(), "{gemm:?} on {views:?}");
+}
+
+fn extents() -> impl Strategy<Value = [usize; 3]> {
+    prop_oneof![
+        2 => [0..4usize, 0..4, 0..4],
+        8 => [1..20usize, 1..24, 1..80],
+        2 => [1..8usize, 1..70, 60..200],
+        2 => [20..110usize, 1..40, 1..20],
+        1 => [1..20usize, 250..600, 1..20],
+    ]
+}
+
+proptest! {
+    #![proptest_config(seeded(600))]
+
+    #[test]
+    fn bits_never_depend_on_layout_or_shape(extents in extents(), seed: u64) {
+        for level in SimdLevel::available() {
+            check_bits(level, extents, &mut Random(seed));
+        }
+    }
+}
+
+#[test]
+fn long_sums_are_close_to_f64() {
+    let ([m, k, n], random) = ([7, 3000, 19], &mut Random(1));
+    let lhs: Vec<_> = (0..m * k).map(|_| random.unit()).collect();
+    let rhs: Vec<_> = (0..k * n).map(|_| f16::from_f32(random.unit())).collect();
+    for level in SimdLevel::available() {
+        let mut out = vec![0f32; m * n];
+        let (left, right) = (View::new(&lhs, &[m, k]).unwrap(), View::new(&rhs, &[k, n]).unwrap());
+        run(Gemm::new(level), left, right, ViewMut::new(&mut out, &[m, n]).unwrap());
+        for (at, &found) in out.iter().enumerate() {
+            let term = |step| f64::from(lhs[at / n * k + step]) * f64::from(rhs[step * n + at % n]);
+            let error = (f64::from(found) - (0..k).map(term).sum::<f64>()).abs();
+            let magnitude: f64 = (0..k).map(|step| term(step).abs()).sum();
+            assert!(error < 2.0 * f64::from(f32::EPSILON) * magnitude, "{level}: {error} at {at}");
+        }
+    }
+}
+
+/// Multiplies `values` by one, from one type into another.
+fn convert(level: SimdLevel, values: &Floats, dtype: DType) -> Vec<f32> {
+    let n = values.view().len();
+    let mut out = Floats::new(dtype, &[1, n], &[0, 1]);
+    run(Gemm::new(level), View::new(&[1f32], &[1, 1]).unwrap(), values.view(), out.view_mut());
+    out.values()
+}
+
+#[test]
+fn every_16_bit_value_widens_exactly_and_every_tie_rounds_to_even() {
+    let same = |(a, b): (&f32, &f32)| a == b || a.is_nan() && b.is_nan();
+    let (shape, strides) = ([1, 1 << 16], [0, 1]);
+    for dtype in [DType::F16, DType::BF16] {
+        let mut patterns = 0..=u16::MAX;
+        let all = Strided::new(&shape, &strides, 0).filled(|| patterns.next().unwrap());
+        let all = Floats::Narrow(dtype, all);
+        let exact = all.values();
+        // Halfway to the next value, or just either side of halfway.
+        let half = if dtype == DType::F16 { 0x1000 } else { 0x8000 };
+        let mut nudges = [half - 1, half, half + 1].into_iter().cycle();
+        let near: Vec<_> =
+            exact.iter().map(|x| f32::from_bits(x.to_bits() + nudges.next().unwrap())).collect();
+        let [wide, rounded] = [DType::F32, dtype].map(|dtype| {
+            let mut near = near.iter();
+            Floats::new(dtype, &shape, &strides).filled(|| *near.next().unwrap())
+        });
+        for level in SimdLevel::available() {
+            assert!(
+                convert(level, &all, DType::F32).iter().zip(&exact).all(same),
+                "{level} {dtype}"
+            );
+            assert!(
+                convert(level, &wide, dtype).iter().zip(&rounded.values()).all(same),
+                "{level} {dtype}"
+            );
+        }
+    }
+}
+
+/// Checks `out += -3 * lhs·rhs` against arithmetic on `i128`s, which `narrow` wraps or converts.
+fn check_exact<T: Element>(limit: i128, narrow: fn(i128) -> T) {
+    let random = &mut Random(2);
+    for [m, k, n, w] in [[3, 5, 11, 4], [1, 1, 1, 1], [4, 0, 3, 3], [2, 9, 8, 8]] {
+        let mut array = |shape: &[usize]| {
+            let len = shape.iter().product();
+            let values: Vec<_> =
+                (0..len).map(|_| (random.unit() * limit as f32) as i128 | 1).collect();
+            let mut next = values.iter();
+            let blank = Strided::new(shape, &random.strides(shape, false), T::zeroed());
+            (blank.filled(|| narrow(*next.next().unwrap())), values)
+        };
+        let ((lhs, left), (rhs, right)) = (array(&[m, k]), array(&[n.div_ceil(w), k, w]));
+        let (mut out, old) = array(&[m, n]);
+        let gemm = Gemm::new(SimdLevel::detect()).scale(-3.0).accumulate(true);
+        run(gemm, lhs.view(), rhs.view(), out.view_mut());
+        for (at, found) in out.values().enumerate() {
+            let term =
+                |step| left[at / n * k + step] * right[(at % n / w * k + step) * w + at % n % w];
+            assert_eq!(found, narrow(old[at] - 3 * (0..k).map(term).sum::<i128>()));
+        }
+    }
+}
+
+#[test]
+fn integers_wrap_and_f64_is_exact_on_whole_numbers() {
+    check_exact(1 << 30, |x| x as i32);
+    check_exact(1 << 30, |x| x as u32);
+    check_exact(1 << 60, |x| x as i64);
+    check_exact(1 << 60, |x| x as u64);
+    check_exact(1 << 20, |x| x as f64);
+}
+
+#[test]
+fn scratch_grows_with_each_extent_up_to_a_bound() {
+    let sizes = [0, 1, 7, 64, 300, 5000, usize::MAX];
+    for gemm in SimdLevel::available().map(Gemm::new) {
+        for (a, b) in sizes.into_iter().flat_map(|a| sizes.map(|b| (a, b))) {
+            assert!(sizes.map(|m| gemm.scratch_bytes(m, a, b)).is_sorted());
+            assert!(sizes.map(|k| gemm.scratch_bytes(a, k, b)).is_sorted());
+            assert!(sizes.map(|n| gemm.scratch_bytes(a, b, n)).is_sorted());
+        }
+        let largest = gemm.scratch_bytes(usize::MAX, usize::MAX, usize::MAX);
+        assert!(largest < 3 * CacheSizes::detect().l2());
+    }
+}
+
+#[test]
+fn bad_arguments_are_refused() {
+    fn refusal<A: Element, B: Element>(scale: f32, rhs: &[usize], scratch: usize) -> Error {
+        let (left, right, mut out) = ([A::zeroed(); 6], [B::zeroed(); 64], [A::zeroed(); 8]);
+        let (lhs, rhs) = (View::new(&left, &[2, 3]).unwrap(), View::new(&right, rhs).unwrap());
+        let out = ViewMut::new(&mut out, &[2, 4]).unwrap();
+        Gemm::new(SimdLevel::detect())
+            .scale(scale)
+            .run(lhs, rhs, out, &mut vec![0; scratch])
+            .unwrap_err()
+    }
+    for rhs in [&[4, 4][..], &[3, 5], &[12], &[1, 3, 3], &[2, 4, 2], &[4, 3, 0]] {
+        assert!(
+            matches!(refusal::<f32, f32>(1.0, rhs, 9999), Error::NotAProduct { .. }),
+            "{rhs:?}"
+        );
+    }
+    assert!(matches!(
+        refusal::<f32, f32>(1.0, &[3, 4], 8),
+        Error::ScratchTooSmall { given: 8, .. }
+    ));
+    let messages = [
+        refusal::<f32, f64>(1.0, &[3, 4], 9999),
+        refusal::<i8, i8>(1.0, &[3, 4], 9999),
+        refusal::<i32, i32>(0.5, &[3, 4], 9999),
+    ];
+    assert_eq!(
+        messages.map(|error| error.to_string()),
+        [
+            "gemm: expected elements of type f32, found f64",
+            "gemm does not take elements of type i8; cast them first",
+            "gemm: a product of i32 cannot be scaled by 0.5; use a whole number",
+        ]
+    );
+}
