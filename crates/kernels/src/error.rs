@@ -44,6 +44,12 @@ pub enum Error {
     NotAProduct { lhs: Vec<usize>, rhs: Vec<usize>, out: Vec<usize> },
     #[error("gemm: a product of {dtype} cannot be scaled by {scale}; use a whole number")]
     FractionalScale { scale: String, dtype: DType },
+    #[error("the map takes {expected} inputs but was given {found}")]
+    InputCount { expected: usize, found: usize },
+    #[error("a value was used with a map builder other than the one that made it")]
+    ForeignValue,
+    #[error("cannot draw {dtype} from {distribution}: {rule}")]
+    BadDistribution { distribution: String, dtype: DType, rule: &'static str },
     #[error("{kernel} needs {needed} bytes of scratch but was given {given}")]
     ScratchTooSmall { kernel: &'static str, needed: usize, given: usize },
 }

@@ -21,6 +21,8 @@ mod copy;
 mod dtype;
 mod error;
 mod gemm;
+mod map;
+mod math;
 mod simd;
 mod view;
 
@@ -30,5 +32,8 @@ pub use dtype::{Bool, DType, Element, ParseDTypeError};
 pub use error::{Error, Result};
 pub use gemm::Gemm;
 pub use half::{bf16, f16};
+pub use map::{
+    BinaryOp, Distribution, MapBuilder, MapProgram, MapValue, Scalar, TernaryOp, UnaryOp,
+};
 pub use simd::{ParseSimdLevelError, SimdLevel};
 pub use view::{Layout, MAX_RANK, View, ViewMut};

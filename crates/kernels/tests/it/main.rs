@@ -3,5 +3,6 @@
 mod copy;
 mod dtype;
 mod gemm;
+mod map;
 mod strided;
 mod view;

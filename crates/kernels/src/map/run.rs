@@ -1,0 +1,322 @@
+//! The interpreter: for each block, find the operands, call each step's kernel, store the result.
+
+use std::slice;
+
+use super::kernel::Block;
+use super::program::{Body, CACHE_LINE, MapProgram, Step};
+use super::transfer::{Grid, fill, transfer};
+use super::walk::{Patch, Walk};
+use crate::{Error, Layout, MAX_RANK, Result, SimdLevel, View, ViewMut};
+
+/// The position of the first element, and the strides from it.
+type Positions<'a> = (u64, &'a [isize]);
+
+impl MapProgram {
+    /// Evaluates the expression for every element of `output`. Each input has the output's shape,
+    /// with any strides. `scratch` has at least [`scratch_bytes`](Self::scratch_bytes) bytes, of
+    /// any value. Positions count from 0 in row-major order.
+    pub fn run(
+        &self,
+        level: SimdLevel,
+        inputs: &[View<'_>],
+        output: ViewMut<'_>,
+        scratch: &mut [u8],
+    ) -> Result<()> {
+        if self.reads_position() {
+            let order = Layout::row_major(output.shape())?;
+            return self.run_at(level, inputs, output, 0, order.strides(), scratch);
+        }
+        let strides = &[0; MAX_RANK][..output.shape().len()];
+        self.run_at(level, inputs, output, 0, strides, scratch)
+    }
+
+    /// Like [`run`](Self::run), for views that are part of a larger tensor. The element at
+    /// `index` has the position `first_position + Σ index[d] * position_strides[d]`, modulo 2^64.
+    pub fn run_at(
+        &self,
+        level: SimdLevel,
+        inputs: &[View<'_>],
+        mut output: ViewMut<'_>,
+        first_position: u64,
+        position_strides: &[isize],
+        scratch: &mut [u8],
+    ) -> Result<()> {
+        self.check(inputs, &output, position_strides, scratch.len())?;
+        match self.body {
+            _ if output.is_empty() => {}
+            Body::Copy { input } => crate::copy(level, inputs[input], output)?,
+            Body::Fill(pattern) => fill_view(level, pattern, &mut output),
+            Body::Steps(ref steps) => {
+                let positions = (first_position, position_strides);
+                // SAFETY: the arguments passed `check`, and the output has elements.
+                unsafe { self.interpret(level, steps, inputs, &mut output, positions, scratch) }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check(
+        &self,
+        inputs: &[View<'_>],
+        output: &ViewMut<'_>,
+        position_strides: &[isize],
+        scratch: usize,
+    ) -> Result<()> {
+        let (kernel, shape) = ("map", output.shape());
+        if inputs.len() != self.inputs.len() {
+            return Err(Error::InputCount { expected: self.inputs.len(), found: inputs.len() });
+        }
+        for (input, &expected) in inputs.iter().zip(&self.inputs) {
+            if input.dtype() != expected {
+                let (kernel, found) = ("an input of a map", input.dtype());
+                return Err(Error::TypeMismatch { kernel, expected, found });
+            }
+            if !input.shape().iter().eq(shape) {
+                let (left, right) = (input.shape().into(), shape.into());
+                return Err(Error::ShapeMismatch { kernel, left, right });
+            }
+        }
+        if output.dtype() != self.result {
+            let (kernel, found) = ("the output of a map", output.dtype());
+            return Err(Error::TypeMismatch { kernel, expected: self.result, found });
+        }
+        if position_strides.len() != shape.len() {
+            let (shape, strides) = (shape.into(), position_strides.into());
+            return Err(Error::StrideCount { shape, strides });
+        }
+        let needed = self.scratch_bytes();
+        if scratch < needed {
+            return Err(Error::ScratchTooSmall { kernel, needed, given: scratch });
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The arguments must pass [`Self::check`], and the output must have elements.
+    unsafe fn interpret(
+        &self,
+        level: SimdLevel,
+        steps: &[Step],
+        inputs: &[View<'_>],
+        output: &mut ViewMut<'_>,
+        (first_position, position_strides): Positions<'_>,
+        scratch: &mut [u8],
+    ) {
+        let output_first = output.as_mut_ptr();
+        let loaded = self.loads.iter().map(|&input| &inputs[input]);
+        let strides = loaded.clone().map(View::strides);
+        let all_strides = strides.clone().chain(self.position.map(|_| position_strides));
+        let mut walk = Walk::new(output.shape(), output.strides(), all_strides);
+        let mut size = walk.choose_patch(self.block, strides);
+
+        // SAFETY: the scratch has the size that the program asks for.
+        let (runs, operands) = unsafe { self.lay_out(scratch) };
+        operands[0].describe(&walk, output.strides(), self.result.size());
+        for (operand, view) in operands[1..].iter_mut().zip(loaded.clone()) {
+            operand.describe(&walk, view.strides(), view.dtype().size());
+        }
+        for constant in &self.constants {
+            let (len, register) = (size.0 * size.1, runs[constant.register]);
+            let register = Grid::packed(register, len, constant.size);
+            // SAFETY: a register holds a patch.
+            unsafe { fill(level, constant.bytes, register, (1, len), constant.size) };
+        }
+        // A lone step on runs of memory uses no register, so nothing limits its block.
+        let needs_registers = runs.len() > operands.len() || size.0 > 1;
+        if !needs_registers && operands.iter().all(|operand| operand.is_run(1, size.1)) {
+            size.1 = walk.plane_size().1;
+        }
+
+        let mut plane = [0; MAX_RANK];
+        loop {
+            operands[0].enter(output_first, walk.offset(&plane, output.strides()));
+            for (operand, view) in operands[1..].iter_mut().zip(loaded.clone()) {
+                operand.enter(view.as_ptr().cast_mut(), walk.offset(&plane, view.strides()));
+            }
+            // SAFETY: each patch lies in the views and fits any register that is used. The builder
+            // gave each step registers of its kernel's types, and only the last step writes the
+            // output's, which no input overlaps because the output is borrowed exclusively.
+            walk.for_each_patch(size, |patch| unsafe {
+                runs[0] = operands[0].destination(level, patch, self.reads_output);
+                for (run, operand) in runs[1..].iter_mut().zip(&mut operands[1..]) {
+                    *run = operand.source(level, patch);
+                }
+                let len = patch.rows * patch.cols;
+                if let Some(register) = self.position {
+                    let offset = walk.offset(&plane, position_strides);
+                    let positions = (first_position.wrapping_add(offset as u64), position_strides);
+                    let register = slice::from_raw_parts_mut(runs[register].cast(), len);
+                    write_positions(register, &walk, patch, positions);
+                }
+                for step in steps {
+                    let args = step.args.map(|register| runs[register].cast_const());
+                    (step.kernel.run)(level, &Block { args, out: runs[step.out], len });
+                }
+                operands[0].write_back(level, patch);
+            });
+            if !walk.advance(&mut plane) {
+                return;
+            }
+        }
+    }
+
+    /// Divides the scratch into the registers, the table of where each one's elements are for the
+    /// current block, and the table of operands: the output, then the inputs that are read.
+    ///
+    /// # Safety
+    /// `scratch` must have [`Self::scratch_bytes`] bytes, and the program must have registers.
+    #[inline]
+    unsafe fn lay_out<'a>(&self, scratch: &'a mut [u8]) -> (&'a mut [*mut u8], &'a mut [Operand]) {
+        let (count, first) = (self.registers.len() - 1, scratch.as_mut_ptr());
+        // SAFETY: the parts are aligned and disjoint, and `scratch_bytes` counts them. Both tables
+        // hold only words, so any bytes are valid in them and they leave no byte undefined.
+        let (base, runs, operands) = unsafe {
+            let base = first.add(first.addr().wrapping_neg() % CACHE_LINE);
+            let runs = base.add(self.registers[count]).cast::<*mut u8>();
+            let operands = runs.add(count).cast::<Operand>();
+            let operands = slice::from_raw_parts_mut(operands, 1 + self.loads.len());
+            (base, slice::from_raw_parts_mut(runs, count), operands)
+        };
+        for (run, &offset) in runs.iter_mut().zip(&self.registers) {
+            *run = base.wrapping_add(offset);
+        }
+        for (operand, &register) in operands.iter_mut().zip(&*runs) {
+            operand.register = register;
+        }
+        (runs, operands)
+    }
+}
+
+/// The bytes of the two tables of [`MapProgram::lay_out`].
+#[inline]
+pub(super) fn table_bytes(program: &MapProgram) -> usize {
+    program.registers.len() * size_of::<*mut u8>()
+        + (1 + program.loads.len()) * size_of::<Operand>()
+}
+
+/// A view during a run. Kernels use its memory where a patch is one run, and otherwise its register.
+#[repr(C)]
+struct Operand {
+    /// The current plane.
+    grid: Grid,
+    size: usize,
+    register: *mut u8,
+    /// The patch that the register holds, so that a broadcast operand is gathered once.
+    held: *mut u8,
+    held_rows: usize,
+    held_cols: usize,
+}
+
+impl Operand {
+    #[inline]
+    fn describe(&mut self, walk: &Walk, strides: &[isize], size: usize) {
+        self.grid.row_stride = walk.rows().stride(strides) * size as isize;
+        self.grid.col_stride = walk.cols().stride(strides) * size as isize;
+        (self.size, self.held) = (size, std::ptr::null_mut());
+    }
+
+    #[inline]
+    fn enter(&mut self, first: *mut u8, plane_offset: isize) {
+        self.grid.first = first.wrapping_offset(plane_offset * self.size as isize);
+    }
+
+    #[inline]
+    fn is_run(&self, rows: usize, cols: usize) -> bool {
+        (cols == 1 || self.grid.col_stride == self.size as isize)
+            && (rows == 1 || self.grid.row_stride == (cols * self.size) as isize)
+    }
+
+    /// A patch in memory, and as the register holds it.
+    #[inline]
+    fn grids(&self, patch: Patch) -> (Grid, Grid) {
+        let memory = Grid { first: self.grid.at(patch.row, patch.col), ..self.grid };
+        (memory, Grid::packed(self.register, patch.cols, self.size))
+    }
+
+    /// The run from which to read a patch of an input.
+    ///
+    /// # Safety
+    /// The patch must lie in the view and, unless it is a run, fit the register.
+    #[inline]
+    unsafe fn source(&mut self, level: SimdLevel, patch: Patch) -> *mut u8 {
+        let (Patch { rows, cols, .. }, (memory, register)) = (patch, self.grids(patch));
+        if self.is_run(rows, cols) {
+            return memory.first;
+        }
+        let is_prefix = cols == self.held_cols || (rows == 1 && cols < self.held_cols);
+        if !(self.held == memory.first && rows <= self.held_rows && is_prefix) {
+            (self.held, self.held_rows, self.held_cols) = (memory.first, rows, cols);
+            // SAFETY: by this function's contract.
+            unsafe { transfer(level, memory, register, (rows, cols), self.size) };
+        }
+        self.register
+    }
+
+    /// The run to which to write a patch of the output, holding the old values if `is_read`.
+    ///
+    /// # Safety
+    /// As for [`Self::source`].
+    #[inline]
+    unsafe fn destination(&self, level: SimdLevel, patch: Patch, is_read: bool) -> *mut u8 {
+        let (memory, register) = self.grids(patch);
+        if self.is_run(patch.rows, patch.cols) {
+            return memory.first;
+        }
+        if is_read {
+            // SAFETY: by this function's contract.
+            unsafe { transfer(level, memory, register, (patch.rows, patch.cols), self.size) };
+        }
+        self.register
+    }
+
+    /// Completes what was written to [`Self::destination`].
+    ///
+    /// # Safety
+    /// As for [`Self::source`], and the view must be writable.
+    #[inline]
+    unsafe fn write_back(&self, level: SimdLevel, patch: Patch) {
+        if !self.is_run(patch.rows, patch.cols) {
+            let (memory, register) = self.grids(patch);
+            // SAFETY: by this function's contract.
+            unsafe { transfer(level, register, memory, (patch.rows, patch.cols), self.size) };
+        }
+    }
+}
+
+fn write_positions(
+    register: &mut [u64],
+    walk: &Walk,
+    patch: Patch,
+    (first, strides): Positions<'_>,
+) {
+    let (down, along) = (walk.rows().stride(strides) as u64, walk.cols().stride(strides) as u64);
+    let first = first.wrapping_add(along.wrapping_mul(patch.col as u64));
+    for (row, positions) in (patch.row as u64..).zip(register.chunks_exact_mut(patch.cols)) {
+        let mut next = first.wrapping_add(down.wrapping_mul(row));
+        for position in positions {
+            *position = next;
+            next = next.wrapping_add(along);
+        }
+    }
+}
+
+/// Fills a view that has elements.
+fn fill_view(level: SimdLevel, pattern: [u8; 8], output: &mut ViewMut<'_>) {
+    let (first, size) = (output.as_mut_ptr(), output.dtype().size());
+    let (strides, bytes) = (output.strides(), size as isize);
+    let walk = Walk::new(output.shape(), strides, std::iter::empty());
+    let mut plane = [0; MAX_RANK];
+    loop {
+        let grid = Grid {
+            first: first.wrapping_offset(walk.offset(&plane, strides) * bytes),
+            row_stride: walk.rows().stride(strides) * bytes,
+            col_stride: walk.cols().stride(strides) * bytes,
+        };
+        // SAFETY: the grid is one plane of the view.
+        unsafe { fill(level, pattern, grid, walk.plane_size(), size) };
+        if !walk.advance(&mut plane) {
+            return;
+        }
+    }
+}
