@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::cast::{self, computed_in};
 use super::kernel::Kernel;
+use super::pair::{PairedOp, pair_products};
 use super::random::RandomOp;
 use super::{BinaryOp, MapProgram, Scalar, TernaryOp, UnaryOp};
 use crate::{DType, Error, Result};
@@ -63,6 +64,7 @@ pub(super) enum Opcode {
     Cast(DType),
     RoundToOdd,
     Random(RandomOp),
+    Paired(PairedOp),
 }
 
 impl Opcode {
@@ -75,6 +77,7 @@ impl Opcode {
             Self::Cast(to) => Ok(cast::cast(dtype, to)),
             Self::RoundToOdd => Ok(cast::round_to_odd(dtype)),
             Self::Random(op) => Ok(op.kernel()),
+            Self::Paired(op) => Ok(op.kernel()),
         }
     }
 }
@@ -163,8 +166,10 @@ impl MapBuilder {
     }
 
     /// The program that writes `result` to its output.
-    pub fn finish(self, result: MapValue) -> Result<MapProgram> {
-        MapProgram::compile(&self.nodes[..=self.index_of(result)?], &self.inputs)
+    pub fn finish(mut self, result: MapValue) -> Result<MapProgram> {
+        self.nodes.truncate(self.index_of(result)? + 1);
+        pair_products(&mut self.nodes);
+        MapProgram::compile(&self.nodes, &self.inputs)
     }
 
     /// Casts through `f32` when a 16-bit float is on either side.
@@ -178,7 +183,8 @@ impl MapBuilder {
         let from = if to != DType::F32 && computed_in(x.dtype) != x.dtype {
             self.step(Opcode::Cast(DType::F32), &[x], 0.0)?
         } else if x.dtype != DType::F32 && computed_in(to) != to {
-            let is_exact = x.dtype.size() <= 2;
+            // An integer that `f32` rounds is too large for `f16` either way.
+            let is_exact = x.dtype.size() <= 2 || (to == DType::F16 && x.dtype.is_integer());
             let opcode = if is_exact { Opcode::Cast(DType::F32) } else { Opcode::RoundToOdd };
             self.step(opcode, &[x], 0.0)?
         } else {

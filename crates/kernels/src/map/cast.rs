@@ -37,7 +37,7 @@ pub(super) fn cast(from: DType, to: DType) -> Kernel {
                 let from = std::slice::from_raw_parts(block.args[0].cast(), block.len);
                 $convert(level, from, std::slice::from_raw_parts_mut(block.out.cast(), block.len))
             };
-            Kernel { run, result: to }
+            Kernel::new(run, to)
         }};
     }
     match (from, to) {
@@ -65,12 +65,12 @@ pub(super) fn round_to_odd(from: DType) -> Kernel {
 
 /// Picks the first or second argument by the third, moving bits and never looking at them.
 pub(super) fn select(dtype: DType) -> Kernel {
-    struct Select<'a, T>(&'a Block, std::marker::PhantomData<T>);
+    struct Select<'a, T>(&'a Block<'a>, std::marker::PhantomData<T>);
     impl<T: Element> SimdOp for Select<'_, T> {
         type Output = ();
         #[inline(always)]
         fn eval<I: Isa>(self, _: I) {
-            let Block { args: [a, b, condition], out, len } = *self.0;
+            let Block { args: [a, b, condition], out, len, .. } = *self.0;
             for i in 0..len {
                 // SAFETY: only `Kernel::run` makes this loop, so `i` is inside each run.
                 unsafe {
@@ -90,5 +90,5 @@ pub(super) fn select(dtype: DType) -> Kernel {
         4 => run::<u32>,
         _ => run::<u64>,
     };
-    Kernel { run, result: dtype }
+    Kernel::new(run, dtype)
 }

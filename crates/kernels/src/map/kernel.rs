@@ -2,20 +2,28 @@
 
 use std::marker::PhantomData;
 
+use rten_simd::ops::BitOps;
 use rten_simd::{Isa, SimdOp};
 
+use super::program::CACHE_LINE;
 use crate::math::Lanes;
 use crate::{Bool, DType, Element, SimdLevel};
 
 /// The most arguments that a step has.
 pub(super) const MAX_ARITY: usize = 3;
 
+/// How far ahead streams are fetched, in bytes: about one block.
+const PREFETCH_DISTANCE: usize = 2048;
+
 /// Where one step reads and writes. Each pointer starts a run of `len` elements.
 #[derive(Clone, Copy)]
-pub(super) struct Block {
+pub(super) struct Block<'a> {
     pub args: [*const u8; MAX_ARITY],
     pub out: *mut u8,
     pub len: usize,
+    /// Runs of `f32` whose sequel a later block will need. A vector loop prefetches it as it goes,
+    /// so that memory is busy while the step computes.
+    pub streams: &'a [*mut u8],
 }
 
 /// A loop over a block.
@@ -26,6 +34,8 @@ pub(super) struct Kernel {
     /// is an argument's own run or overlaps none.
     pub run: unsafe fn(SimdLevel, &Block),
     pub result: DType,
+    /// Whether it attends to [`Block::streams`].
+    pub prefetches: bool,
 }
 
 /// A type that formulas compute in, and the element that stores it.
@@ -70,16 +80,21 @@ pub(super) trait VectorFormula<const N: usize> {
 }
 
 impl Kernel {
+    /// A loop that does not prefetch.
+    pub(super) fn new(run: unsafe fn(SimdLevel, &Block), result: DType) -> Self {
+        Self { run, result, prefetches: false }
+    }
+
     /// The loop of `F`, compiled once for every level.
     pub(super) fn plain<F: Formula<T, N>, T: Lane, const N: usize>() -> Self {
         // SAFETY: the contract of `Kernel::run` is that of `each`.
         let run = |_, block: &Block| unsafe { each(block, F::apply) };
-        Self { run, result: result_of(F::apply) }
+        Self::new(run, result_of(F::apply))
     }
 
     /// The loop of `F`, compiled for each level.
     pub(super) fn levelled<F: Formula<T, N>, T: Lane, const N: usize>() -> Self {
-        struct Loop<'a, F, T, const N: usize>(&'a Block, PhantomData<(F, T)>);
+        struct Loop<'a, F, T, const N: usize>(&'a Block<'a>, PhantomData<(F, T)>);
         impl<F: Formula<T, N>, T: Lane, const N: usize> SimdOp for Loop<'_, F, T, N> {
             type Output = ();
             #[inline(always)]
@@ -91,7 +106,7 @@ impl Kernel {
         let run = |level: SimdLevel, block: &Block| {
             level.dispatch(Loop::<F, T, N>(block, PhantomData));
         };
-        Self { run, result: result_of(F::apply) }
+        Self::new(run, result_of(F::apply))
     }
 
     /// The loop of `F` over vector registers.
@@ -99,7 +114,7 @@ impl Kernel {
         let run = |level: SimdLevel, block: &Block| {
             level.dispatch(VectorLoop::<F, N>(block, PhantomData));
         };
-        Self { run, result: DType::F32 }
+        Self { run, result: DType::F32, prefetches: true }
     }
 }
 
@@ -111,7 +126,7 @@ fn result_of<A, R: Lane>(_: impl Fn(A) -> R) -> DType {
 /// As for [`Kernel::run`], with `N` arguments of type `T` and a result of type `R`.
 #[inline(always)]
 unsafe fn each<T: Lane, R: Lane, const N: usize>(block: &Block, f: impl Fn([T; N]) -> R) {
-    let Block { args, out, len } = *block;
+    let Block { args, out, len, .. } = *block;
     for i in 0..len {
         // SAFETY: `i` is inside each run, and no reference to any of them exists.
         unsafe {
@@ -121,7 +136,7 @@ unsafe fn each<T: Lane, R: Lane, const N: usize>(block: &Block, f: impl Fn([T; N
     }
 }
 
-struct VectorLoop<'a, F, const N: usize>(&'a Block, PhantomData<F>);
+struct VectorLoop<'a, F, const N: usize>(&'a Block<'a>, PhantomData<F>);
 
 impl<F: VectorFormula<N>, const N: usize> SimdOp for VectorLoop<'_, F, N> {
     type Output = ();
@@ -129,9 +144,15 @@ impl<F: VectorFormula<N>, const N: usize> SimdOp for VectorLoop<'_, F, N> {
     /// The tail is one more turn of the same loop, so it gets the same bits.
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        let Block { args, out, len } = *self.0;
+        let Block { args, out, len, streams } = *self.0;
         let mut at = 0;
         while at < len {
+            for stream in streams {
+                let ahead = stream.wrapping_add(at * size_of::<f32>() + PREFETCH_DISTANCE);
+                for line in 0..Lanes::<I>::LEN * size_of::<f32>() / CACHE_LINE {
+                    isa.f32().prefetch(ahead.wrapping_add(line * CACHE_LINE).cast());
+                }
+            }
             let mut values = [Lanes::splat(isa, 0.0); N];
             // SAFETY: only `Kernel::run` makes this loop, so each run has `len - at` more `f32`s.
             unsafe {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 
 use super::builder::{Node, Opcode, Source};
 use super::kernel::{Kernel, MAX_ARITY};
@@ -82,6 +83,8 @@ pub(super) struct Step {
     pub out: usize,
     /// Follows from `opcode` and `dtype`, so it is no part of the step's identity.
     pub kernel: Kernel,
+    /// The registers of the views that this step prefetches.
+    pub streams: Range<usize>,
 }
 
 impl Step {
@@ -232,10 +235,11 @@ impl MapProgram {
                         }
                     }
                     let (out, kernel) = (register_of[index], opcode.kernel(dtype)?);
-                    steps.push(Step { opcode, dtype, args: registers, out, kernel });
+                    steps.push(Step { opcode, dtype, args: registers, out, kernel, streams: 0..0 });
                 }
             }
         }
+        share_streams(&mut steps, 1 + self.loads.len());
         self.body = Body::Steps(steps);
         self.quarter_cycles = live().map(|(_, node)| node.quarter_cycles).sum();
         self.place_registers(&sizes);
@@ -251,6 +255,24 @@ impl MapProgram {
             end += size * self.block;
             self.registers.push(end);
         }
+    }
+}
+
+/// Deals the views among the steps that can prefetch, in proportion to their running time, so that
+/// memory is asked for at an even rate. The output, which is needed last, goes to the last steps.
+fn share_streams(steps: &mut [Step], views: usize) {
+    let weight = |step: &Step| match step.opcode {
+        _ if !step.kernel.prefetches => 0,
+        // What is slow on a tile is slow here too.
+        Opcode::Unary(op) if op.cycles_per_element(DType::F32) >= 3.0 => 8,
+        _ => 1,
+    };
+    let total = steps.iter().map(weight).sum::<usize>().max(1);
+    let (mut elapsed, mut dealt) = (0, 0);
+    for step in steps.iter_mut().rev() {
+        elapsed += weight(step);
+        step.streams = dealt..(elapsed * views + total / 2) / total;
+        dealt = step.streams.end;
     }
 }
 

@@ -3,10 +3,14 @@
 use std::slice;
 
 use super::kernel::Block;
+use super::operand::Operand;
 use super::program::{Body, CACHE_LINE, MapProgram, Step};
-use super::transfer::{Grid, fill, transfer};
+use super::transfer::{Grid, fill};
 use super::walk::{Patch, Walk};
 use crate::{Error, Layout, MAX_RANK, Result, SimdLevel, View, ViewMut};
+
+/// Runs of at least this many elements are prefetched. Too much past a shorter one would be fetched.
+const LONG_RUN: usize = 2048;
 
 /// The position of the first element, and the strides from it.
 type Positions<'a> = (u64, &'a [isize]);
@@ -46,6 +50,10 @@ impl MapProgram {
             _ if output.is_empty() => {}
             Body::Copy { input } => crate::copy(level, inputs[input], output)?,
             Body::Fill(pattern) => fill_view(level, pattern, &mut output),
+            Body::Steps(ref steps) if self.is_flat(inputs, &output) => {
+                // SAFETY: the arguments passed `check` and `is_flat`, and the output has elements.
+                unsafe { self.interpret_flat(level, steps, inputs, &mut output, scratch) }
+            }
             Body::Steps(ref steps) => {
                 let positions = (first_position, position_strides);
                 // SAFETY: the arguments passed `check`, and the output has elements.
@@ -92,6 +100,63 @@ impl MapProgram {
         Ok(())
     }
 
+    /// Whether every view is one run, and no positions are needed.
+    #[inline]
+    fn is_flat(&self, inputs: &[View<'_>], output: &ViewMut<'_>) -> bool {
+        self.position.is_none()
+            && output.layout().is_contiguous()
+            && inputs.iter().all(|input| input.strides().iter().eq(output.strides()))
+    }
+
+    /// The commonest case of [`Self::interpret`], which has no walk to set up.
+    ///
+    /// # Safety
+    /// As there, and the arguments must pass [`Self::is_flat`].
+    #[inline]
+    unsafe fn interpret_flat(
+        &self,
+        level: SimdLevel,
+        steps: &[Step],
+        inputs: &[View<'_>],
+        output: &mut ViewMut<'_>,
+        scratch: &mut [u8],
+    ) {
+        let total = output.len();
+        // SAFETY: as in `interpret`, with each patch a part of the views' runs.
+        unsafe {
+            let (runs, _) = self.lay_out(scratch);
+            self.fill_constants(level, runs, total.min(self.block));
+            let block = if self.has_only_views() { total } else { self.block };
+            let mut at = 0;
+            while at < total {
+                runs[0] = output.as_mut_ptr().add(at * self.result.size());
+                for (run, &input) in runs[1..].iter_mut().zip(&self.loads) {
+                    let view = &inputs[input];
+                    *run = view.as_ptr().add(at * view.dtype().size()).cast_mut();
+                }
+                run_steps(level, steps, runs, block.min(total - at), total >= LONG_RUN);
+                at += block;
+            }
+        }
+    }
+
+    /// Whether the program is a lone step on views. If they are runs, nothing limits its block.
+    #[inline]
+    fn has_only_views(&self) -> bool {
+        self.registers.len() - 1 == 1 + self.loads.len()
+    }
+
+    /// # Safety
+    /// `runs` must come from [`Self::lay_out`], and `len` be at most a block.
+    #[inline]
+    unsafe fn fill_constants(&self, level: SimdLevel, runs: &[*mut u8], len: usize) {
+        for constant in &self.constants {
+            let register = Grid::packed(runs[constant.register], len, constant.size);
+            // SAFETY: a register holds a block.
+            unsafe { fill(level, constant.bytes, register, (1, len), constant.size) };
+        }
+    }
+
     /// # Safety
     /// The arguments must pass [`Self::check`], and the output must have elements.
     unsafe fn interpret(
@@ -112,19 +177,17 @@ impl MapProgram {
 
         // SAFETY: the scratch has the size that the program asks for.
         let (runs, operands) = unsafe { self.lay_out(scratch) };
+        for (operand, &register) in operands.iter_mut().zip(&*runs) {
+            operand.register = register;
+        }
         operands[0].describe(&walk, output.strides(), self.result.size());
         for (operand, view) in operands[1..].iter_mut().zip(loaded.clone()) {
             operand.describe(&walk, view.strides(), view.dtype().size());
         }
-        for constant in &self.constants {
-            let (len, register) = (size.0 * size.1, runs[constant.register]);
-            let register = Grid::packed(register, len, constant.size);
-            // SAFETY: a register holds a patch.
-            unsafe { fill(level, constant.bytes, register, (1, len), constant.size) };
-        }
-        // A lone step on runs of memory uses no register, so nothing limits its block.
-        let needs_registers = runs.len() > operands.len() || size.0 > 1;
-        if !needs_registers && operands.iter().all(|operand| operand.is_run(1, size.1)) {
+        // SAFETY: a register holds a patch.
+        unsafe { self.fill_constants(level, runs, size.0 * size.1) };
+        let are_runs = size.0 == 1 && operands.iter().all(|operand| operand.is_run(1, size.1));
+        if are_runs && self.has_only_views() {
             size.1 = walk.plane_size().1;
         }
 
@@ -134,9 +197,8 @@ impl MapProgram {
             for (operand, view) in operands[1..].iter_mut().zip(loaded.clone()) {
                 operand.enter(view.as_ptr().cast_mut(), walk.offset(&plane, view.strides()));
             }
-            // SAFETY: each patch lies in the views and fits any register that is used. The builder
-            // gave each step registers of its kernel's types, and only the last step writes the
-            // output's, which no input overlaps because the output is borrowed exclusively.
+            // SAFETY: each patch lies in the views and fits any register that is used. No input
+            // overlaps the output, which is borrowed exclusively.
             walk.for_each_patch(size, |patch| unsafe {
                 runs[0] = operands[0].destination(level, patch, self.reads_output);
                 for (run, operand) in runs[1..].iter_mut().zip(&mut operands[1..]) {
@@ -149,10 +211,13 @@ impl MapProgram {
                     let register = slice::from_raw_parts_mut(runs[register].cast(), len);
                     write_positions(register, &walk, patch, positions);
                 }
-                for step in steps {
-                    let args = step.args.map(|register| runs[register].cast_const());
-                    (step.kernel.run)(level, &Block { args, out: runs[step.out], len });
-                }
+                run_steps(
+                    level,
+                    steps,
+                    runs,
+                    len,
+                    patch.rows == 1 && walk.plane_size().1 >= LONG_RUN,
+                );
                 operands[0].write_back(level, patch);
             });
             if !walk.advance(&mut plane) {
@@ -181,10 +246,28 @@ impl MapProgram {
         for (run, &offset) in runs.iter_mut().zip(&self.registers) {
             *run = base.wrapping_add(offset);
         }
-        for (operand, &register) in operands.iter_mut().zip(&*runs) {
-            operand.register = register;
-        }
         (runs, operands)
+    }
+}
+
+/// Calls each step's kernel on one block.
+///
+/// # Safety
+/// Each register must have a run of `len` elements in `runs`, and no input's may overlap the
+/// output's.
+#[inline(always)]
+unsafe fn run_steps(
+    level: SimdLevel,
+    steps: &[Step],
+    runs: &[*mut u8],
+    len: usize,
+    prefetch: bool,
+) {
+    for step in steps {
+        let args = step.args.map(|register| runs[register].cast_const());
+        let streams = if prefetch { &runs[step.streams.clone()] } else { &[] };
+        // SAFETY: the builder gave the step registers of its kernel's types.
+        unsafe { (step.kernel.run)(level, &Block { args, out: runs[step.out], len, streams }) };
     }
 }
 
@@ -193,95 +276,6 @@ impl MapProgram {
 pub(super) fn table_bytes(program: &MapProgram) -> usize {
     program.registers.len() * size_of::<*mut u8>()
         + (1 + program.loads.len()) * size_of::<Operand>()
-}
-
-/// A view during a run. Kernels use its memory where a patch is one run, and otherwise its register.
-#[repr(C)]
-struct Operand {
-    /// The current plane.
-    grid: Grid,
-    size: usize,
-    register: *mut u8,
-    /// The patch that the register holds, so that a broadcast operand is gathered once.
-    held: *mut u8,
-    held_rows: usize,
-    held_cols: usize,
-}
-
-impl Operand {
-    #[inline]
-    fn describe(&mut self, walk: &Walk, strides: &[isize], size: usize) {
-        self.grid.row_stride = walk.rows().stride(strides) * size as isize;
-        self.grid.col_stride = walk.cols().stride(strides) * size as isize;
-        (self.size, self.held) = (size, std::ptr::null_mut());
-    }
-
-    #[inline]
-    fn enter(&mut self, first: *mut u8, plane_offset: isize) {
-        self.grid.first = first.wrapping_offset(plane_offset * self.size as isize);
-    }
-
-    #[inline]
-    fn is_run(&self, rows: usize, cols: usize) -> bool {
-        (cols == 1 || self.grid.col_stride == self.size as isize)
-            && (rows == 1 || self.grid.row_stride == (cols * self.size) as isize)
-    }
-
-    /// A patch in memory, and as the register holds it.
-    #[inline]
-    fn grids(&self, patch: Patch) -> (Grid, Grid) {
-        let memory = Grid { first: self.grid.at(patch.row, patch.col), ..self.grid };
-        (memory, Grid::packed(self.register, patch.cols, self.size))
-    }
-
-    /// The run from which to read a patch of an input.
-    ///
-    /// # Safety
-    /// The patch must lie in the view and, unless it is a run, fit the register.
-    #[inline]
-    unsafe fn source(&mut self, level: SimdLevel, patch: Patch) -> *mut u8 {
-        let (Patch { rows, cols, .. }, (memory, register)) = (patch, self.grids(patch));
-        if self.is_run(rows, cols) {
-            return memory.first;
-        }
-        let is_prefix = cols == self.held_cols || (rows == 1 && cols < self.held_cols);
-        if !(self.held == memory.first && rows <= self.held_rows && is_prefix) {
-            (self.held, self.held_rows, self.held_cols) = (memory.first, rows, cols);
-            // SAFETY: by this function's contract.
-            unsafe { transfer(level, memory, register, (rows, cols), self.size) };
-        }
-        self.register
-    }
-
-    /// The run to which to write a patch of the output, holding the old values if `is_read`.
-    ///
-    /// # Safety
-    /// As for [`Self::source`].
-    #[inline]
-    unsafe fn destination(&self, level: SimdLevel, patch: Patch, is_read: bool) -> *mut u8 {
-        let (memory, register) = self.grids(patch);
-        if self.is_run(patch.rows, patch.cols) {
-            return memory.first;
-        }
-        if is_read {
-            // SAFETY: by this function's contract.
-            unsafe { transfer(level, memory, register, (patch.rows, patch.cols), self.size) };
-        }
-        self.register
-    }
-
-    /// Completes what was written to [`Self::destination`].
-    ///
-    /// # Safety
-    /// As for [`Self::source`], and the view must be writable.
-    #[inline]
-    unsafe fn write_back(&self, level: SimdLevel, patch: Patch) {
-        if !self.is_run(patch.rows, patch.cols) {
-            let (memory, register) = self.grids(patch);
-            // SAFETY: by this function's contract.
-            unsafe { transfer(level, register, memory, (patch.rows, patch.cols), self.size) };
-        }
-    }
 }
 
 fn write_positions(

@@ -2,7 +2,7 @@
 
 use rten_simd::{Isa, SimdOp};
 
-use crate::SimdLevel;
+use crate::{DType, Layout, SimdLevel, View, ViewMut};
 
 /// Rows of elements, with strides in bytes.
 #[derive(Clone, Copy)]
@@ -39,6 +39,33 @@ pub(super) unsafe fn transfer(
     size: usize,
 ) {
     level.dispatch(Transfer { from, to, rows, cols, size });
+}
+
+/// Like [`transfer`], through [`crate::copy`], which is slower to start but transposes in registers.
+///
+/// # Safety
+/// As for [`transfer`], and the elements must be aligned.
+pub(super) unsafe fn transpose(
+    level: SimdLevel,
+    from: Grid,
+    to: Grid,
+    (rows, cols): (usize, usize),
+    size: usize,
+) {
+    let log_size = size.trailing_zeros();
+    let dtype = [DType::U8, DType::U16, DType::U32, DType::U64][log_size as usize];
+    let layout = |grid: Grid| {
+        let strides = [grid.row_stride >> log_size, grid.col_stride >> log_size];
+        Layout::new(&[rows, cols], &strides).expect("a patch lies within memory")
+    };
+    // SAFETY: by this function's contract.
+    let (source, destination) = unsafe {
+        (
+            View::from_raw(from.first, dtype, layout(from)),
+            ViewMut::from_raw(to.first, dtype, layout(to)),
+        )
+    };
+    crate::copy(level, source, destination).expect("the views have one type and shape");
 }
 
 /// Sets `rows` by `cols` elements of `size` bytes to the one that `pattern` repeats.

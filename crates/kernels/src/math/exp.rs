@@ -86,20 +86,6 @@ pub(crate) fn expm1<I: Isa, const N: usize>(x: Lanes<I, N>) -> Lanes<I, N> {
     x.abs().lt(f32::EPSILON / 4.0).select(x, half + half)
 }
 
-/// `h / (h + 1)` with `h = (e^2|x| - 1) / 2`, which cancels nowhere.
-#[inline(always)]
-pub(crate) fn tanh<I: Isa, const N: usize>(x: Lanes<I, N>) -> Lanes<I, N> {
-    /// `((e^2r - 1) / 2 - r) / r^2`.
-    const CURVATURE: [f32; 5] = [0.99999994, 0.66666186, 0.33333948, 0.13386014, 0.044386066];
-    let magnitude = x.abs().at_most(10.0);
-    let biased = magnitude.mul_add(2.0 * LOG2_E, BIASED_ROUNDER);
-    // One part of ln 2 is enough, since the function flattens faster than that error grows.
-    let r = (biased - BIASED_ROUNDER).mul_add(-LN_2 / 2.0, magnitude);
-    let power = biased.shift_left::<23>();
-    let h = power.mul_add(r.polynomial(CURVATURE).mul_add(r * r, r), power.mul_add(0.5, -0.5));
-    (h / (h + 1.0)).times_sign_of(x)
-}
-
 /// `factor * sigmoid(x)`, accurate even where the sigmoid alone would be subnormal.
 #[inline(always)]
 fn times_sigmoid<I: Isa, const N: usize>(factor: Lanes<I, N>, x: Lanes<I, N>) -> Lanes<I, N> {

@@ -64,7 +64,8 @@ conversion!(narrow_f16(from: f32, to: f16, isa) {
 });
 
 conversion!(widen_bf16(from: bf16, to: f32, _) {
-    for (from, to) in from.iter().zip(to) {
+    // The copy shows the compiler that no store changes what is still to be loaded.
+    for (from, to) in { *from }.iter().zip(to) {
         *to = f32::from_bits(u32::from(from.to_bits()) << 16);
     }
 });

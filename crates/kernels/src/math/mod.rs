@@ -10,13 +10,15 @@ mod exp;
 mod half;
 mod lanes;
 mod log;
+mod tanh;
 mod trig;
 
 pub(crate) use erf::{erf, gelu_erf};
-pub(crate) use exp::{GELU_CUBIC, GELU_LINEAR, exp, exp2, expm1, gelu_tanh, sigmoid, swish, tanh};
+pub(crate) use exp::{GELU_CUBIC, GELU_LINEAR, exp, exp2, expm1, gelu_tanh, sigmoid, swish};
 pub(crate) use half::{narrow_bf16, narrow_f16, widen_bf16, widen_f16};
 pub(crate) use lanes::Lanes;
 pub(crate) use log::{log, log1p};
+pub(crate) use tanh::tanh;
 pub(crate) use trig::{cos, sin};
 
 /// Adding this to a number below 2^22 rounds it to an integer, which is left in the low bits.

@@ -63,7 +63,7 @@ impl RandomOp {
             Self::Bits(draw) => {
                 let draws =
                     [philox::bits::<0>, philox::bits::<1>, philox::bits::<2>, philox::bits::<3>];
-                Kernel { run: draws[usize::from(draw)], result: DType::U32 }
+                Kernel::new(draws[usize::from(draw)], DType::U32)
             }
             Self::Join => kernel!(plain u32, (high, low), u64::from(high) << 32 | u64::from(low)),
             Self::UnitF32 => kernel!(levelled u32, (bits), (bits >> 8) as f32 / (1 << 24) as f32),

@@ -40,6 +40,21 @@ fn f32_meets_poplars_tolerance() {
 }
 
 #[test]
+fn saturating_functions_reach_their_limits_and_stay_within_them() {
+    let inputs =
+        Vec::from_iter((0..40_000).map(|i| 1.0003f32.powi(i)).chain([1e19, 1e37, f32::MAX]));
+    let view = View::new(&inputs, &[inputs.len()]).unwrap();
+    for (op, from) in [(UnaryOp::Tanh, 10.0), (UnaryOp::Erf, 4.0), (UnaryOp::Sigmoid, 17.4)] {
+        for level in SimdLevel::available() {
+            let results = run::<f32>(&unary_program(op, DType::F32), level, &[view], inputs.len());
+            for (&x, y) in inputs.iter().zip(results) {
+                assert!(y == 1.0 || (y < 1.0 && x < from), "{op}({x}) = {y} at {level}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_lane_does_not_depend_on_its_neighbours() {
     let mut rng = Rng(3);
     let alone: Vec<f32> =

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use kernels::{BinaryOp, DType, Distribution, MapBuilder, MapProgram, MapValue, Result};
 use kernels::{SimdLevel, TernaryOp, UnaryOp, View, ViewMut};
 
-use super::{Rng, build, evaluate, same, samples};
+use super::{Rng, build, evaluate, run, same, samples};
 
 #[derive(Clone, Copy, Debug)]
 enum Op {
@@ -56,6 +56,30 @@ fn a_fused_expression_has_the_bits_of_its_separate_ops() {
         let fused = builder.finish(values[14]).unwrap();
         let results = evaluate(&fused, level, &[&columns[0], &columns[1]], len);
         assert!(results.iter().zip(&columns[14]).all(|(&a, &b)| same(a, b)), "{seed}: {fused:#?}");
+    }
+}
+
+#[test]
+fn a_product_is_rounded_before_its_sum() {
+    let mut rng = Rng(5);
+    let [x, y, z] =
+        [(); 3].map(|()| Vec::from_iter((0..99).map(|_| rng.between(-2.0, 2.0) as f32)));
+    let views = [&x, &y, &z].map(|data| View::new(data, &[99]).unwrap());
+    for level in SimdLevel::available() {
+        for (op, sign) in [(BinaryOp::Add, 1.0), (BinaryOp::Sub, -1.0)] {
+            for first in [0, 1] {
+                let program = build(&[DType::F32; 3], |builder, v| {
+                    let terms = [builder.binary(BinaryOp::Mul, v[0], v[1])?, v[2]];
+                    builder.binary(op, terms[first], terms[1 - first])
+                });
+                let program = program.unwrap();
+                assert_eq!(program.cycles_per_element(), 3.0);
+                for (i, result) in run::<f32>(&program, level, &views, 99).into_iter().enumerate() {
+                    let terms = [x[i] * y[i], z[i]];
+                    assert_eq!(result, terms[first] + sign * terms[1 - first]);
+                }
+            }
+        }
     }
 }
 

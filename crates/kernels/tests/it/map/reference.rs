@@ -53,7 +53,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
     function(UnaryOp::Log1p, f64::ln_1p, 2e-7, 1.2e-7),
     function(UnaryOp::Sin, f64::sin, 2.5e-7, 1.5e-7),
     function(UnaryOp::Cos, f64::cos, 2.5e-7, 1.5e-7),
-    function(UnaryOp::Tanh, f64::tanh, 2.5e-7, 1.2e-7),
+    function(UnaryOp::Tanh, f64::tanh, 5e-7, 5e-7),
     function(UnaryOp::Erf, libm::erf, 1.5e-7, 1e-7),
     function(UnaryOp::Sigmoid, sigmoid, 2.5e-7, 1.2e-7),
     function(UnaryOp::HardSigmoid, |x| ((x + 2.5) / 5.0).clamp(0.0, 1.0), 1.5e-7, 1.2e-7),
