@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use super::ahead::Schedule;
 use super::matrix::Matrix;
-use super::microkernel::{self, Rows, Tile, prefetches, widest};
+use super::microkernel::{self, Ahead, Rows, Tiles, widest};
 use super::output::Output;
 use super::pack::{Packed, pack};
-use super::plan::{Limits, PACKED_ROWS, Plan};
-use super::vector::{LINE, Vector};
+use super::plan::{Limits, Plan, Route};
+use super::transposing::RowByColumns;
+use super::vector::Vector;
 use crate::DType;
 
 const F32: usize = size_of::<f32>();
@@ -17,6 +19,7 @@ const F32: usize = size_of::<f32>();
 /// # Safety
 /// The CPU must have `V`'s instructions, the shapes must agree, the operands must be readable and
 /// the output writable.
+#[inline(always)]
 pub(super) unsafe fn multiply<V: Vector>(
     limits: Limits,
     lhs: Matrix,
@@ -24,6 +27,10 @@ pub(super) unsafe fn multiply<V: Vector>(
     output: Output,
     scratch: &mut [f32],
 ) {
+    if is_direct::<V>(limits, &lhs, &rhs, &output) {
+        // SAFETY: the caller's promise, and the test above.
+        return unsafe { multiply_directly::<V>(&lhs, &rhs, &output.matrix) };
+    }
     let (lhs, rhs, output) = orient::<V>(lhs, rhs, output);
     let plan = Plan::new::<V>(limits, &lhs, &rhs);
     let product = Product::new::<V>(plan, lhs, rhs, output, scratch);
@@ -63,11 +70,65 @@ fn cut(mut range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize
     })
 }
 
+/// How many tiles of how many vectors start a strip that is `rows` by `columns`. They are whole
+/// tiles if any fit, and otherwise one that is padded.
+#[inline(always)]
+fn next_tiles<V: Vector>(rows: usize, columns: usize, dtype: DType) -> (usize, usize) {
+    let (whole, wide) = (columns / V::LANES, widest::<V>(rows));
+    if whole >= wide {
+        (whole >> wide.trailing_zeros(), wide)
+    } else if whole >= V::TILE_VECTORS || dtype != DType::F32 {
+        ((whole / V::TILE_VECTORS).max(1), V::TILE_VECTORS)
+    } else {
+        (1, columns.div_ceil(V::LANES))
+    }
+}
+
+/// Whether a product needs no packing, no blocks and no scratch, and so no plan.
+#[inline(always)]
+fn is_direct<V: Vector>(limits: Limits, lhs: &Matrix, rhs: &Matrix, output: &Output) -> bool {
+    let dense = |matrix: &Matrix| matrix.dtype == DType::F32 && matrix.has_dense_rows();
+    let panels_suit = rhs.panels.is_none_or(|panels| panels.width == V::WIDTH);
+    let small = limits.is_small(rhs) && limits.is_small(&output.matrix);
+    small
+        && dense(lhs)
+        && dense(rhs)
+        && panels_suit
+        && output.takes_raw_sums()
+        && rhs.columns.is_multiple_of(V::LANES)
+}
+
+/// # Safety
+/// As for [`multiply`], on a product that [`is_direct`].
+#[inline(always)]
+unsafe fn multiply_directly<V: Vector>(lhs: &Matrix, rhs: &Matrix, out: &Matrix) {
+    let (corner, panel_stride) = (rhs.rows_at(0, 0), rhs.stride_of_panels(V::WIDTH));
+    for rows in cut(0..lhs.rows, V::TILE_ROWS) {
+        let mut column = 0;
+        while column < rhs.columns {
+            let (count, vectors) = next_tiles::<V>(rows.len(), rhs.columns - column, DType::F32);
+            let tiles = Tiles {
+                count,
+                depth: lhs.columns,
+                lhs: lhs.rows_at(rows.start, 0),
+                rhs: corner.shift(panel_stride * (column / V::WIDTH) as isize),
+                panel_stride,
+                carried: None,
+                sums: out.rows_at(rows.start, column),
+                ahead: Ahead::idle(corner.first),
+            };
+            // SAFETY: the columns are whole vectors, so the tiles lie within the matrices.
+            unsafe { microkernel::run::<V>(&tiles, DType::F32, rows.len(), vectors) };
+            column += count * vectors * V::LANES;
+        }
+    }
+}
+
 /// Part of a product.
-struct Block {
-    rows: Range<usize>,
-    inner: Range<usize>,
-    columns: Range<usize>,
+pub(super) struct Block {
+    pub(super) rows: Range<usize>,
+    pub(super) inner: Range<usize>,
+    pub(super) columns: Range<usize>,
 }
 
 /// Neighbouring panels of the right operand, ready for the microkernel.
@@ -102,8 +163,8 @@ impl Product {
                 scratch.split_off_mut(..count * stride).expect("the limits bound every plan");
             Rows { first: part.as_mut_ptr().cast(), stride: (stride * F32) as isize }
         };
-        let strip = take(lhs.rows.min(PACKED_ROWS), plan.lhs_stride());
-        let panels = take(plan.columns / V::WIDTH, plan.panel_stride::<V>());
+        let strip = take(lhs.rows.min(plan.packed_rows.unwrap_or(0)), plan.lhs_stride());
+        let panels = take(plan.packed_panels::<V>(), plan.panel_stride::<V>());
         // When no sums are carried, each strip reuses the same rows.
         let summed_rows = if plan.depth == lhs.columns { V::TILE_ROWS } else { plan.rows };
         let sums = take(summed_rows.min(lhs.rows), plan.sums_stride());
@@ -120,62 +181,66 @@ impl Product {
         let Block { rows, inner, columns } = block;
         let split = self.plan.first_packed_column.clamp(columns.start, columns.end);
         let in_place = Panels {
-            rows: Rows {
-                first: self.rhs.at(inner.start, columns.start),
-                stride: self.rhs.row_stride,
-            },
-            stride: self.rhs_panel_stride::<V>(),
+            rows: self.rhs.rows_at(inner.start, columns.start),
+            stride: self.rhs.stride_of_panels(V::WIDTH),
             dtype: self.rhs.dtype,
             columns: columns.start..split,
         };
         let Packed { rows: packed_rows, panel_stride: stride, .. } = self.packed_rhs;
         let packed =
             Panels { rows: packed_rows, stride, dtype: DType::F32, columns: split..columns.end };
-        let upcoming = self.upcoming_rhs::<V>(block);
+        let schedule = Schedule::new::<V>(&self.lhs, &self.rhs, block);
         // SAFETY: every range is within the block, for which `new` took enough scratch.
         unsafe {
             if split < columns.end {
                 pack::<V::Mover>(&self.rhs, inner.clone(), split..columns.end, self.packed_rhs);
             }
-            for group in cut(rows.clone(), PACKED_ROWS) {
-                let lhs = if self.plan.packs_lhs {
+            for group in cut(rows.clone(), self.plan.packed_rows.unwrap_or(rows.len())) {
+                let lhs = if self.plan.packed_rows.is_some() {
                     pack::<V::Mover>(&self.lhs, group.clone(), inner.clone(), self.packed_lhs);
                     self.packed_lhs.rows
                 } else {
-                    Rows {
-                        first: self.lhs.at(group.start, inner.start),
-                        stride: self.lhs.row_stride,
-                    }
+                    self.lhs.rows_at(group.start, inner.start)
                 };
                 for strip in cut(group.clone(), V::TILE_ROWS) {
                     let lhs = lhs.skip(strip.start - group.start);
-                    for panels in [&in_place, &packed] {
-                        if !panels.columns.is_empty() {
-                            self.strip::<V>(block, strip.clone(), lhs, panels, upcoming);
-                        }
+                    let ahead = schedule.of_strip::<V>(&strip, rows.end - strip.end);
+                    if columns.start < split && self.plan.route == Route::Transposed {
+                        self.row_by_columns::<V>(inner, columns.start..split, lhs);
+                    } else if columns.start < split {
+                        self.strip::<V>(block, strip.clone(), lhs, &in_place, ahead);
+                    }
+                    if split < columns.end {
+                        self.strip::<V>(block, strip, lhs, &packed, ahead);
                     }
                 }
             }
         }
     }
 
-    fn rhs_panel_stride<V: Vector>(&self) -> isize {
-        let plain = self.rhs.column_stride.wrapping_mul(V::WIDTH as isize);
-        self.rhs.panels.map_or(plain, |panels| panels.stride)
-    }
-
-    /// The corner of the block of the right operand that follows `block`, if it is prepacked.
-    fn upcoming_rhs<V: Vector>(&self, block: &Block) -> Option<*mut u8> {
-        let prepacked = self.rhs.has_dense_rows()
-            && self.rhs.row_stride == (V::WIDTH * self.rhs.dtype.size()) as isize;
-        let (row, column) = if block.inner.end < self.rhs.rows {
-            (block.inner.end, block.columns.start)
-        } else if block.rows.end < self.lhs.rows {
-            (0, block.columns.start)
-        } else {
-            (0, block.columns.end)
+    /// Runs the only row against `columns`, which start their block.
+    unsafe fn row_by_columns<V: Vector>(
+        &self,
+        inner: &Range<usize>,
+        columns: Range<usize>,
+        lhs: Rows,
+    ) {
+        let first = self.rhs.at(inner.start, columns.start);
+        let kernel = RowByColumns {
+            depth: inner.len(),
+            row: lhs.first.cast(),
+            columns: Rows { first, stride: self.rhs.column_stride },
+            count: columns.len(),
+            sums: self.sums.first.cast(),
+            carries: inner.start > 0,
         };
-        (prepacked && column < self.rhs.columns).then(|| self.rhs.at(row, column))
+        // SAFETY: this route has dense columns in whole panels, and the sums have room for them.
+        unsafe {
+            kernel.run::<V::Mover>(self.rhs.dtype);
+            if inner.end == self.rhs.rows {
+                self.output.write::<V::Mover>(self.sums, 0..1, columns);
+            }
+        }
     }
 
     /// Runs the microkernel along `rows` of `block`, which are at most a tile high.
@@ -186,7 +251,7 @@ impl Product {
         rows: Range<usize>,
         lhs: Rows,
         panels: &Panels,
-        upcoming: Option<*mut u8>,
+        ahead: Ahead,
     ) {
         let (depth, out) = (block.inner.len(), &self.output.matrix);
         let (carries, finishes) = (block.inner.start > 0, block.inner.end == self.lhs.columns);
@@ -196,51 +261,30 @@ impl Product {
         };
         let stores_directly = finishes && self.output.takes_raw_sums();
 
-        let sharers = block.rows.len().div_ceil(V::TILE_ROWS).min(8);
-        let strips_left = (block.rows.end - rows.end).div_ceil(V::TILE_ROWS);
-        let upcoming = upcoming.filter(|_| strips_left < sharers && sharers > 1).map(|first| {
-            let share = depth * self.rhs.row_stride as usize / sharers;
-            let stride = share.div_ceil(prefetches::<V>(depth).max(1)).min(LINE) as isize;
-            Rows { first: first.wrapping_add((sharers - 1 - strips_left) * share), stride }
-        });
-
         let Range { start: mut column, end } = panels.columns;
         let mut unwritten = column;
         while column < end {
-            let vectors = match (end - column).div_ceil(V::LANES) {
-                left if left >= widest::<V>(rows.len()) => widest::<V>(rows.len()),
-                left if panels.dtype == DType::F32 => left.min(V::TILE_VECTORS),
-                _ => V::TILE_VECTORS,
-            };
-            let next = column + vectors * V::LANES;
-            let panel = ((column - panels.columns.start) / V::WIDTH) as isize;
+            let (count, vectors) = next_tiles::<V>(rows.len(), end - column, panels.dtype);
+            let next = column + count * vectors * V::LANES;
+            let panel = (column - panels.columns.start) / V::WIDTH;
             let mut sums = sums_at(column);
             if stores_directly && next <= end {
-                sums = Rows { first: out.at(rows.start, column), stride: out.row_stride };
+                sums = out.rows_at(rows.start, column);
                 unwritten = next;
             }
-            let ahead = match upcoming {
-                Some(ahead) => ahead.shift(panel.wrapping_mul(self.rhs_panel_stride::<V>())),
-                None if (panel as usize) < V::TILE_ROWS && self.lhs.has_dense_rows() => {
-                    let distance = if self.plan.packs_lhs { PACKED_ROWS } else { V::TILE_ROWS };
-                    let first =
-                        self.lhs.at(rows.start + distance + panel as usize, block.inner.start);
-                    Rows { first, stride: self.lhs.column_stride * 2 }
-                }
-                None => Rows { first: lhs.first, stride: 0 },
-            };
-            let tile = Tile {
+            let tiles = Tiles {
+                count,
                 depth,
                 lhs,
-                rhs: panels.rows.shift(panel.wrapping_mul(panels.stride)),
+                rhs: panels.rows.shift(panels.stride.wrapping_mul(panel as isize)),
                 panel_stride: panels.stride,
                 carried: carries.then(|| sums_at(column)),
                 sums,
-                ahead,
+                ahead: ahead.skip(panel),
             };
-            // SAFETY: the tile may pass `end` only within a padded panel, and is then stored in
-            // the sums, whose rows are whole panels.
-            unsafe { microkernel::run::<V>(&tile, panels.dtype, rows.len(), vectors) };
+            // SAFETY: a tile may pass `end` only within a padded panel, and is then stored in the
+            // sums, whose rows are whole panels.
+            unsafe { microkernel::run::<V>(&tiles, panels.dtype, rows.len(), vectors) };
             column = next;
         }
         if finishes && unwritten < end {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::microkernel::Rows;
 use crate::{DType, Layout};
 
 /// A matrix whose columns may be grouped in panels. Strides are in bytes.
@@ -27,6 +28,7 @@ pub(super) struct Panels {
 
 impl Matrix {
     /// The first `columns` columns of a view of shape `[rows, _]` or `[panels, rows, width]`.
+    #[inline(always)]
     pub(super) fn new(first: *const u8, dtype: DType, layout: &Layout, columns: usize) -> Self {
         let shape = layout.shape();
         // Only a stride that is never taken can wrap.
@@ -66,6 +68,18 @@ impl Matrix {
     #[inline(always)]
     pub(super) fn has_dense_columns(&self) -> bool {
         self.row_stride == self.dtype.size() as isize
+    }
+
+    /// Bytes from one panel to the next, where a matrix without panels is cut at `width` columns.
+    #[inline(always)]
+    pub(super) fn stride_of_panels(&self, width: usize) -> isize {
+        self.panels.map_or(self.column_stride.wrapping_mul(width as isize), |panels| panels.stride)
+    }
+
+    /// The rows from `row` on, each from `column` on.
+    #[inline(always)]
+    pub(super) fn rows_at(&self, row: usize, column: usize) -> Rows {
+        Rows { first: self.at(row, column), stride: self.row_stride }
     }
 
     /// How many of `columns`, from the first on, are neighbours in memory.

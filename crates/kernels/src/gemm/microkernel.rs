@@ -6,22 +6,50 @@ use crate::DType;
 /// Steps along the inner dimension in one turn of the loop.
 const UNROLL: usize = 4;
 
-/// What one call of a microkernel reads and writes. Strides are in bytes.
-pub(super) struct Tile {
+/// A row of tiles, for one call of a microkernel. Strides are in bytes.
+pub(super) struct Tiles {
+    /// Tiles side by side.
+    pub(super) count: usize,
     /// Steps along the inner dimension.
     pub(super) depth: usize,
     /// Rows of `depth` neighbouring `f32`s.
     pub(super) lhs: Rows,
     /// `depth` rows of the first panel.
     pub(super) rhs: Rows,
-    /// The distance to the next panel, for a tile that spans several.
     pub(super) panel_stride: isize,
     /// The sums so far, unless this is the start of the inner dimension.
     pub(super) carried: Option<Rows>,
     /// Where the sums go, as `f32`s.
     pub(super) sums: Rows,
-    /// Addresses to prefetch meanwhile, [`prefetches`] of them.
-    pub(super) ahead: Rows,
+    pub(super) ahead: Ahead,
+}
+
+/// Memory that later calls need, to be prefetched a little at a time.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead {
+    /// The first tile prefetches [`prefetches`] of these.
+    pub(super) addresses: Rows,
+    /// How far they move for each panel after that.
+    pub(super) panel_stride: isize,
+}
+
+impl Ahead {
+    /// Fetches only `address`, again and again, which is cheaper than a test in the loop.
+    #[inline(always)]
+    pub(super) fn idle(address: *mut u8) -> Self {
+        Self { addresses: Rows { first: address, stride: 0 }, panel_stride: 0 }
+    }
+
+    /// What the tiles from `panel` on fetch.
+    #[inline(always)]
+    pub(super) fn skip(self, panel: usize) -> Self {
+        self.shift(self.panel_stride.wrapping_mul(panel as isize))
+    }
+
+    #[inline(always)]
+    pub(super) fn shift(self, bytes: isize) -> Self {
+        Self { addresses: self.addresses.shift(bytes), ..self }
+    }
 }
 
 /// Evenly spaced addresses.
@@ -65,28 +93,27 @@ pub(super) const fn widest<V: Vector>(rows: usize) -> usize {
     }
 }
 
-/// Computes a tile of `rows` by `vectors`, whose right operand has type `dtype`.
+/// Computes tiles of `rows` by `vectors`, whose right operand has type `dtype`.
 ///
 /// `vectors` is [`widest`] or one panel's worth; for `f32` it may also be less than a panel.
 ///
 /// # Safety
-/// The CPU must have `V`'s instructions, and `tile` must address that many rows and vectors.
-#[inline(always)]
-pub(super) unsafe fn run<V: Vector>(tile: &Tile, dtype: DType, rows: usize, vectors: usize) {
+/// The CPU must have `V`'s instructions, and `tiles` must address that many rows and vectors in each.
+pub(super) unsafe fn run<V: Vector>(tiles: &Tiles, dtype: DType, rows: usize, vectors: usize) {
     // The `const` conditions keep shapes that `V` never uses from being compiled.
     macro_rules! shapes {
         ($($rows:literal: $($vectors:literal)*;)*) => {
             match (rows, vectors) {
                 $($(($rows, $vectors) => {
                     if const { $rows <= V::TILE_ROWS && $vectors < V::TILE_VECTORS } {
-                        return V::enter(#[inline(always)] || multiply::<V, f32, $rows, $vectors>(tile));
+                        return V::enter(#[inline(always)] || multiply::<V, f32, $rows, $vectors>(tiles));
                     }
                     if const {
                         $rows <= V::TILE_ROWS
                             && ($vectors == V::TILE_VECTORS || $vectors == widest::<V>($rows))
                     } {
                         return with_float!(dtype, T => {
-                            V::enter(#[inline(always)] || multiply::<V, T, $rows, $vectors>(tile))
+                            V::enter(#[inline(always)] || multiply::<V, T, $rows, $vectors>(tiles))
                         });
                     }
                 })*)*
@@ -105,43 +132,64 @@ pub(super) unsafe fn run<V: Vector>(tile: &Tile, dtype: DType, rows: usize, vect
 /// depend on the tile's shape.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
-unsafe fn multiply<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>(tile: &Tile) {
-    let Tile { depth, mut lhs, mut rhs, panel_stride, carried, sums: to, mut ahead } = *tile;
-    let at = |rows: Rows, row, vector| rows.row(row).cast::<f32>().wrapping_add(vector * V::LANES);
-    // SAFETY: the caller vouches for the instructions and for every address within the tile.
-    unsafe {
-        let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
-        for row in 0..ROWS {
-            for vector in (0..VECTORS).step_by((LINE / size_of::<V>()).max(1)) {
-                prefetch(at(to, row, vector + 1).wrapping_sub(1));
-            }
-        }
-        if let Some(carried) = carried {
-            for row in 0..ROWS {
-                for vector in 0..VECTORS {
-                    sums[row][vector] = V::load(at(carried, row, vector));
+unsafe fn multiply<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles) {
+    for tile in 0..tiles.count {
+        let Tiles { depth, mut lhs, panel_stride, carried, sums: to, ahead, .. } = *tiles;
+        let panel = tile * VECTORS / V::TILE_VECTORS;
+        let mut rhs = tiles.rhs.shift(panel_stride.wrapping_mul(panel as isize));
+        let mut ahead = ahead.skip(panel).addresses;
+        let at = |rows: Rows, row, vector| {
+            rows.row(row).cast::<f32>().wrapping_add((tile * VECTORS + vector) * V::LANES)
+        };
+        // SAFETY: the caller vouches for the instructions and for every address within the tiles.
+        unsafe {
+            let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
+            if let Some(carried) = carried {
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = V::load(at(carried, row, vector));
+                    }
                 }
             }
-        }
-        for _ in 0..depth / UNROLL {
-            for _ in 0..prefetches::<V>(UNROLL) {
-                prefetch_far(ahead.first);
-                ahead = ahead.skip(1);
+            // The next tile's sums, unless this one is too short to repay it.
+            if depth > 4 * UNROLL {
+                for row in 0..ROWS {
+                    for vector in (0..VECTORS).step_by((LINE / size_of::<V>()).max(1)) {
+                        prefetch(at(to, row, vector + VECTORS));
+                        if let Some(carried) = carried {
+                            prefetch(at(carried, row, vector + VECTORS));
+                        }
+                    }
+                }
             }
-            for index in 0..UNROLL {
-                let column = lhs.shift((index * size_of::<f32>()) as isize);
-                step::<V, T, ROWS, VECTORS>(&mut sums, column, rhs, panel_stride);
-                rhs = rhs.skip(1);
+            for _ in 0..depth / UNROLL {
+                for _ in 0..prefetches::<V>(UNROLL) {
+                    prefetch_far(ahead.first);
+                    ahead = ahead.skip(1);
+                }
+                // Prefetches between the steps would make the compiler spill the sums.
+                if let Some(lead) = V::PREFETCH_STEPS {
+                    for index in lead..lead + UNROLL {
+                        for vector in (0..VECTORS).step_by(LINE / size_of::<T>() / V::LANES) {
+                            prefetch(across::<V, T>(rhs.row(index), panel_stride, vector));
+                        }
+                    }
+                }
+                for index in 0..UNROLL {
+                    let column = lhs.shift((index * size_of::<f32>()) as isize);
+                    step::<V, T, ROWS, VECTORS>(&mut sums, column, rhs, panel_stride);
+                    rhs = rhs.skip(1);
+                }
+                lhs = lhs.shift((UNROLL * size_of::<f32>()) as isize);
             }
-            lhs = lhs.shift((UNROLL * size_of::<f32>()) as isize);
-        }
-        for _ in 0..depth % UNROLL {
-            step::<V, T, ROWS, VECTORS>(&mut sums, lhs, rhs, panel_stride);
-            (lhs, rhs) = (lhs.shift(size_of::<f32>() as isize), rhs.skip(1));
-        }
-        for row in 0..ROWS {
-            for vector in 0..VECTORS {
-                sums[row][vector].store(at(to, row, vector));
+            for _ in 0..depth % UNROLL {
+                step::<V, T, ROWS, VECTORS>(&mut sums, lhs, rhs, panel_stride);
+                (lhs, rhs) = (lhs.shift(size_of::<f32>() as isize), rhs.skip(1));
+            }
+            for row in 0..ROWS {
+                for vector in 0..VECTORS {
+                    sums[row][vector].store(at(to, row, vector));
+                }
             }
         }
     }
@@ -156,10 +204,7 @@ unsafe fn step<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>(
     rhs: Rows,
     panel_stride: isize,
 ) {
-    let right = |vector: usize| {
-        let panel = Rows { first: rhs.first, stride: panel_stride }.row(vector / V::TILE_VECTORS);
-        panel.cast::<T>().wrapping_add(vector % V::TILE_VECTORS * V::LANES)
-    };
+    let right = |vector| across::<V, T>(rhs.first, panel_stride, vector);
     // SAFETY: as in `multiply`.
     unsafe {
         // The shorter side is held in registers while the longer one passes through a single one.
@@ -187,4 +232,11 @@ unsafe fn step<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>(
             }
         }
     }
+}
+
+/// The address of a vector in the row of panels that starts at `first`.
+#[inline(always)]
+fn across<V: Vector, T>(first: *mut u8, panel_stride: isize, vector: usize) -> *const T {
+    let panel = Rows { first, stride: panel_stride }.row(vector / V::TILE_VECTORS);
+    panel.cast::<T>().wrapping_add(vector % V::TILE_VECTORS * V::LANES)
 }

@@ -1,5 +1,6 @@
 //! Dense matrix products.
 
+mod ahead;
 mod blocked;
 mod matrix;
 mod microkernel;
@@ -9,6 +10,7 @@ mod plan;
 mod scalar;
 #[cfg(test)]
 mod tests;
+mod transposing;
 mod vector;
 
 use matrix::Matrix;

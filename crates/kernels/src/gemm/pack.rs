@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use super::matrix::Matrix;
 use super::microkernel::Rows;
-use super::vector::{Float, MOVER_LANES, Mover, with_float};
+use super::vector::{Float, MOVER_LANES, Mover, prefetch_far, with_float};
+
+/// Rows that are copied side by side, so that their cache misses overlap.
+const GROUP: usize = 4;
 
 /// A block in scratch: panels of `f32`s side by side.
 #[derive(Clone, Copy)]
@@ -15,7 +18,7 @@ pub(super) struct Packed {
     pub(super) width: usize,
     /// Bytes from one panel to the next.
     pub(super) panel_stride: isize,
-    /// Zeros pad the columns to a multiple of this, itself a multiple of a vector.
+    /// The last column is repeated up to a multiple of this, itself a multiple of a vector.
     pub(super) grain: usize,
 }
 
@@ -61,8 +64,7 @@ unsafe fn pack_as<V: Mover, T: Float>(
         // from column `done` to at most `padded`.
         unsafe {
             if run > 0 {
-                let first = source.at(rows.start, left.start);
-                let from = Rows { first, stride: source.row_stride };
+                let from = source.rows_at(rows.start, left.start);
                 copy_run::<V, T>(from, rows.len(), to, done..done + run);
             } else {
                 gather_columns::<V, T>(source, rows.clone(), left, to.column(done));
@@ -80,22 +82,54 @@ unsafe fn copy_run<V: Mover, T: Float>(
     to: Packed,
     columns: Range<usize>,
 ) {
-    /// Rows that advance together, so that their cache misses overlap.
-    const GROUP: usize = 8;
-    for first in (0..count).step_by(GROUP) {
-        let group = GROUP.min(count - first);
-        for offset in (0..columns.len()).step_by(V::LANES) {
-            let from = from.skip(first).shift((offset * size_of::<T>()) as isize);
-            let to = to.column(columns.start + offset).skip(first);
-            for row in (0..GROUP).take_while(|&row| row < group) {
-                // SAFETY: the row is below `count` and the vector lies within `columns`.
-                unsafe { T::load::<V>(from.row(row).cast()).store(to.row(row).cast()) };
+    let mut from = from;
+    // SAFETY: every row is below `count`, and every vector within `columns`.
+    unsafe {
+        if to.panel_stride == (to.width * size_of::<f32>()) as isize {
+            // The panels touch, so each row is one run.
+            let to = to.column(columns.start);
+            for row in 0..count {
+                let (from, to) = (from.row(row).cast::<T>(), to.row(row).cast::<f32>());
+                for vector in 0..columns.len() / V::LANES {
+                    T::load::<V>(from.add(vector * V::LANES)).store(to.add(vector * V::LANES));
+                }
             }
+            return;
+        }
+        let (mut to, mut left) = (to, count);
+        while left > 0 {
+            let copied = if left >= GROUP {
+                copy_rows::<V, T, GROUP>(from, to, columns.clone())
+            } else {
+                copy_rows::<V, T, 1>(from, to, columns.clone())
+            };
+            (from, to.rows, left) = (from.skip(copied), to.rows.skip(copied), left - copied);
         }
     }
 }
 
-/// Copies `rows` of the first `LANES` of `columns`, wherever they lie, with zeros for missing ones.
+/// Copies the first `ROWS` rows, and returns that number.
+#[inline(always)]
+unsafe fn copy_rows<V: Mover, T: Float, const ROWS: usize>(
+    mut from: Rows,
+    to: Packed,
+    columns: Range<usize>,
+) -> usize {
+    let mut column = columns.start;
+    while column < columns.end {
+        let to = to.column(column);
+        for row in 0..ROWS {
+            prefetch_far(from.row(ROWS + row));
+            // SAFETY: the caller vouches for these rows of `columns`.
+            unsafe { T::load::<V>(from.row(row).cast()).store(to.row(row).cast()) };
+        }
+        from = from.shift((V::LANES * size_of::<T>()) as isize);
+        column += V::LANES;
+    }
+    ROWS
+}
+
+/// Copies `rows` of the first `LANES` of `columns`, wherever they lie, and pads them to a vector.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
 unsafe fn gather_columns<V: Mover, T: Float>(
@@ -104,12 +138,13 @@ unsafe fn gather_columns<V: Mover, T: Float>(
     columns: Range<usize>,
     to: Rows,
 ) {
-    let (live, count) = (columns.len().min(V::LANES), rows.len());
+    let count = rows.len();
+    // Missing lanes repeat the last column, so that every load is in bounds.
     let mut tops = [std::ptr::null::<T>(); MOVER_LANES];
     for lane in 0..V::LANES {
-        tops[lane] = source.at(rows.start, columns.start + lane).cast();
+        tops[lane] = source.at(rows.start, (columns.start + lane).min(columns.end - 1)).cast();
     }
-    // SAFETY: only lanes below `live` and rows below `count` are read, and only such rows written.
+    // SAFETY: only rows below `count` are read and written.
     unsafe {
         if source.has_dense_columns() && count >= V::LANES {
             for first in (0..count).step_by(V::LANES) {
@@ -117,23 +152,20 @@ unsafe fn gather_columns<V: Mover, T: Float>(
                 let first = first.min(count - V::LANES);
                 let mut square = [V::splat(0.0); MOVER_LANES];
                 for lane in 0..V::LANES {
-                    if lane < live {
-                        square[lane] = T::load(tops[lane].add(first));
-                    }
+                    square[lane] = T::load(tops[lane].add(first));
                 }
+                let mut to = to.skip(first);
                 V::transpose(&mut square);
                 for row in 0..V::LANES {
-                    square[row].store(to.row(first + row).cast());
+                    square[row].store(to.first.cast());
+                    to = to.skip(1);
                 }
             }
         } else {
             for row in 0..count {
                 let mut lanes = [T::zeroed(); MOVER_LANES];
                 for lane in 0..V::LANES {
-                    if lane < live {
-                        lanes[lane] =
-                            tops[lane].byte_offset(row as isize * source.row_stride).read();
-                    }
+                    lanes[lane] = tops[lane].byte_offset(row as isize * source.row_stride).read();
                 }
                 T::load::<V>(lanes.as_ptr()).store(to.row(row).cast());
             }

@@ -54,7 +54,14 @@ fn check<V: Vector, T: Element + Into<f32>>([m, k, n]: [usize; 3], narrow: fn(f3
 
 fn sweep<V: Vector>() {
     let short = (1..=7).flat_map(|m| [3, 17, 40, 64, 135, 200].map(|n| [m, 37, n]));
-    for extents in short.chain([[131, 70, 150], [100, 5, 300], [300, 41, 2], [17, 100, 260]]) {
+    let small = (1..=13).flat_map(|m| [8, 16, 48, 64].map(|n| [m, 6, n]));
+    let deep = [[1, 600, 70], [25, 300, 70], [90, 140, 20], [2, 20, 700]];
+    for extents in short.chain(small).chain(deep).chain([
+        [131, 70, 150],
+        [100, 5, 300],
+        [300, 41, 2],
+        [17, 100, 260],
+    ]) {
         check::<V, f32>(extents, |value| value);
         check::<V, f16>(extents, f16::from_f32);
     }

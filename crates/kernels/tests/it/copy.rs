@@ -33,7 +33,7 @@ fn shapes() -> impl Strategy<Value = Vec<usize>> {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(1000))]
 
     #[test]
     fn any_layout_is_copied_to_any_other(shape in shapes(), seed: u64) {

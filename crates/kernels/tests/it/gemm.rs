@@ -116,17 +116,27 @@ fn extents() -> impl Strategy<Value = [usize; 3]> {
         2 => [1..8usize, 1..70, 60..200],
         2 => [20..110usize, 1..40, 1..20],
         1 => [1..20usize, 250..600, 1..20],
+        2 => [1..2usize, 1..70, 16..80],
+        4 => (1..14usize, 1..12usize, 1..10usize).prop_map(|(m, k, vectors)| [m, k, 16 * vectors]),
     ]
 }
 
 proptest! {
-    #![proptest_config(seeded(600))]
+    #![proptest_config(seeded(3000))]
 
     #[test]
     fn bits_never_depend_on_layout_or_shape(extents in extents(), seed: u64) {
         for level in SimdLevel::available() {
             check_bits(level, extents, &mut Random(seed));
         }
+    }
+}
+
+#[test]
+fn products_larger_than_a_block_keep_their_bits() {
+    let random = &mut Random(3);
+    for extents in [[80, 1100, 70], [1, 5000, 40], [3, 30, 9000], [600, 300, 1], [75, 280, 300]] {
+        (0..3).for_each(|_| check_bits(SimdLevel::detect(), extents, random));
     }
 }
 

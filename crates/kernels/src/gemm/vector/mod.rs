@@ -29,6 +29,8 @@ pub(super) trait Vector: Copy {
     const TILE_VECTORS: usize;
     /// Columns of that tile, and so of a panel.
     const WIDTH: usize = Self::LANES * Self::TILE_VECTORS;
+    /// How many steps ahead to prefetch a panel, if the hardware cannot keep up by itself.
+    const PREFETCH_STEPS: Option<usize> = None;
 
     /// The vector that packs operands and writes results. Its lanes divide this one's.
     type Mover: Mover;

@@ -84,6 +84,7 @@ impl Vector for Avx512 {
     const LANES: usize = 16;
     const TILE_ROWS: usize = 6;
     const TILE_VECTORS: usize = 4;
+    const PREFETCH_STEPS: Option<usize> = Some(8);
     // Moving data is bound by memory, so wider registers would gain little.
     type Mover = Avx2;
 
