@@ -1,0 +1,295 @@
+//! The memory of one engine, and of one run.
+
+use std::any::Any;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use kernels::{DType, Layout, View};
+
+use super::{ALIGNMENT, Binding, Buffer, SharedBuffer, Vertex};
+use crate::compile::{Compiled, Home, Probe, Step, Use};
+use crate::graph::{Storage, Transfer};
+use crate::pool::Pool;
+use crate::tensor::VariableId;
+use crate::vertex::VertexRecord;
+use crate::{Error, Result};
+
+/// What an engine keeps between runs.
+pub(crate) struct Memory {
+    compiled: Arc<Compiled>,
+    state: Buffer,
+    /// The start of each variable that has a buffer of its own. A bound one is null between runs.
+    own: Vec<Pointer>,
+    /// The shared buffers that the frame has locked, and whether for writing.
+    locked: Vec<(Arc<SharedBuffer>, bool)>,
+}
+
+#[derive(Clone, Copy)]
+struct Pointer(*mut u8);
+
+// SAFETY: the module's rules, not the thread, decide who may use one.
+unsafe impl Send for Pointer {}
+// SAFETY: as above.
+unsafe impl Sync for Pointer {}
+
+impl Memory {
+    pub(crate) fn new(compiled: &Arc<Compiled>) -> Result<Self> {
+        let own = compiled.variables.iter().map(|variable| match &variable.storage {
+            Storage::Constant(buffer) => Pointer(buffer.start()),
+            Storage::Shared(buffer) => Pointer(buffer.start()),
+            _ => Pointer(std::ptr::null_mut()),
+        });
+        Ok(Self {
+            compiled: compiled.clone(),
+            state: Buffer::zeroed(compiled.memory.state_bytes, "the variables kept between runs")?,
+            own: own.collect(),
+            locked: Vec::with_capacity(
+                compiled.entries.iter().map(|e| e.uses.len()).max().unwrap_or(0),
+            ),
+        })
+    }
+
+    /// The size of an arena that holds the temporaries and then each thread's scratch.
+    pub(crate) fn arena_bytes(&self, threads: usize) -> usize {
+        self.scratch_stride()
+            .saturating_mul(threads)
+            .saturating_add(self.compiled.memory.arena_bytes)
+    }
+
+    fn scratch_stride(&self) -> usize {
+        self.compiled.scratch_bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX)
+    }
+
+    /// Takes hold of everything that a program uses, which `uses` lists.
+    pub(crate) fn open<'a>(
+        &'a mut self,
+        uses: &'a [Use],
+        arena: &'a mut Buffer,
+        bindings: &'a mut [Binding<'_>],
+    ) -> Result<Frame<'a>> {
+        let frame = Frame { memory: self, uses, arena };
+        let Memory { compiled, own, locked, .. } = &mut *frame.memory;
+        for Binding { slot, start, writable, .. } in &*bindings {
+            let storage =
+                slot.variable.and_then(|id| compiled.variables.get(id.index())).map(|v| &v.storage);
+            let known = matches!(
+                (storage, writable),
+                (Some(Storage::Input), false) | (Some(Storage::Output), true)
+            );
+            if slot.graph != compiled.graph || (slot.variable.is_some() && !known) {
+                return Err(Error::UnknownHandle { name: slot.info.name().clone() });
+            }
+            // Only what the frame will clear again is set.
+            if let Some(id) = slot
+                .variable
+                .filter(|id| uses.binary_search_by_key(&id.index(), |u| u.variable).is_ok())
+            {
+                own[id.index()] = Pointer(*start);
+            }
+        }
+        if let Some(unbound) = uses.iter().find(|used| own[used.variable].0.is_null()) {
+            return Err(Error::Unbound {
+                variable: compiled.variables[unbound.variable].info.clone(),
+            });
+        }
+        for used in uses {
+            if let Storage::Shared(buffer) = &compiled.variables[used.variable].storage {
+                locked.push((buffer.clone(), used.writes));
+            }
+        }
+        locked.sort_unstable_by_key(|(buffer, _)| Arc::as_ptr(buffer));
+        locked.iter().for_each(|(buffer, writes)| buffer.lock(*writes));
+        Ok(frame)
+    }
+
+    /// Reads a tensor that the host was given before compiling.
+    pub(crate) fn read(&mut self, transfer: &Transfer, dense: &mut [u8]) -> Result<()> {
+        self.between_runs(transfer, false, |frame| frame.gather(transfer, dense))
+    }
+
+    /// Writes a writable tensor that the host was given before compiling.
+    pub(crate) fn write(&mut self, transfer: &Transfer, dense: &[u8]) -> Result<()> {
+        self.between_runs(transfer, true, |frame| frame.scatter(transfer, dense))
+    }
+
+    fn between_runs(
+        &mut self,
+        transfer: &Transfer,
+        writes: bool,
+        access: impl FnOnce(&mut Frame<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut uses = smallvec::SmallVec::<[Use; 4]>::new();
+        for variable in transfer.variables().map(VariableId::index) {
+            match self.compiled.memory.addresses[variable].home {
+                Home::Own => uses.push(Use { variable, writes }),
+                home => assert_eq!(home, Home::State, "the host reached a temporary"),
+            }
+        }
+        uses.sort_unstable_by_key(|used| used.variable);
+        uses.dedup_by_key(|used| used.variable);
+        access(&mut self.open(&uses, &mut Buffer::zeroed(0, "nothing")?, &mut [])?)
+    }
+}
+
+/// Exclusive use of the memory of one run. It is given only transfers and steps of the program
+/// that it was opened for.
+pub(crate) struct Frame<'a> {
+    memory: &'a mut Memory,
+    uses: &'a [Use],
+    arena: &'a mut Buffer,
+}
+
+impl Frame<'_> {
+    pub(super) fn compiled(&self) -> &Compiled {
+        &self.memory.compiled
+    }
+
+    /// The first byte of a variable.
+    #[inline]
+    pub(super) fn base(&self, variable: VariableId) -> *mut u8 {
+        let address = self.memory.compiled.memory.addresses[variable.index()];
+        match address.home {
+            Home::Arena => self.arena.start().wrapping_add(address.offset),
+            Home::State => self.memory.state.start().wrapping_add(address.offset),
+            Home::Own => self.memory.own[variable.index()].0,
+            Home::Nowhere => unreachable!("liveness saw every use that can run"),
+        }
+    }
+
+    /// One integer or bool of a variable.
+    ///
+    /// # Safety
+    /// The program reads this element here, so it is in bounds and nothing is writing it.
+    pub(super) unsafe fn integer(
+        &self,
+        variable: VariableId,
+        offset: usize,
+        dtype: DType,
+    ) -> Result<i128> {
+        let element = self.base(variable).wrapping_add(offset * dtype.size());
+        // SAFETY: the caller vouches for the element.
+        Ok(unsafe { View::from_raw(element, dtype, Layout::row_major(&[])?) }.get_integer(&[])?)
+    }
+
+    /// The value of a predicate or selector.
+    pub(crate) fn scalar(&mut self, probe: &Probe) -> Result<i128> {
+        let place = &probe.transfer.moves[0].place;
+        // SAFETY: the probe is the program's own read, and no step is running.
+        unsafe { self.integer(place.variable, place.offset, probe.transfer.info.dtype()) }
+    }
+
+    pub(crate) fn gather(&mut self, transfer: &Transfer, dense: &mut [u8]) -> Result<()> {
+        super::assert_holds(dense, transfer);
+        // SAFETY: no step is running, the frame holds the variables, and `dense` was checked.
+        unsafe {
+            super::gather(
+                self.compiled().target.simd(),
+                transfer,
+                |v| self.base(v),
+                dense.as_mut_ptr(),
+            )
+        }
+    }
+
+    pub(crate) fn scatter(&mut self, transfer: &Transfer, dense: &[u8]) -> Result<()> {
+        super::assert_holds(dense, transfer);
+        // SAFETY: as in `gather`; every transfer that is written was checked to be writable.
+        unsafe {
+            super::scatter(
+                self.compiled().target.simd(),
+                transfer,
+                |v| self.base(v),
+                dense.as_ptr(),
+            )
+        }
+    }
+
+    /// Fills part of the arena with ones.
+    pub(crate) fn poison(&mut self, bytes: Range<usize>) {
+        self.arena.bytes_mut()[bytes].fill(u8::MAX);
+    }
+
+    /// Runs a step's vertices. If several fail, the error is that of the lowest tile, whatever the
+    /// number of threads.
+    pub(crate) fn execute(&mut self, step: &Step, pool: &Pool) -> Result<()> {
+        assert!(
+            self.arena.len() >= self.memory.arena_bytes(pool.threads()),
+            "the arena is too small"
+        );
+        let (frame, first_failed, failure) =
+            (&*self, AtomicUsize::new(usize::MAX), Mutex::new(None));
+        pool.run(step.tasks(), &|task, thread| {
+            if task > first_failed.load(Ordering::Relaxed) {
+                return;
+            }
+            let scratch =
+                frame.compiled().memory.arena_bytes + thread * frame.memory.scratch_stride();
+            let scratch = frame.arena.start().wrapping_add(scratch);
+            // SAFETY: the pool gives each task to one thread, and a thread's number to one task at
+            // a time, so this vertex runs once and has the scratch to itself.
+            let run = |record| unsafe { frame.run_vertex(step, record, scratch) };
+            // Even naming a failed codelet runs its code, which may panic in turn.
+            let outcome = catch_unwind(AssertUnwindSafe(|| step.task(task).try_for_each(run)));
+            let error = match outcome {
+                Ok(Ok(())) => return,
+                Ok(Err(error)) => error,
+                Err(payload) => Error::Aborted { message: panic_message(payload) },
+            };
+            let mut failure = failure.lock().unwrap_or_else(PoisonError::into_inner);
+            if task < first_failed.fetch_min(task, Ordering::Relaxed) {
+                *failure = Some(error);
+            }
+        });
+        failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
+    }
+
+    /// # Safety
+    /// As for [`Vertex::new`].
+    unsafe fn run_vertex(
+        &self,
+        step: &Step,
+        record: &VertexRecord,
+        scratch: *mut u8,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for this.
+        let vertex = unsafe { Vertex::new(self, step, record, scratch) };
+        let outcome = catch_unwind(AssertUnwindSafe(|| vertex.run()));
+        if let Ok(Ok(())) = outcome {
+            return Ok(());
+        }
+        let (set, tile) = (step.set().name.clone(), record.tile as usize);
+        let codelet = step.set().codelet(record).name().to_owned();
+        match outcome {
+            Ok(result) => result.map_err(|cause| Error::VertexFailed { set, codelet, tile, cause }),
+            Err(payload) => {
+                Err(Error::VertexPanicked { set, codelet, tile, message: panic_message(payload) })
+            }
+        }
+    }
+}
+
+impl Drop for Frame<'_> {
+    fn drop(&mut self) {
+        let Memory { compiled, own, locked, .. } = &mut *self.memory;
+        locked.drain(..).for_each(|(buffer, writes)| buffer.unlock(writes));
+        for used in self.uses {
+            if let Storage::Input | Storage::Output = compiled.variables[used.variable].storage {
+                own[used.variable] = Pointer(std::ptr::null_mut());
+            }
+        }
+    }
+}
+
+fn panic_message(payload: Box<dyn Any + Send>) -> String {
+    match payload.downcast::<String>().map_err(|payload| payload.downcast::<&str>()) {
+        Ok(message) => *message,
+        Err(Ok(message)) => (*message).to_owned(),
+        Err(Err(payload)) => {
+            // Dropping a value of unknown type could panic again.
+            std::mem::forget(payload);
+            "a panic with no message".to_owned()
+        }
+    }
+}

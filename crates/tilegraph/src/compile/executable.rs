@@ -1,0 +1,94 @@
+//! The result of compiling.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Home, MemoryMap, Node, Op, Step, Use};
+use crate::Target;
+use crate::arena::Buffer;
+use crate::graph::{Identity, StreamInfo, Transfer, Variable};
+
+/// Compiled programs. It is immutable and cheap to clone, and any number of
+/// [`Engine`](crate::Engine)s on any threads can run it at once.
+///
+/// It prints as a listing of its programs and of where each variable is kept.
+#[derive(Clone)]
+pub struct Executable(pub(crate) Arc<Compiled>);
+
+pub(crate) struct Compiled {
+    pub(crate) graph: Identity,
+    pub(crate) target: Arc<Target>,
+    pub(crate) variables: Vec<Variable>,
+    pub(crate) initial_values: Vec<(Arc<Transfer>, Arc<Buffer>)>,
+    /// How many host reads and writes the graph had.
+    pub(crate) ports: usize,
+    pub(crate) streams: Vec<StreamInfo>,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) memory: MemoryMap,
+    /// What each thread needs for the most demanding vertex.
+    pub(crate) scratch_bytes: usize,
+}
+
+/// A program that can be run, and what a run of it needs.
+pub(crate) struct Entry {
+    pub(crate) root: Node,
+    /// The variables with buffers of their own.
+    pub(crate) uses: Vec<Use>,
+    pub(crate) streams: Vec<usize>,
+    /// The bytes of the largest tensor printed.
+    pub(crate) print_bytes: usize,
+}
+
+impl Entry {
+    pub(super) fn new(root: Node, steps: &[Step], memory: &MemoryMap) -> Self {
+        let (mut uses, mut streams, mut print_bytes) = (BTreeMap::new(), BTreeSet::new(), 0);
+        root.walk(&mut |node| {
+            let mut effects = node.probe().map(|probe| &probe.effects);
+            match &node.op {
+                Op::Step(step) => effects = Some(&steps[*step].effects),
+                Op::FromStream { stream, .. } | Op::ToStream { stream, .. } => {
+                    _ = streams.insert(*stream)
+                }
+                Op::Print { tensor, .. } => print_bytes = tensor.transfer.bytes().max(print_bytes),
+                _ => {}
+            }
+            for (variable, writes) in effects.into_iter().flat_map(|effects| effects.variables()) {
+                if memory.addresses[variable.index()].home == Home::Own {
+                    *uses.entry(variable.index()).or_insert(false) |= writes;
+                }
+            }
+        });
+        let uses = uses.into_iter().map(|(variable, writes)| Use { variable, writes }).collect();
+        Self { root, uses, streams: streams.into_iter().collect(), print_bytes }
+    }
+}
+
+impl Executable {
+    /// The machine that it was planned for.
+    pub fn target(&self) -> &Target {
+        &self.0.target
+    }
+
+    /// The number of vertices, those of copies included. A loop or function counts once.
+    pub fn vertices(&self) -> usize {
+        self.0.steps.iter().map(|step| step.set().vertices.len()).sum()
+    }
+
+    /// The bytes of host memory that each concurrent run needs for temporaries.
+    pub fn arena_bytes(&self) -> usize {
+        self.0.memory.arena_bytes
+    }
+
+    /// The bytes of host memory that each engine keeps between runs.
+    pub fn state_bytes(&self) -> usize {
+        self.0.memory.state_bytes
+    }
+}
+
+impl fmt::Debug for Executable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Executable({} vertices on {})", self.vertices(), self.target())
+    }
+}

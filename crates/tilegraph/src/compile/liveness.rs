@@ -1,0 +1,179 @@
+//! When each variable holds values that something will read.
+//!
+//! One pass in program order keeps, for each variable, the latest time since which every path has
+//! written all of it. A read makes the variable live from that time, and to the end of any loop
+//! that began after it. A read with no such time may see an earlier run's values, so the variable
+//! is persistent.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use super::effects::{Cover, Effect, Effects};
+use super::schedule::Schedule;
+use super::{Node, Op, Probe, Step, Time};
+use crate::Graph;
+use crate::algebra::{Meter, RegionMap};
+use crate::graph::Storage;
+use crate::tensor::VariableId;
+
+#[derive(Clone, Debug)]
+pub(super) enum Lifetime {
+    /// Live in these ascending, disjoint spans; in none if nothing uses it.
+    Spans(Vec<(Time, Time)>),
+    Persistent,
+}
+
+pub(super) fn analyse(graph: &Graph, schedule: &Schedule) -> Vec<Lifetime> {
+    let lifetimes = vec![Lifetime::Spans(Vec::new()); graph.variables().len()];
+    let mut pass =
+        Pass { graph, steps: &schedule.steps, lifetimes, loops: Vec::new(), paths: Vec::new() };
+    for root in &schedule.roots {
+        pass.paths = vec![HashMap::new()];
+        pass.node(root);
+    }
+    pass.lifetimes
+}
+
+/// How far the writes on every path so far go towards setting a whole variable.
+#[derive(Clone, Default)]
+struct Coverage {
+    /// The writes from this time on set all of it.
+    since: Option<Time>,
+    /// The writes from this time on set these elements.
+    partial: Option<(Time, Rc<RegionMap<()>>)>,
+}
+
+impl Coverage {
+    fn add(&mut self, cover: &Cover, time: Time, len: usize, meter: &Meter) {
+        match cover {
+            Cover::Whole => *self = Self { since: Some(time), partial: None },
+            Cover::Parts(parts) if parts.is_empty() => {}
+            Cover::Parts(parts) => {
+                let (start, covered) = self.partial.get_or_insert_with(|| (time, Rc::default()));
+                parts.iter().for_each(|part| Rc::make_mut(covered).assign(part.clone(), (), meter));
+                if covered.members() == len as i64 {
+                    *self = Self { since: Some(*start), partial: None };
+                }
+            }
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+struct Definition {
+    certain: Coverage,
+    /// Counts writes under an extent in full, which is enough for reads under an extent.
+    live: Coverage,
+}
+
+type Path = HashMap<VariableId, Definition>;
+
+struct Pass<'a> {
+    graph: &'a Graph,
+    steps: &'a [Step],
+    lifetimes: Vec<Lifetime>,
+    /// The enclosing loops, outermost first.
+    loops: Vec<RangeInclusive<Time>>,
+    /// What each enclosing branch has changed, outermost first.
+    paths: Vec<Path>,
+}
+
+impl Pass<'_> {
+    fn node(&mut self, node: &Node) {
+        match &node.op {
+            Op::Sequence(parts) => parts.iter().for_each(|part| self.node(part)),
+            Op::Call { body, .. } => self.node(body),
+            Op::Step(step) => self.apply(&self.steps[*step].effects, *node.times.end()),
+            Op::Repeat { count: 0, .. } => {}
+            Op::Repeat { count: 1, body } => self.node(body),
+            Op::Repeat { body, .. } => {
+                self.loops.push(node.times.clone());
+                self.node(body);
+                self.loops.pop();
+            }
+            Op::While { condition, predicate, body, .. } => {
+                self.loops.push(node.times.clone());
+                self.node(condition);
+                self.probe(predicate);
+                // The body may never run, so what it defines is forgotten.
+                self.branch(body);
+                self.loops.pop();
+            }
+            Op::Switch { selector, cases, default } => {
+                self.probe(selector);
+                let cases = cases.iter().map(|case| &case.1).chain(default.as_deref());
+                let paths: Vec<Path> = cases.map(|case| self.branch(case)).collect();
+                self.merge(&paths);
+            }
+            _ => node.probe().into_iter().for_each(|probe| self.probe(probe)),
+        }
+    }
+
+    fn branch(&mut self, node: &Node) -> Path {
+        self.paths.push(Path::new());
+        self.node(node);
+        self.paths.pop().unwrap_or_default()
+    }
+
+    /// Keeps what every one of the branches has defined.
+    fn merge(&mut self, branches: &[Path]) {
+        for &variable in branches.first().into_iter().flat_map(Path::keys) {
+            // `None` is the least, so one branch without a definition leaves none.
+            let since = |pick: fn(&Definition) -> Option<Time>| {
+                branches.iter().map(|path| path.get(&variable).and_then(pick)).min().flatten()
+            };
+            let (certain, live) = (since(|d| d.certain.since), since(|d| d.live.since));
+            let definition = self.definition(variable);
+            definition.certain.since = certain.or(definition.certain.since);
+            definition.live.since = live.or(definition.live.since);
+        }
+    }
+
+    fn probe(&mut self, probe: &Probe) {
+        self.apply(&probe.effects, probe.time);
+    }
+
+    fn apply(&mut self, effects: &Effects, time: Time) {
+        let graph = self.graph;
+        for effect @ &Effect { variable: id, reads_all, reads_live, .. } in &effects.0 {
+            let (variable, meter) = (graph.variable(id), graph.identity().meter());
+            if !matches!(
+                (&variable.storage, &self.lifetimes[id.index()]),
+                (Storage::Automatic, Lifetime::Spans(_))
+            ) {
+                continue;
+            }
+            let Definition { certain, live } = self.definition(id);
+            let since = match (reads_all, reads_live) {
+                (true, _) => certain.since,
+                (false, true) => certain.since.or(live.since),
+                (false, false) => Some(time),
+            };
+            certain.add(&effect.defines, time, variable.len(), meter);
+            live.add(&effect.defines_live, time, variable.len(), meter);
+            self.keep_alive(id, since, time);
+        }
+    }
+
+    fn keep_alive(&mut self, variable: VariableId, since: Option<Time>, time: Time) {
+        let lifetime = &mut self.lifetimes[variable.index()];
+        let (Some(mut start), Lifetime::Spans(spans)) = (since, &mut *lifetime) else {
+            *lifetime = Lifetime::Persistent;
+            return;
+        };
+        let later_loop = self.loops.iter().find(|times| *times.start() > start);
+        let mut end = later_loop.map_or(time, |times| *times.end());
+        while let Some(span) = spans.pop_if(|span| span.1 >= start) {
+            (start, end) = (start.min(span.0), end.max(span.1));
+        }
+        spans.push((start, end));
+    }
+
+    /// The variable's definition on the innermost path, copied there on first use.
+    fn definition(&mut self, variable: VariableId) -> &mut Definition {
+        let (innermost, outer) = self.paths.split_last_mut().expect("a program is a path");
+        let inherited = || outer.iter().rev().find_map(|path| path.get(&variable)).cloned();
+        innermost.entry(variable).or_insert_with(|| inherited().unwrap_or_default())
+    }
+}

@@ -1,0 +1,95 @@
+//! From a graph and its programs to an executable.
+//!
+//! [`schedule`] expands calls and gives every event a time, making a [`step`] of each compute set
+//! and [`copy`]. Each step's [`effects`] are found once, and [`race`] proves them disjoint.
+//! [`liveness`] turns effects into lifetimes, [`storage`] gives each variable an address, and
+//! [`placement`] packs the temporaries into the arena.
+
+mod copy;
+mod effects;
+mod executable;
+mod listing;
+mod liveness;
+mod placement;
+mod race;
+mod schedule;
+mod step;
+mod storage;
+
+use std::sync::Arc;
+
+pub use executable::Executable;
+pub(crate) use executable::{Compiled, Entry};
+pub(crate) use schedule::{Node, Op, Probe, Time};
+pub(crate) use step::Step;
+pub(crate) use storage::{Home, MemoryMap, Use};
+
+use crate::{Graph, Program, Result};
+
+/// Choices for [`Graph::compile_with`]. None changes the result of a correct program.
+#[derive(Clone, Debug)]
+pub struct CompileOptions {
+    reuse_memory: bool,
+    poison: bool,
+}
+
+impl Default for CompileOptions {
+    fn default() -> Self {
+        Self { reuse_memory: true, poison: false }
+    }
+}
+
+impl CompileOptions {
+    /// The defaults: temporaries share memory, and nothing is poisoned.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether temporaries that are never live together share memory. If not, every variable has
+    /// its own and keeps its value between runs.
+    pub fn reuse_memory(self, reuse_memory: bool) -> Self {
+        Self { reuse_memory, ..self }
+    }
+
+    /// Whether to fill each dead temporary with ones, which is NaN in every float type. It is slow,
+    /// and shows up a codelet that reads an output field or leaves part of one unwritten.
+    pub fn poison(self, poison: bool) -> Self {
+        Self { poison, ..self }
+    }
+}
+
+impl Graph {
+    /// Checks `program`, proves that its vertices do not race, and plans its memory.
+    ///
+    /// The graph can go on changing and be compiled again; the executable stays as it is.
+    pub fn compile(&self, program: impl Into<Program>) -> Result<Executable> {
+        self.compile_with([program.into()], &CompileOptions::new())
+    }
+
+    /// Compiles several programs over the same variables, for
+    /// [`Engine::run_program`](crate::Engine::run_program) to choose from by number.
+    pub fn compile_with(
+        &self,
+        programs: impl IntoIterator<Item = Program>,
+        options: &CompileOptions,
+    ) -> Result<Executable> {
+        let programs: Vec<Program> = programs.into_iter().collect();
+        let schedule = schedule::build(self, &programs)?;
+        let lifetimes = liveness::analyse(self, &schedule);
+        let memory = storage::assign(self, &lifetimes, options)?;
+        let entries =
+            schedule.roots.into_iter().map(|root| Entry::new(root, &schedule.steps, &memory));
+        Ok(Executable(Arc::new(Compiled {
+            graph: self.identity().clone(),
+            target: self.shared_target().clone(),
+            variables: self.variables().to_vec(),
+            initial_values: self.initial_values().to_vec(),
+            ports: self.ports(),
+            streams: self.streams().to_vec(),
+            entries: entries.collect(),
+            scratch_bytes: schedule.steps.iter().map(|step| step.scratch_bytes).max().unwrap_or(0),
+            steps: schedule.steps,
+            memory,
+        })))
+    }
+}

@@ -1,0 +1,69 @@
+//! What engines share: threads, and arenas for the runs in progress.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use crate::arena::Buffer;
+use crate::pool::Pool;
+use crate::{Error, Result};
+
+const MAX_THREADS: usize = 1024;
+
+/// There is one for each thread count in use, and it ends with its last engine.
+pub(super) struct Runtime {
+    pub(super) pool: Pool,
+    idle_arenas: Mutex<Vec<Buffer>>,
+}
+
+impl Runtime {
+    pub(super) fn with_threads(threads: usize) -> Result<Arc<Self>> {
+        static RUNTIMES: Mutex<Vec<Weak<Runtime>>> = Mutex::new(Vec::new());
+        let refuse = || Error::BadThreads { threads, limit: MAX_THREADS };
+        if !(1..=MAX_THREADS).contains(&threads) {
+            return Err(refuse());
+        }
+        let mut runtimes = lock(&RUNTIMES);
+        runtimes.retain(|runtime| runtime.strong_count() > 0);
+        if let Some(runtime) =
+            runtimes.iter().filter_map(Weak::upgrade).find(|r| r.pool.threads() == threads)
+        {
+            return Ok(runtime);
+        }
+        let pool = Pool::new(threads).map_err(|_| refuse())?;
+        let runtime = Arc::new(Self { pool, idle_arenas: Mutex::default() });
+        runtimes.push(Arc::downgrade(&runtime));
+        Ok(runtime)
+    }
+
+    /// Lends an arena of at least `bytes`. It allocates only if more runs are in progress, or a
+    /// larger arena is needed, than ever before.
+    pub(super) fn with_arena<T>(
+        &self,
+        bytes: usize,
+        run: impl FnOnce(&mut Buffer) -> Result<T>,
+    ) -> Result<T> {
+        let idle = {
+            let mut idle = lock(&self.idle_arenas);
+            let last = idle.len().checked_sub(1);
+            idle.iter()
+                .rposition(|arena| arena.len() >= bytes)
+                .or(last)
+                .map(|at| idle.swap_remove(at))
+        };
+        let mut arena = match idle.filter(|arena| arena.len() >= bytes) {
+            Some(arena) => arena,
+            None => Buffer::zeroed(bytes, "temporaries")?,
+        };
+        let result = run(&mut arena);
+        lock(&self.idle_arenas).push(arena);
+        result
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The cores that this process may use, within any quota of its container.
+pub(super) fn default_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS))
+}
