@@ -30,6 +30,12 @@ pub fn copy(level: SimdLevel, source: View<'_>, mut destination: ViewMut<'_>) ->
         return Ok(());
     }
     let mut nest = Nest::new(&source, &mut destination);
+    nest.add_loops(&source, &destination);
+    if let Some((from, to, bytes)) = nest.as_run() {
+        // SAFETY: the run is all of each view, and they cannot overlap since one is exclusive.
+        unsafe { to.copy_from_nonoverlapping(from, bytes) };
+        return Ok(());
+    }
     let plane = nest.take_plane();
     let mover = transpose::select(level, &plane).unwrap_or_else(|| plane::select(&plane));
     // SAFETY: the planes together are the views' elements, which cannot overlap since one view is

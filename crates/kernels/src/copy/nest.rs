@@ -12,6 +12,7 @@ pub(super) struct Axis {
 }
 
 impl Axis {
+    const EMPTY: Self = Self { count: 0, from: 0, to: 0 };
     const ONCE: Self = Self { count: 1, from: 0, to: 0 };
 }
 
@@ -25,20 +26,33 @@ pub(super) struct Nest {
 }
 
 impl Nest {
-    /// Orders the dimensions of two views of one shape, not empty, as the destination lies in
-    /// memory, and merges those that follow on from each other.
-    #[inline]
+    /// No loops yet: a copy of the first element.
+    #[inline(always)]
     pub(super) fn new(source: &View<'_>, destination: &mut ViewMut<'_>) -> Self {
-        let (from, to, size) = (source.as_ptr(), destination.as_mut_ptr(), source.dtype().size());
-        let mut nest = Self { from, to, run: size, axes: [Axis::ONCE; MAX_RANK], rank: 0 };
+        let (from, to, run) = (source.as_ptr(), destination.as_mut_ptr(), source.dtype().size());
+        Self { from, to, run, axes: [Axis::EMPTY; MAX_RANK], rank: 0 }
+    }
+
+    /// Adds the dimensions of the two views, which have one shape and are not empty. It orders
+    /// them as the destination lies in memory, and merges those that follow on from each other.
+    ///
+    /// This is apart from `new` because moving a finished nest costs as much as a small copy.
+    #[inline]
+    pub(super) fn add_loops(&mut self, source: &View<'_>, destination: &ViewMut<'_>) {
+        let size = self.run;
         let strides = source.strides().iter().zip(destination.strides());
         for (&count, (&from, &to)) in source.shape().iter().zip(strides).rev() {
             if count > 1 {
-                nest.insert(Axis { count, from: from * size as isize, to: to * size as isize });
+                self.insert(Axis { count, from: from * size as isize, to: to * size as isize });
             }
         }
-        nest.merge();
-        nest
+        self.merge();
+    }
+
+    /// The source, the destination and the length, if there is only one run.
+    #[inline]
+    pub(super) fn as_run(&self) -> Option<(*const u8, *mut u8, usize)> {
+        (self.rank == 0).then_some((self.from, self.to, self.run))
     }
 
     #[inline]

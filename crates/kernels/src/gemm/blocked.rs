@@ -47,6 +47,7 @@ pub(super) unsafe fn multiply<V: Vector>(
 
 /// Vectors lie along rows of the output. Where those are very short or scattered, the transposed
 /// product is faster, and has the same bits.
+#[inline(always)]
 fn orient<V: Vector>(lhs: Matrix, rhs: Matrix, output: Output) -> (Matrix, Matrix, Output) {
     let out = output.matrix;
     let narrow = 2 * out.columns <= V::LANES && out.rows > V::LANES;
@@ -151,6 +152,7 @@ struct Product {
 }
 
 impl Product {
+    #[inline(always)]
     fn new<V: Vector>(
         plan: Plan,
         lhs: Matrix,
