@@ -106,15 +106,17 @@ pub(super) unsafe fn run<V: Vector>(tiles: &Tiles, dtype: DType, rows: usize, ve
             match (rows, vectors) {
                 $($(($rows, $vectors) => {
                     if const { $rows <= V::TILE_ROWS && $vectors < V::TILE_VECTORS } {
-                        return V::enter(#[inline(always)] || multiply::<V, f32, $rows, $vectors>(tiles));
+                        return V::enter(
+                            #[inline(always)] || multiply::<V, f32, $rows, $vectors>(tiles)
+                        );
                     }
                     if const {
                         $rows <= V::TILE_ROWS
                             && ($vectors == V::TILE_VECTORS || $vectors == widest::<V>($rows))
                     } {
-                        return with_float!(dtype, T => {
-                            V::enter(#[inline(always)] || multiply::<V, T, $rows, $vectors>(tiles))
-                        });
+                        return with_float!(dtype, T => V::enter(
+                            #[inline(always)] || multiply::<V, T, $rows, $vectors>(tiles)
+                        ));
                     }
                 })*)*
                 _ => {}

@@ -24,7 +24,8 @@ use crate::{CacheSizes, DType, Error, Layout, Result, SimdLevel, View, ViewMut};
 /// Evaluates an expression with `$V` naming the [`Vector`] of a level.
 macro_rules! with_vector {
     ($level:expr, $V:ident => $body:expr) => {
-        with_vector!(@arms $level, $V, $body, Portable, "x86_64" Avx2, "x86_64" Avx512, "aarch64" Neon)
+        with_vector!(@arms $level, $V, $body,
+            Portable, "x86_64" Avx2, "x86_64" Avx512, "aarch64" Neon)
     };
     (@arms $level:expr, $V:ident, $body:expr, $($($arch:literal)? $kind:ident),*) => {
         match $level.kind() {

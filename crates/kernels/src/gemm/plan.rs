@@ -134,22 +134,15 @@ impl Plan {
 
         let Limits { shallow, deep, columns: wide, .. } = limits;
         let few = strips <= FEW_STRIPS;
+        let row_major = rhs.has_dense_rows() && rhs.panels.is_none();
         let (depth, columns) = match route {
             Route::Streamed => (STREAMS, limits.streamed_columns),
             Route::Transposed if packed_rows.is_some() => (deep, V::WIDTH),
             Route::Transposed => (limits.rhs / V::WIDTH / STREAMS * STREAMS, V::WIDTH),
             // The fewer the strips, the more it matters to read memory in few and long runs.
-            Route::Packed if rhs.has_dense_rows() && rhs.panels.is_none() => (
-                shallow
-                    / if few {
-                        4
-                    } else if strips <= 4 * FEW_STRIPS {
-                        2
-                    } else {
-                        1
-                    },
-                wide,
-            ),
+            Route::Packed if row_major && few => (shallow / 4, wide),
+            Route::Packed if row_major && strips <= 4 * FEW_STRIPS => (shallow / 2, wide),
+            Route::Packed if row_major => (shallow, wide),
             _ if k <= shallow => (shallow, wide),
             Route::Packed if few => (shallow, V::WIDTH),
             Route::InPlace if few => (shallow, widest::<V>(m) * V::LANES),

@@ -7,13 +7,18 @@ use super::{CacheSizes, Gemm};
 use crate::{Element, Layout, SimdLevel, View, ViewMut};
 
 /// So small that modest products are cut along every dimension.
-const TINY: CacheSizes = CacheSizes { l1: 4096, l2: 16384 };
+const TINY: [CacheSizes; 2] =
+    [CacheSizes { l1: 4096, l2: 16384 }, CacheSizes { l1: 6144, l2: 81920 }];
 
 /// Checks row-major, transposed and prepacked operands against a scalar chain, bit for bit.
-fn check<V: Vector, T: Element + Into<f32>>([m, k, n]: [usize; 3], narrow: fn(f32) -> T) {
+fn check<V: Vector, T: Element + Into<f32>>(
+    caches: CacheSizes,
+    [m, k, n]: [usize; 3],
+    narrow: fn(f32) -> T,
+) {
     let values =
         |len: usize| Vec::from_iter((0..len).map(|i| narrow((i * i % 509) as f32 / 97.0 - 2.5)));
-    let (w, gemm) = (V::WIDTH, Gemm { caches: TINY, ..Gemm::new(SimdLevel::PORTABLE) });
+    let (w, gemm) = (V::WIDTH, Gemm { caches, ..Gemm::new(SimdLevel::PORTABLE) });
     let (left, right) = (values(m * k), values(k * n.next_multiple_of(w)));
     let by_rows = |rows, columns| Layout::row_major(&[rows, columns]).unwrap();
     let by_columns = |rows, columns| Layout::new(&[rows, columns], &[1, rows as isize]).unwrap();
@@ -62,8 +67,10 @@ fn sweep<V: Vector>() {
         [300, 41, 2],
         [17, 100, 260],
     ]) {
-        check::<V, f32>(extents, |value| value);
-        check::<V, f16>(extents, f16::from_f32);
+        for caches in TINY {
+            check::<V, f32>(caches, extents, |value| value);
+            check::<V, f16>(caches, extents, f16::from_f32);
+        }
     }
 }
 

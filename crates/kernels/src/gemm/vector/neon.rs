@@ -82,9 +82,15 @@ pub(super) fn prefetch<const NEAR: bool>(address: *const i8) {
     // SAFETY: a prefetch changes nothing and never faults.
     unsafe {
         if NEAR {
-            asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+            asm!(
+                "prfm pldl1keep, [{}]", in(reg) address,
+                options(readonly, nostack, preserves_flags),
+            );
         } else {
-            asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+            asm!(
+                "prfm pldl2keep, [{}]", in(reg) address,
+                options(readonly, nostack, preserves_flags),
+            );
         }
     }
 }

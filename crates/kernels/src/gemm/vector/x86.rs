@@ -54,7 +54,8 @@ impl Mover for Avx2 {
             let bits = _mm256_castps_si256(self.0);
             let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
             let is_number = _mm256_castps_si256(_mm256_cmp_ps::<_CMP_ORD_Q>(self.0, self.0));
-            let bias = _mm256_and_si256(_mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff)), is_number);
+            let bias = _mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff));
+            let bias = _mm256_and_si256(bias, is_number);
             let upper = _mm256_srli_epi32::<16>(_mm256_add_epi32(bits, bias));
             let (low, high) = (_mm256_castsi256_si128(upper), _mm256_extracti128_si256::<1>(upper));
             _mm_storeu_si128(to.cast(), _mm_packus_epi32(low, high));
