@@ -19,6 +19,10 @@ pub enum Error {
     UnknownTarget { name: String },
     #[error("a target has from 1 to {limit} tiles in all, not {chips} chips of {tiles_per_chip}")]
     BadTileCount { chips: usize, tiles_per_chip: usize, limit: usize },
+    #[error("{file}, line {line}: {problem}")]
+    BadTargetFile { file: String, line: usize, problem: String },
+    #[error("cannot read the target file {}: {cause}", path.display())]
+    UnreadableTarget { path: std::path::PathBuf, cause: std::io::Error },
 
     // Views.
     #[error("`{name}`: shape {shape:?} has more than {limit} elements; make it smaller")]

@@ -72,8 +72,10 @@ pub trait Codelet: Any + Debug + Send + Sync {
         0
     }
 
-    /// An estimate of a vertex's cycles on the target's tile, at full capacity. It also tells the
-    /// engine whether a step is worth sharing among threads. The default is one for each element.
+    /// An estimate of a vertex's cycles on the target's tile, at full capacity. The profile adds
+    /// up a tile's vertices, so count tile cycles with the work shared among the workers. It also
+    /// tells the engine whether a step is worth sharing among threads. The default is one for each
+    /// element.
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
         (0..vertex.fields()).fold(0, |sum, field| sum.saturating_add(vertex.len(field) as u64))
     }
