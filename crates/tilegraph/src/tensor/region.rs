@@ -114,6 +114,30 @@ impl Tensor {
         Ok(self.view(shape, Some(Map::strided(region.0.base[0], loops)), false, |_| None))
     }
 
+    /// The view in which dimension `dim` gives way to a region of its positions, such as the same
+    /// columns of every row.
+    ///
+    /// ```
+    /// # use tilegraph::{DType, Graph, Target};
+    /// let mut graph = Graph::new(Target::mk2());
+    /// let matrix = graph.add_mapped_variable(DType::F32, [3, 64], "matrix")?;
+    /// let first_row = graph.tile_mapping(&matrix.index(0)?)?;
+    /// let columns = matrix.select_along(1, first_row.regions(1).next().unwrap())?;
+    /// assert!(columns.is_same_view(&matrix.slice(1, 32..64)?));
+    /// # Ok::<(), tilegraph::Error>(())
+    /// ```
+    pub fn select_along(&self, dim: usize, region: &Region) -> Result<Tensor> {
+        let last = region.0.bounds(0).1 as usize;
+        if last >= self.dim(dim)? {
+            return Err(Error::IndexOutOfRange { tensor: self.info(), dim, index: last });
+        }
+        let (mut loops, axes) = (self.loops(), &region.0.axes);
+        let (_, stride) = loops.remove(dim);
+        loops.insert_many(dim, axes.iter().map(|axis| (axis.count, axis.step[0] * stride)));
+        let moved = |old| (old != dim).then(|| if old < dim { old } else { old + axes.len() - 1 });
+        Ok(self.view_of_loops(region.0.base[0] * stride, &loops, moved))
+    }
+
     /// The region of all the positions, unless there are none.
     pub fn all_positions(&self) -> Option<Region> {
         (!self.is_empty()).then(|| Region(Set::run(0, self.len() as i64)))

@@ -304,7 +304,7 @@ impl Tensor {
     }
 
     /// The view with one dimension for each loop, which shows no position twice.
-    fn view_of_loops(
+    pub(super) fn view_of_loops(
         &self,
         first: i64,
         loops: &[(i64, i64)],
