@@ -1,0 +1,87 @@
+//! The checks on arguments that the operations share.
+
+use std::fmt;
+
+use tilegraph::{DebugName, Graph, Tensor};
+
+use crate::{Error, Result};
+
+/// One call of an operation, as its errors name it.
+pub(crate) struct Call {
+    pub(crate) op: &'static str,
+    pub(crate) name: DebugName,
+}
+
+impl Call {
+    /// Checks that `tensors` belong to `graph` and have tiles.
+    pub(crate) fn new(
+        graph: &Graph,
+        op: &'static str,
+        name: &str,
+        tensors: &[&Tensor],
+    ) -> Result<Self> {
+        let call = Self { op, name: graph.debug_name(name) };
+        for tensor in tensors {
+            graph.check_owns(tensor, &call)?;
+            if !graph.is_mapped(tensor) {
+                let (op, tensor) = (call.to_string(), tensor.info());
+                return Err(tilegraph::Error::Unmapped { op, tensor }.into());
+            }
+        }
+        Ok(call)
+    }
+
+    /// An error unless `holds`. `needed` completes "it must".
+    pub(crate) fn require(
+        &self,
+        holds: bool,
+        role: &'static str,
+        tensor: &Tensor,
+        needed: impl fmt::Display,
+    ) -> Result<()> {
+        if holds {
+            return Ok(());
+        }
+        let (op, name) = (self.op, self.name.clone());
+        Err(Error::BadOperand { op, name, role, tensor: tensor.info(), needed: needed.to_string() })
+    }
+
+    pub(crate) fn integers(&self, role: &'static str, tensor: &Tensor) -> Result<()> {
+        self.require(tensor.dtype().is_integer(), role, tensor, "hold integers")
+    }
+
+    /// An error unless `tensor` has the type of `like`, and `shape`.
+    pub(crate) fn matches(
+        &self,
+        role: &'static str,
+        tensor: &Tensor,
+        like: &Tensor,
+        shape: &[usize],
+    ) -> Result<()> {
+        let matches = tensor.dtype() == like.dtype() && tensor.shape() == shape;
+        self.require(matches, role, tensor, format_args!("be {}{shape:?}", like.dtype()))
+    }
+
+    /// An error unless `dims` are distinct dimensions of `shape`, and `sizes` fit in them.
+    pub(crate) fn window(&self, shape: &[usize], dims: &[usize], sizes: &[usize]) -> Result<()> {
+        let is_new = |(i, dim): (usize, &usize)| *dim < shape.len() && !dims[..i].contains(dim);
+        let rule = if dims.len() != sizes.len() {
+            "give one size for each dimension"
+        } else if !dims.iter().enumerate().all(is_new) {
+            "each dimension must be below the rank and appear once"
+        } else if dims.iter().zip(sizes).any(|(&dim, &size)| size > shape[dim]) {
+            "no size may exceed its dimension"
+        } else {
+            return Ok(());
+        };
+        let (op, name) = (self.op, self.name.clone());
+        let (shape, dims, sizes) = (shape.into(), dims.into(), sizes.into());
+        Err(Error::BadWindow { op, name, shape, dims, sizes, rule })
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} `{}`", self.op, self.name)
+    }
+}

@@ -1,0 +1,57 @@
+//! Everything that can go wrong.
+
+use tilegraph::{DebugName, TensorInfo};
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Arguments that an operation cannot take, or an index that is out of range.
+///
+/// An index is found wrong only when the program runs. Its error is then the `cause` of
+/// [`tilegraph::Error::VertexFailed`], which names the operation.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its fields")]
+pub enum Error {
+    // Building.
+    #[error("{op} `{name}`: {tensor} cannot be the {role}: it must {needed}")]
+    BadOperand {
+        op: &'static str,
+        name: DebugName,
+        role: &'static str,
+        tensor: TensorInfo,
+        needed: String,
+    },
+    #[error(
+        "{op} `{name}`: dimensions {dims:?} and sizes {sizes:?} do not suit shape {shape:?}: {rule}"
+    )]
+    BadWindow {
+        op: &'static str,
+        name: DebugName,
+        shape: Box<[usize]>,
+        dims: Box<[usize]>,
+        sizes: Box<[usize]>,
+        rule: &'static str,
+    },
+    #[error(transparent)]
+    Graph(#[from] tilegraph::Error),
+
+    // Running.
+    #[error(
+        "entry {entry} is {index}, but dimension {dim} of {tensor} has size {size}; correct it, or \
+         set the option `out_of_range`", size = tensor.shape().get(*dim).unwrap_or(&0)
+    )]
+    IndexOutOfRange { entry: usize, index: i128, tensor: TensorInfo, dim: usize },
+    #[error(
+        "entry {entry}, of {length} rows from row {from} of {origin} to row {to} of {destination}, \
+         is out of range; correct it, or set the option `out_of_range`"
+    )]
+    RunOutOfRange {
+        entry: usize,
+        length: i128,
+        from: i128,
+        origin: TensorInfo,
+        to: i128,
+        destination: TensorInfo,
+    },
+}
