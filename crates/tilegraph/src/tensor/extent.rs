@@ -216,7 +216,8 @@ impl Extent {
     }
 
     fn limit(&self, shape: &[usize], meter: &Meter) -> Option<Limit> {
-        let (rows, counts) = (self.rows.only_leaf(meter)?, self.counts.only_leaf(meter)?);
+        let (rows, counts) =
+            (self.rows.only_leaf(shape, meter)?, self.counts.only_leaf(shape, meter)?);
         if counts.elements().len() > 1 {
             return None;
         }

@@ -147,11 +147,14 @@ impl Tensor {
     }
 
     pub(crate) fn leaves(&self) -> Leaves {
-        self.0.piece.as_ref().map(|piece| piece.leaves(self.meter())).unwrap_or_default()
+        match self.only_leaf() {
+            Some(leaf) => Leaves::from_buf([leaf]),
+            None => self.piece().map(|piece| piece.leaves(self.meter())).unwrap_or_default(),
+        }
     }
 
     pub(crate) fn only_leaf(&self) -> Option<Leaf> {
-        self.0.piece.as_ref()?.only_leaf(self.meter())
+        self.0.piece.as_ref()?.only_leaf(self.shape(), self.meter())
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
+use super::MAX_ELEMENTS;
 use crate::algebra::{Index, Join, Map, Meter, Part, Set};
 
 /// A concatenation copies the pieces of a part that has at most this many, and refers to any other.
@@ -155,11 +156,49 @@ impl Piece {
         self.leaves_up_to(usize::MAX, meter).unwrap_or_default()
     }
 
-    /// The one leaf of a piece that is a single strided function onto a variable.
-    pub(crate) fn only_leaf(&self, meter: &Meter) -> Option<Leaf> {
+    /// The one leaf of a piece that is a single strided function onto a variable. It is always
+    /// found if it has one stride for each dimension of `shape`.
+    pub(crate) fn only_leaf(&self, shape: &[usize], meter: &Meter) -> Option<Leaf> {
         // A few parts may yet merge into one.
-        let [leaf] = self.leaves_up_to(8, meter)?.into_inner().ok()?;
-        Some(leaf)
+        match self.leaves_up_to(8, meter).map(Leaves::into_inner) {
+            Some(Ok([leaf])) => Some(leaf),
+            _ => self.likely_leaf(shape, meter).filter(|leaf| self.agrees_with(leaf, meter)),
+        }
+    }
+
+    /// The strided function through the first position and its neighbour along each dimension.
+    fn likely_leaf(&self, shape: &[usize], meter: &Meter) -> Option<Leaf> {
+        let element = |position| {
+            let mut found = None;
+            let _ = self.visit(&Set::run(position, 1).identity(), meter, &mut |leaf| {
+                found = Some((leaf.variable, leaf.map.base[1]));
+                ControlFlow::Break(())
+            });
+            found
+        };
+        let (variable, first) = element(0)?;
+        let (mut loops, mut inside, mut reach) = (SmallVec::<[_; 8]>::new(), 1, 0i64);
+        for count in shape.iter().rev().map(|&size| size as i64).filter(|&count| count > 1) {
+            let stride = element(inside).filter(|next| next.0 == variable)?.1 - first;
+            reach = reach.saturating_add(stride.abs().saturating_mul(count - 1));
+            loops.push((count, [inside, stride]));
+            inside *= count;
+        }
+        let leaf = || Leaf { variable, map: Map::new([0, first], loops).simplified() };
+        (reach <= MAX_ELEMENTS as i64).then(leaf)
+    }
+
+    /// Whether the piece shows what a canonical leaf does, at each of the leaf's positions.
+    pub(crate) fn agrees_with(&self, leaf: &Leaf, meter: &Meter) -> bool {
+        let compared = self.visit(&leaf.map.image(0).identity(), meter, &mut |mine| {
+            // Both functions are strided over each part.
+            let same = mine.variable == leaf.variable
+                && Join::new(&mine.map.inverse(), &leaf.map, meter)
+                    .inside()
+                    .all(|pair| pair == pair.lanes(|[address, _]| [address, address]));
+            if same { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        compared.is_continue()
     }
 
     fn leaves_up_to(&self, limit: usize, meter: &Meter) -> Option<Leaves> {

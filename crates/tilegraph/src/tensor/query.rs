@@ -77,17 +77,9 @@ impl Tensor {
     /// Whether the two tensors name the same element at every flat position.
     pub fn is_same_view(&self, other: &Tensor) -> bool {
         let Some(piece) = &other.0.piece else { return self.is_empty() };
-        let differs = |mine: &Leaf| {
-            let map = mine.map.clone().simplified();
-            let found = piece.visit(&map.image(0).identity(), self.meter(), &mut |theirs| {
-                // Both functions are strided over each part, and must agree on it.
-                let same = theirs.variable == mine.variable
-                    && Join::new(&theirs.map.inverse(), &map, self.meter())
-                        .inside()
-                        .all(|pair| pair == pair.lanes(|[address, _]| [address, address]));
-                if same { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-            });
-            found.is_break()
+        let differs = |leaf: &Leaf| {
+            let canonical = Leaf { variable: leaf.variable, map: leaf.map.clone().simplified() };
+            !piece.agrees_with(&canonical, self.meter())
         };
         self.graph() == other.graph() && self.len() == other.len() && !self.any_leaf(differs)
     }
@@ -110,7 +102,8 @@ impl Tensor {
     }
 
     /// The coarsest split of each dimension, outermost factor first, after which the tensor has
-    /// [`strides`](Self::strides), if there is one. A dimension of size 1 has no factors.
+    /// [`strides`](Self::strides). A dimension of size 1 has no factors. A split that holds only
+    /// across the parts of a concatenation, or of a reshape that does not factor, may be missed.
     pub fn dim_factors(&self) -> Option<Vec<Vec<usize>>> {
         let factors = self.only_leaf()?.factors(self.shape())?;
         Some(
@@ -178,7 +171,8 @@ impl Tensor {
     }
 
     /// This tensor and `others`, which have as many positions, each flattened and put through the
-    /// one permutation that brings this tensor closest to memory order. This one comes first.
+    /// one permutation that puts each strided piece of this tensor in memory order, and the pieces
+    /// in order of their lowest address. This tensor comes first.
     pub fn reorder_to_simplify(&self, others: &[&Tensor]) -> Result<Vec<Tensor>> {
         if let Some(other) = others.iter().find(|other| other.len() != self.len()) {
             let op = "reorder_to_simplify".into();
