@@ -53,7 +53,7 @@ impl Tensor {
     /// The extent stays with views, clones and the results of operations. Vertices and copies see
     /// only the live part, so it alone costs time, and the rest is neither read nor changed. In a
     /// temporary, the rest holds unspecified values. The host's reads, writes and streams always
-    /// move the whole tensor.
+    /// move the whole tensor. An empty tensor has no extents.
     ///
     /// ```
     /// # use tilegraph::{DType, Engine, Graph, Program, Target};

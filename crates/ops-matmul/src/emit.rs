@@ -1,0 +1,281 @@
+//! Turning a plan into compute sets.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use kernels::{Gemm, MapProgram};
+use ops_elementwise::{Expr, map_in_place, map_into};
+use tilegraph::{CloneMethod, ComputeSet, Graph, Sequence, Tensor, TileMapping};
+
+use crate::codelet::MatMul;
+use crate::options::Factor;
+use crate::plan::{Dim, PerDim, Types};
+use crate::{Error, Plan, Result};
+
+/// A checked product. Every tensor has a leading dimension of groups.
+pub(crate) struct Product {
+    pub(crate) plan: Plan,
+    pub(crate) lhs: Tensor,
+    pub(crate) rhs: Tensor,
+    /// It has the extents that it inherits from the operands.
+    pub(crate) output: Tensor,
+    /// Present if the product is added to the output.
+    pub(crate) scale: Option<Factor>,
+    pub(crate) epilogue: Option<Expr>,
+    /// The epilogue's tensors, with the output's shape and extents.
+    pub(crate) operands: Vec<Tensor>,
+}
+
+/// The indices of the groups, rows, inner dimension and columns that something covers.
+type Spans = [Range<usize>; 4];
+
+/// Where one step's vertices write.
+enum Destination<'a> {
+    Output,
+    /// `[inner splits, groups, rows, columns]`, for the step's part of the output.
+    Partials(&'a Tensor),
+}
+
+impl Product {
+    pub(crate) fn emit(&self, graph: &mut Graph, name: &str) -> Result<Sequence> {
+        let (graph, mut program) = (&mut *graph.scope(name), Sequence::new());
+        let Plan { problem, split } = &self.plan;
+        let epilogue = self.compile_epilogue(graph)?;
+        if self.output.is_empty() {
+            return Ok(program);
+        }
+        let constant_scale = match self.scale {
+            None => Some(1.0),
+            Some(Factor::Constant(scale)) => Some(scale),
+            Some(Factor::Tensor(_)) => None,
+        };
+        let codelet = |output, accumulate, epilogue| {
+            Arc::new(MatMul {
+                types: Types { output, ..problem.types },
+                accumulate,
+                constant_scale,
+                epilogue,
+            })
+        };
+
+        if !split.has_partials(problem) {
+            let codelet = codelet(problem.types.output, self.scale.is_some(), epilogue);
+            for step in split.serial.indices() {
+                program.add(self.multiply(graph, step, &codelet, Destination::Output)?);
+            }
+            return Ok(program);
+        }
+        let mut parts_of_output = split.serial;
+        parts_of_output[Dim::Inner] = 1;
+        for mut step in parts_of_output.indices() {
+            let partials = self.create_partials(graph, step)?;
+            for inner in 0..split.serial[Dim::Inner] {
+                step[Dim::Inner] = inner;
+                let codelet = codelet(problem.types.partials, inner > 0, None);
+                program.add(self.multiply(
+                    graph,
+                    step,
+                    &codelet,
+                    Destination::Partials(&partials),
+                )?);
+            }
+            self.finish(graph, &partials, &self.output_of(step)?, &mut program)?;
+        }
+        if let Some(expr) = &self.epilogue {
+            let tensors: Vec<&Tensor> =
+                std::iter::once(&self.output).chain(&self.operands).collect();
+            map_in_place(graph, expr, &tensors, &mut program, "epilogue")?;
+        }
+        Ok(program)
+    }
+
+    fn compile_epilogue(&self, graph: &Graph) -> Result<Option<MapProgram>> {
+        let Some(expr) = &self.epilogue else { return Ok(None) };
+        let types: Vec<_> =
+            std::iter::once(&self.output).chain(&self.operands).map(Tensor::dtype).collect();
+        let refuse = |problem| Error::BadEpilogue { name: graph.debug_name(""), problem };
+        let program = expr
+            .compile_in_place(&types)
+            .map_err(|error| refuse(format!("does not suit the types {types:?}: {error}")))?;
+        if program.result_type() != types[0] {
+            return Err(refuse(format!(
+                "gives {}, but the output is {}; cast it",
+                program.result_type(),
+                types[0]
+            )));
+        }
+        if program.reads_position() {
+            return Err(refuse(
+                "uses positions or random numbers; apply it with `map` instead".into(),
+            ));
+        }
+        Ok(Some(program))
+    }
+
+    fn output_of(&self, step: PerDim) -> Result<Tensor> {
+        let spans =
+            [Dim::Groups, Dim::Rows, Dim::Columns].map(|dim| self.plan.split.step_span(dim, step));
+        Ok(self.output.block(spans)?)
+    }
+
+    /// Partial sums for one step's part of the output, each on the tile that computes it.
+    fn create_partials(&self, graph: &mut Graph, step: PerDim) -> Result<Tensor> {
+        let (split, output) = (&self.plan.split, self.output_of(step)?);
+        let cuts = |dim: Dim| {
+            let span = split.step_span(dim, step);
+            let starts = (0..split.parallel[dim])
+                .map(|part| split.block_span(dim, step, PerDim([part; 4])).start);
+            starts.chain([span.end]).map(|cut| cut - span.start).collect::<Vec<_>>()
+        };
+        let shape = [&[split.parallel[Dim::Inner]], output.shape()].concat();
+        let cuts =
+            [(0..=shape[0]).collect(), cuts(Dim::Groups), cuts(Dim::Rows), cuts(Dim::Columns)];
+        let mapping =
+            TileMapping::grid(&shape, cuts, |i| split.tile(PerDim([i[1], i[2], i[0], i[3]])))?;
+        let partials = graph.add_variable(self.plan.problem.types.partials, &shape, "partials")?;
+        graph.set_tile_mapping(&partials, &mapping)?;
+        Ok(partials.with_extents_of(&output)?)
+    }
+
+    /// Sums the partials into, or onto, their part of the output.
+    fn finish(
+        &self,
+        graph: &mut Graph,
+        partials: &Tensor,
+        output: &Tensor,
+        program: &mut Sequence,
+    ) -> Result<()> {
+        let mut sums = partials.index(0)?;
+        if partials.shape()[0] > 1 {
+            if self.scale.is_none() {
+                return sum_into(graph, partials, output, program, "sum");
+            }
+            sums = graph.clone_as(output, partials.dtype(), CloneMethod::default(), "sums")?;
+            sum_into(graph, partials, &sums, program, "sum")?;
+        }
+        if self.scale.is_none() {
+            return Ok(map_into(
+                graph,
+                &Expr::input(0).cast(output.dtype()),
+                &[&sums],
+                output,
+                program,
+                "cast",
+            )?);
+        }
+        let wide = self.plan.problem.types.arithmetic();
+        let total = (Expr::input(0).cast(wide) + Expr::input(1).cast(wide)).cast(output.dtype());
+        Ok(map_in_place(graph, &total, &[output, &sums], program, "accumulate")?)
+    }
+
+    /// The vertices of one step.
+    fn multiply(
+        &self,
+        graph: &Graph,
+        step: PerDim,
+        codelet: &Arc<MatMul>,
+        destination: Destination<'_>,
+    ) -> Result<ComputeSet> {
+        let (split, mut set) = (&self.plan.split, graph.compute_set("multiply"));
+        let width = Gemm::new(graph.target().simd()).panel_width();
+        let origin = Dim::ALL.map(|dim| split.step_span(dim, step).start);
+        for place in split.parallel.indices() {
+            let block = Dim::ALL.map(|dim| split.block_span(dim, step, place));
+            for (spans, rhs) in self.pieces(block, width)? {
+                let [groups, rows, inner, columns] = spans;
+                let lhs = self.lhs.block([groups.clone(), rows.clone(), inner])?;
+                let of_output = [groups, rows, columns];
+                let mut fields = vec![lhs, rhs];
+                fields.push(match destination {
+                    Destination::Output => self.output.block(&of_output)?,
+                    Destination::Partials(partials) => {
+                        let within = |i: usize, dim: usize| {
+                            of_output[i].start - origin[dim]..of_output[i].end - origin[dim]
+                        };
+                        partials.index(place[Dim::Inner])?.block([
+                            within(0, 0),
+                            within(1, 1),
+                            within(2, 3),
+                        ])?
+                    }
+                });
+                if let Some(Factor::Tensor(scale)) = &self.scale {
+                    fields.push(scale.clone());
+                }
+                for operand in self.operands.iter().filter(|_| codelet.epilogue.is_some()) {
+                    fields.push(operand.block(&of_output)?);
+                }
+                set.add_vertex(split.tile(place), codelet, &fields.iter().collect::<Vec<_>>())?;
+            }
+        }
+        Ok(set)
+    }
+
+    /// Cuts a tile's block into vertices, each with its right operand in the form that strides
+    /// describe: a matrix, or else panels of `width` columns.
+    fn pieces(
+        &self,
+        [groups, rows, inner, columns]: Spans,
+        width: usize,
+    ) -> Result<Vec<(Spans, Tensor)>> {
+        // Each group may have extents of its own.
+        let ragged = [&self.lhs, &self.rhs, &self.output].iter().any(|tensor| tensor.has_extents());
+        let (at_once, mut pieces) = (if ragged { 1 } else { groups.len() }, Vec::new());
+        for first in groups.step_by(at_once) {
+            let spans = |columns| [first..first + at_once, rows.clone(), inner.clone(), columns];
+            let rhs = self.rhs.block([first..first + at_once, inner.clone(), columns.clone()])?;
+            let whole = columns.len() / width * width;
+            let panels = || -> Result<Tensor> {
+                // The output's extent says how many columns are live.
+                let panels = rhs.without_extents_along(2).slice(2, 0..whole)?;
+                Ok(panels.reshape_partial(2..3, [whole / width, width])?.move_dim(2, 1)?)
+            };
+            match rhs
+                .strides()
+                .is_none()
+                .then(panels)
+                .transpose()?
+                .filter(|panels| panels.strides().is_some())
+            {
+                Some(panels) => {
+                    let boundary = columns.start + whole;
+                    pieces.push((spans(columns.start..boundary), panels));
+                    if boundary < columns.end {
+                        pieces.push((
+                            spans(boundary..columns.end),
+                            rhs.slice(2, whole..columns.len())?,
+                        ));
+                    }
+                }
+                None => pieces.push((spans(columns.clone()), rhs)),
+            }
+        }
+        Ok(pieces)
+    }
+}
+
+/// Sums `partials` over their first dimension.
+fn sum_into(
+    graph: &mut Graph,
+    partials: &Tensor,
+    output: &Tensor,
+    program: &mut Sequence,
+    name: &str,
+) -> Result<()> {
+    let wide = if partials.dtype().size() == 2 { tilegraph::DType::F32 } else { partials.dtype() };
+    let sums = graph.clone_as(output, wide, CloneMethod::default(), name)?;
+    ops_elementwise::fill(graph, &sums, 0, program, name)?;
+    let parts =
+        (0..partials.shape()[0]).map(|i| partials.index(i)).collect::<Result<Vec<_>, _>>()?;
+    for parts in parts.chunks(32) {
+        let sum = (1..=parts.len()).fold(Expr::input(0), |sum, i| sum + Expr::input(i).cast(wide));
+        map_in_place(
+            graph,
+            &sum,
+            &std::iter::once(&sums).chain(parts).collect::<Vec<_>>(),
+            program,
+            name,
+        )?;
+    }
+    Ok(ops_elementwise::cast_into(graph, &sums, output, program, name)?)
+}

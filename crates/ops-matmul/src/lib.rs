@@ -1,0 +1,42 @@
+//! Dense matrix products for [`tilegraph`], planned for the tiles of the graph's target.
+//!
+//! A product is `[m, k]` by `[k, n]`, or `[groups, m, k]` by `[groups, k, n]`. Transposes are
+//! views, not flags. Any mapped views give the right answer; operands from [`create_lhs`] and
+//! [`create_rhs`] give it soonest. f16, bf16 and f32 mix freely and are summed in f32; f64 and the
+//! 32- and 64-bit integers have plain loops.
+//!
+//! [Run-time extents](tilegraph::Tensor::with_extent) work on every dimension, and can differ from
+//! group to group. Only the live rows and columns are computed, only the live part of the inner
+//! dimension is summed, and the result carries the extents of its rows, columns and groups.
+//!
+//! ```
+//! use tilegraph::{DType, Engine, Graph, Sequence, Target};
+//!
+//! let (mut graph, mut program) = (Graph::new(Target::mk2()), Sequence::new());
+//! let x = graph.add_constant([2, 3], &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], "x")?;
+//! let w = ops_matmul::create_rhs(&mut graph, DType::F32, [2, 3], [3, 1], "w")?;
+//! let y = ops_matmul::matmul(&mut graph, &x, &w, &mut program, "y")?;
+//! let (weights, result) = (graph.host_write(&w, "w")?, graph.host_read(&y, "y")?);
+//!
+//! let mut engine = Engine::new(&graph.compile(program)?)?;
+//! engine.write(&weights, &[1.0f32, 10.0, 100.0])?;
+//! engine.run()?;
+//! assert_eq!(engine.read::<f32>(&result)?, [321.0, 654.0]);
+//! # Ok::<(), ops_matmul::Error>(())
+//! ```
+
+mod codelet;
+mod emit;
+mod epilogue;
+mod error;
+mod layout;
+mod options;
+mod plan;
+mod product;
+
+pub use epilogue::Epilogue;
+pub use error::{Error, Result};
+pub use layout::{create_lhs, create_output, create_rhs};
+pub use options::{MatMulOptions, Scale};
+pub use plan::{Plan, PlanCache};
+pub use product::{matmul, matmul_accumulate, matmul_into, matmul_with};

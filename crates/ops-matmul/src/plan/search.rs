@@ -1,0 +1,67 @@
+//! Finding the cheapest split that fits.
+
+use super::cost::{Estimate, HOST_CORES, estimate};
+use super::problem::{Dim, PerDim, Problem};
+use super::split::Split;
+
+/// Each step repeats every vertex, so their number is kept modest.
+const STEP_COUNTS: [usize; 11] = [2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 64];
+
+pub(super) fn best_split(problem: &Problem) -> Split {
+    let whole = Split::whole(problem);
+    if problem.sizes.product() == 0 {
+        return whole;
+    }
+    let mut candidates = Vec::new();
+    add_parallel_splits(problem, whole, &mut candidates);
+    let fastest = fastest_within(&candidates, usize::MAX);
+    let Some(budget) =
+        problem.budget.filter(|&budget| fastest.is_some_and(|c| c.1.temporary_bytes > budget))
+    else {
+        return fastest.map_or(whole, |candidate| candidate.0);
+    };
+
+    for dim in Dim::ALL {
+        for steps in STEP_COUNTS.into_iter().filter(|&steps| steps <= whole.grain_count(dim)) {
+            let mut split = whole;
+            split.serial[dim] = steps;
+            add_parallel_splits(problem, split, &mut candidates);
+        }
+    }
+    let least = candidates.iter().map(|candidate| candidate.1.temporary_bytes).min().unwrap_or(0);
+    let mut budget = if budget == 0 { least } else { budget };
+    while budget < least {
+        budget = budget.saturating_mul(2);
+    }
+    fastest_within(&candidates, budget).map_or(whole, |candidate| candidate.0)
+}
+
+/// Ties go to the earliest, which has the fewest steps.
+fn fastest_within(candidates: &[(Split, Estimate)], bytes: usize) -> Option<&(Split, Estimate)> {
+    candidates.iter().filter(|c| c.1.temporary_bytes <= bytes).min_by_key(|c| c.1.score)
+}
+
+fn add_parallel_splits(problem: &Problem, base: Split, candidates: &mut Vec<(Split, Estimate)>) {
+    let is_host = problem.target.is_host();
+    let tiles = if is_host { problem.tiles.min(HOST_CORES) } else { problem.tiles };
+    let options = |dim: Dim, tiles| useful_counts(base.grain_count(dim) / base.serial[dim], tiles);
+    for groups in options(Dim::Groups, tiles) {
+        for rows in options(Dim::Rows, tiles / groups) {
+            for inner in options(Dim::Inner, tiles / groups / rows) {
+                // On a tile machine, leaving tiles idle never helps.
+                let columns = options(Dim::Columns, tiles / groups / rows / inner);
+                for columns in columns.take(if is_host { usize::MAX } else { 1 }) {
+                    let split = Split { parallel: PerDim([groups, rows, inner, columns]), ..base };
+                    candidates.push((split, estimate(problem, &split)));
+                }
+            }
+        }
+    }
+}
+
+/// In descending order, each count up to `limit` that is the least to give its largest part.
+fn useful_counts(grains: usize, limit: usize) -> impl Iterator<Item = usize> {
+    let least_alike = move |count: usize| grains.div_ceil(grains.div_ceil(count));
+    let first = least_alike(limit.min(grains));
+    std::iter::successors(Some(first), move |&count| (count > 1).then(|| least_alike(count - 1)))
+}

@@ -1,0 +1,5 @@
+//! Products against f64 loops, and snapshots of plans and errors.
+
+mod errors;
+mod plans;
+mod products;
