@@ -1,11 +1,22 @@
 //! The list of workloads. Each family has a file beside this one.
 
+mod attention;
 mod copy;
+mod gemm;
 
 use crate::Workload;
 
 /// Every workload. One that shares its name with a workload of `peers.py` must compute the same.
 #[rustfmt::skip]
 pub const WORKLOADS: &[Workload] = &[
+    Workload::new("gemm-1024", gemm::by_weight::<1024, 1024, 1024>),
+    Workload::new("gemm-bert", gemm::by_weight::<2048, 1024, 3072>),
+    Workload::new("gemm-skinny", gemm::by_weight::<1, 4096, 4096>),
+    Workload::new("gemm-skinny-16", gemm::by_weight::<16, 4096, 4096>),
+    Workload::new("gemm-grouped", gemm::grouped),
+    Workload::new("gemm-bert-f16", gemm::half),
+    Workload::new("packed-attention", attention::on_host),
+    Workload::new("packed-attention-mk2", attention::planned_for_mk2),
+    Workload::new("compile-attention-mk2", attention::compiling_for_mk2),
     Workload::new("limit-copy", copy::prepare),
 ];

@@ -1,0 +1,95 @@
+//! `tilegraph attention`.
+
+mod inputs;
+mod reference;
+
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use formats::{Array, npy};
+use tilegraph::{DType, Engine, Graph, with_element};
+use tilegraph_cli::packed_attention::PackedAttention;
+
+use self::inputs::Inputs;
+use crate::data;
+use crate::job::{Job, JobFlags};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Attention {
+    /// A folder with tokens.npy, offsets.npy, lengths.npy, qkv_weights.npy and out_weights.npy
+    /// [default: seeded random data, 8 sequences in 2048 tokens]
+    #[arg(long, value_name = "DIR")]
+    input: Option<PathBuf>,
+    /// The features of each token [default: 64, or those of the input]
+    #[arg(long, value_name = "N")]
+    features: Option<NonZeroUsize>,
+    /// The type of every tensor: half, bf16, float or double
+    #[arg(long, value_name = "TYPE", default_value = "half", value_parser = data::float_type)]
+    data_type: DType,
+    /// Where to write the result
+    #[arg(long, value_name = "F.npy", conflicts_with = "compile_only")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+impl Attention {
+    pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
+        let (target, features) = (self.job.target()?, self.features.map(NonZeroUsize::get));
+        let inputs = match &self.input {
+            Some(folder) => Inputs::read(folder, features, self.data_type)?,
+            None => Inputs::random(features.unwrap_or(64), self.data_type)?,
+        };
+        let mut job = self.job.start(out);
+        job.say(&inputs)?;
+        let mut graph = Graph::new(target);
+        let attention = PackedAttention::build(&mut graph, self.data_type, &inputs.sizes())?;
+        let executable = job.compile(&graph, attention.program.clone())?;
+        let Some(mut engine) = job.engine(&executable)? else { return job.finish() };
+
+        let output = compute(&mut job, &mut engine, &attention, &inputs)?;
+        if let Some(path) = &self.output {
+            npy::write(path, &output)?;
+        }
+        let error =
+            data::relative_error(output.to_f64().into_iter().zip(reference::attention(&inputs)));
+        let tolerance = data::tolerance(self.data_type, inputs.terms());
+        job.record("relative_error", error);
+        let passed = error <= tolerance;
+        job.say(format_args!(
+            "{}: relative error {error:.1e} against f64 (tolerance {tolerance:.1e})",
+            if passed { "ok" } else { "inexact" }
+        ))?;
+        job.finish()?;
+        match (passed, &self.input) {
+            (true, _) => Ok(()),
+            (false, None) => bail!("the result does not match the f64 reference"),
+            // The user's values may be beyond the type, which is no fault of the program's.
+            (false, Some(_)) => Ok(writeln!(
+                std::io::stderr(),
+                "warning: these values overflow, underflow or cancel in {}; try a wider --data-type",
+                self.data_type
+            )?),
+        }
+    }
+}
+
+fn compute(
+    job: &mut Job<'_>,
+    engine: &mut Engine,
+    attention: &PackedAttention,
+    inputs: &Inputs,
+) -> Result<Array> {
+    let mut output = Array::zeros(inputs.tokens.dtype(), inputs.tokens.shape())?;
+    engine.write(&attention.offsets, &inputs.offsets)?;
+    engine.write(&attention.lengths, &inputs.lengths)?;
+    let mut bindings = with_element!(output.dtype(), T => {
+        engine.write(&attention.qkv_weights, inputs.qkv_weights.as_slice::<T>()?)?;
+        engine.write(&attention.out_weights, inputs.out_weights.as_slice::<T>()?)?;
+        [attention.tokens.bind(inputs.tokens.as_slice::<T>()?)?, attention.output.bind(output.as_mut_slice::<T>()?)?]
+    });
+    job.time(engine, Some(inputs.flops()), |engine| engine.run_with(&mut bindings))?;
+    Ok(output)
+}

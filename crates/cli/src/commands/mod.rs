@@ -1,0 +1,25 @@
+//! The commands. Each is a struct of flags with a `run` that prints its results to `out`.
+
+mod attention;
+mod matmul;
+
+use std::io::Write;
+
+use anyhow::Result;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Run attention over packed sequences, check it and time it
+    Attention(attention::Attention),
+    /// Plan a matrix product, run it on random operands and check it
+    Matmul(matmul::Matmul),
+}
+
+impl Command {
+    pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
+        match self {
+            Self::Attention(command) => command.run(out),
+            Self::Matmul(command) => command.run(out),
+        }
+    }
+}

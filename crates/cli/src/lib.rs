@@ -1,0 +1,3 @@
+//! The program behind `tilegraph attention`, which doubles as a tutorial: see [`packed_attention`].
+
+pub mod packed_attention;

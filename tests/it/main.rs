@@ -1,0 +1,4 @@
+//! Tests from Graphcore's PopLibs and PopART, retold on tilegraph's public interfaces.
+
+mod bert_slicing;
+mod packed_attention;
