@@ -113,6 +113,28 @@ impl Tensor {
         self.keeping_extents(|extent| !self.shortens(extent, dim))
     }
 
+    /// The same tensor with only the extents that treat every position along `dim` alike: neither
+    /// those that shorten it, nor those whose count changes along it.
+    ///
+    /// ```
+    /// # use tilegraph::{DType, Graph, Target};
+    /// let mut graph = Graph::new(Target::host());
+    /// let lengths = graph.add_variable(DType::U32, [4], "lengths")?;
+    /// let batch = graph.add_variable(DType::F32, [4, 128, 64], "batch")?.with_extent(1, &lengths)?;
+    /// let kept = [0, 1, 2].map(|dim| batch.without_extents_varying_along(dim).has_extents());
+    /// assert_eq!(kept, [false, false, true]);
+    /// # Ok::<(), tilegraph::Error>(())
+    /// ```
+    pub fn without_extents_varying_along(&self, dim: usize) -> Tensor {
+        let varies = |piece: &Piece| {
+            let inner = Inner { piece: Some(piece.clone()), extents: vec![], ..(*self.0).clone() };
+            let (view, size) = (Tensor(Arc::new(inner)), self.dim(dim).unwrap_or(1));
+            let shifted = view.slice(dim, 0..size - 1).ok().zip(view.slice(dim, 1..size).ok());
+            shifted.is_some_and(|(earlier, later)| !earlier.is_same_view(&later))
+        };
+        self.keeping_extents(|e| !(e.dim == Some(dim) || varies(&e.rows) || varies(&e.counts)))
+    }
+
     /// Whether any part of the tensor may be dead at run time.
     pub fn has_extents(&self) -> bool {
         !self.0.extents.is_empty()
