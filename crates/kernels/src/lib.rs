@@ -23,6 +23,7 @@ mod error;
 mod gemm;
 mod map;
 mod math;
+mod reduce;
 mod simd;
 mod view;
 
@@ -35,5 +36,6 @@ pub use half::{bf16, f16};
 pub use map::{
     BinaryOp, Distribution, MapBuilder, MapProgram, MapValue, Scalar, TernaryOp, UnaryOp,
 };
+pub use reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
 pub use simd::{ParseSimdLevelError, SimdLevel};
 pub use view::{Layout, MAX_RANK, View, ViewMut};

@@ -44,6 +44,14 @@ impl Operand {
         }
     }
 
+    /// The number, unless this is a tensor.
+    pub fn number(&self) -> Option<Scalar> {
+        match self.0 {
+            Source::Tensor(_) => None,
+            Source::Number(number) => Some(number),
+        }
+    }
+
     /// This operand in an expression over `inputs`, to which it adds its tensor if it has one.
     pub fn to_expr<'a>(&'a self, inputs: &mut Vec<&'a Tensor>) -> Expr {
         match &self.0 {

@@ -1,0 +1,281 @@
+//! Choosing the stages of a reduction, from its shape and types alone.
+
+use std::fmt;
+
+use kernels::{FoldOp, FoldOrder};
+use tilegraph::{DType, Graph, Target, Tensor};
+
+use crate::cost::fold_cycles;
+use crate::request::Dims;
+use crate::{ReduceOp, Result};
+
+const MAX_STAGES: usize = 4;
+/// The cores that a host plan keeps busy, and the cycles that it reckons for waking them.
+const HOST_CORES: usize = 64;
+const HOST_STEP_CYCLES: u64 = 8000;
+/// The fewest elements in a block, on the host and on a tile.
+const LEAST_BLOCK: [usize; 2] = [16 << 10, 32];
+/// The host reads columns in strips of this many, so that prefetching pays.
+const HOST_STRIP: usize = 512;
+
+/// The stages in which a reduction will run. Printing it lists them.
+///
+/// ```
+/// use ops_reduce::{ReduceOp, plan_reduce};
+/// use tilegraph::{DType, Graph, Target};
+///
+/// let mut graph = Graph::new(Target::mk2());
+/// let x = graph.add_mapped_variable(DType::F16, [4, 25088, 8], "x")?;
+/// let plan = plan_reduce(&graph, &x, [1], ReduceOp::Add)?;
+/// assert!(plan.stages() > 1);
+/// println!("{plan}");
+/// # Ok::<(), ops_reduce::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct ReducePlan {
+    pub(crate) stages: Vec<Stage>,
+}
+
+/// The plan that [`reduce`](crate::reduce) would follow. It does not depend on the view or the
+/// mapping of `x`. For [`ReduceOp::LogAdd`] it is the plan of the sum alone.
+pub fn plan_reduce(
+    graph: &Graph,
+    x: &Tensor,
+    dims: impl AsRef<[usize]>,
+    op: ReduceOp,
+) -> Result<ReducePlan> {
+    let name = graph.debug_name("plan_reduce");
+    op.check_types(x, x.dtype(), &name)?;
+    Ok(Problem::new(&Dims::new(x, dims.as_ref(), &name)?, op.fold(), x.dtype(), x.dtype())
+        .plan(graph))
+}
+
+impl ReducePlan {
+    /// The number of stages, each of which is one step of the program.
+    pub fn stages(&self) -> usize {
+        self.stages.len()
+    }
+
+    /// The modelled cycles, if every tile has to fetch its block. Data that already lies where it
+    /// is needed costs less.
+    pub fn cycles(&self) -> u64 {
+        self.stages.iter().fold(0, |sum, stage| sum.saturating_add(stage.cycles))
+    }
+}
+
+impl fmt::Display for ReducePlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (number, stage) in self.stages.iter().enumerate() {
+            let (Problem { op, order, input, .. }, (outputs, depth)) =
+                (&stage.problem, stage.block());
+            writeln!(
+                f,
+                "stage {}: {op:?} of {input}, {order:?}; {} x {} blocks (outputs x splits) of \
+                 {outputs} x {depth}; {} cycles",
+                number + 1,
+                stage.kept.blocks(),
+                stage.reduced.blocks(),
+                stage.cycles
+            )?;
+        }
+        write!(f, "in all: {} cycles", self.cycles())
+    }
+}
+
+/// What is still to be reduced.
+#[derive(Clone, Debug)]
+pub(crate) struct Problem {
+    pub op: FoldOp,
+    pub order: FoldOrder,
+    pub input: DType,
+    /// The type of what one stage hands to the next.
+    pub partials: DType,
+    kept: Vec<usize>,
+    reduced: Vec<usize>,
+    /// Whether neighbouring outputs have neighbouring elements, in row-major order.
+    kept_innermost: bool,
+}
+
+/// One step: each block of outputs is reduced in one or more splits, each on a tile of its own.
+#[derive(Clone, Debug)]
+pub(crate) struct Stage {
+    pub problem: Problem,
+    pub kept: Cuts,
+    pub reduced: Cuts,
+    cycles: u64,
+}
+
+impl Problem {
+    pub(crate) fn new(dims: &Dims, op: FoldOp, input: DType, output: DType) -> Self {
+        let partials = match op {
+            FoldOp::Max | FoldOp::Min => input,
+            _ if !input.is_float() => output,
+            _ if input == DType::F64 || output == DType::F64 => DType::F64,
+            _ => DType::F32,
+        };
+        let (kept, reduced) = (dims.kept_shape.clone(), dims.reduced_shape.clone());
+        let order = order_for(&kept, dims.innermost_reduced);
+        Self {
+            op,
+            order,
+            input,
+            partials,
+            kept,
+            reduced,
+            kept_innermost: dims.innermost_reduced == 1,
+        }
+    }
+
+    pub(crate) fn plan(&self, graph: &Graph) -> ReducePlan {
+        self.cheapest(graph, MAX_STAGES)
+    }
+
+    /// The stage that makes at most `splits` splits, and gives the other tiles to the outputs.
+    pub(crate) fn stage(&self, graph: &Graph, splits: usize) -> Stage {
+        let (target, reduced) = (graph.target(), Cuts::new(&self.reduced, splits, 1));
+        let grain = match (self.kept_innermost, target.is_host()) {
+            (true, true) => HOST_STRIP,
+            (true, false) => target.vector_width(self.input),
+            (false, _) => 1,
+        };
+        let kept = Cuts::new(&self.kept, self.most_blocks(graph) / reduced.blocks(), grain);
+        let mut stage = Stage { problem: self.clone(), kept, reduced, cycles: 0 };
+        stage.cycles = stage.cycles_with(target, stage.block().0);
+        stage
+    }
+
+    fn most_blocks(&self, graph: &Graph) -> usize {
+        let len = self.kept.iter().chain(&self.reduced).product::<usize>();
+        (len / LEAST_BLOCK[usize::from(!graph.target().is_host())]).clamp(1, graph.tiles())
+    }
+
+    fn cheapest(&self, graph: &Graph, stages: usize) -> ReducePlan {
+        let mut best = ReducePlan { stages: vec![self.stage(graph, 1)] };
+        let depth = self.reduced.iter().product::<usize>();
+        let most = if stages > 1 { self.most_blocks(graph).min(depth / 2) } else { 0 };
+        // Halving from the most leaves no tile idle for want of a power of two.
+        for splits in (0..).map(|halvings| most >> halvings).take_while(|&splits| splits > 1) {
+            let first = self.stage(graph, splits);
+            let mut plan = self.after(first.reduced.blocks()).cheapest(graph, stages - 1);
+            plan.stages.insert(0, first);
+            if plan.cycles() < best.cycles() {
+                best = plan;
+            }
+        }
+        best
+    }
+
+    /// The problem of combining the partial results of `splits` splits.
+    fn after(&self, splits: usize) -> Self {
+        Self {
+            op: if self.op == FoldOp::SumOfSquares { FoldOp::Sum } else { self.op },
+            order: order_for(&self.kept, 1),
+            input: self.partials,
+            reduced: vec![splits],
+            kept_innermost: true,
+            ..self.clone()
+        }
+    }
+}
+
+/// The order that is fastest if the input is row-major.
+fn order_for(kept: &[usize], innermost_reduced: usize) -> FoldOrder {
+    if innermost_reduced >= 16 || kept.iter().product::<usize>() < 4 {
+        FoldOrder::Interleaved
+    } else {
+        FoldOrder::Sequential
+    }
+}
+
+impl Stage {
+    /// The outputs of the largest block, and the elements that each has there.
+    pub(crate) fn block(&self) -> (usize, usize) {
+        (self.kept.largest(), self.reduced.largest())
+    }
+
+    /// Whether tiles that hold up to `outputs` each can do the work about as fast as planned, given
+    /// that nothing then has to be sent to them afterwards.
+    pub(crate) fn suits(&self, target: &Target, outputs: usize) -> bool {
+        if target.is_host() {
+            return outputs / 8 <= self.block().0;
+        }
+        let sending = target.exchange_cycles(0, bytes(outputs, self.problem.partials));
+        self.cycles_with(target, outputs)
+            <= self.cycles.saturating_add(self.cycles / 2).saturating_add(sending)
+    }
+
+    fn cycles_with(&self, target: &Target, outputs: usize) -> u64 {
+        let (Problem { op, order, input, .. }, depth) = (&self.problem, self.block().1);
+        let compute = fold_cycles(target, *op, *order, *input, outputs, depth);
+        if target.is_host() {
+            let turns = (self.kept.blocks() * self.reduced.blocks()).div_ceil(HOST_CORES);
+            return compute.saturating_mul(turns as u64).saturating_add(HOST_STEP_CYCLES);
+        }
+        compute.saturating_add(target.exchange_cycles(0, bytes(outputs * depth, *input)))
+    }
+}
+
+fn bytes(elements: usize, dtype: DType) -> u64 {
+    (elements * dtype.size()) as u64
+}
+
+/// A shape cut into a grid of nearly equal blocks.
+#[derive(Clone, Debug)]
+pub(crate) struct Cuts {
+    /// For each dimension, its size, its number of parts, and the multiple at which it is cut.
+    dims: Vec<(usize, usize, usize)>,
+}
+
+impl Cuts {
+    /// At most `blocks` blocks, cutting outer dimensions first and the innermost at `grain`.
+    fn new(shape: &[usize], mut blocks: usize, grain: usize) -> Self {
+        let innermost = shape.iter().rposition(|&size| size > 1);
+        let dims = shape.iter().enumerate().map(|(dim, &size)| {
+            let grain = if Some(dim) == innermost { grain } else { 1 };
+            let grains = size.div_ceil(grain).max(1);
+            // More parts than these would make the largest no smaller.
+            let parts = grains.div_ceil(grains.div_ceil(blocks.max(1)));
+            blocks /= parts;
+            (size, parts, grain)
+        });
+        Self { dims: dims.collect() }
+    }
+
+    pub(crate) fn blocks(&self) -> usize {
+        self.dims.iter().map(|&(_, parts, _)| parts).product()
+    }
+
+    fn largest(&self) -> usize {
+        let largest = |&(size, parts, grain): &(usize, usize, usize)| {
+            (size.div_ceil(grain).div_ceil(parts) * grain).min(size)
+        };
+        self.dims.iter().map(largest).product()
+    }
+
+    pub(crate) fn shape(&self) -> Vec<usize> {
+        self.dims.iter().map(|&(size, ..)| size).collect()
+    }
+
+    /// For each dimension, where its parts start, and then its size.
+    pub(crate) fn bounds(&self) -> Vec<Vec<usize>> {
+        let bounds =
+            |dim: usize| (0..=self.dims[dim].1).map(|part| self.bound(dim, part)).collect();
+        (0..self.dims.len()).map(bounds).collect()
+    }
+
+    /// The range of each dimension in a block. Blocks are numbered in row-major order.
+    pub(crate) fn ranges(&self, mut block: usize) -> Vec<std::ops::Range<usize>> {
+        let mut ranges = vec![0..0; self.dims.len()];
+        for (dim, &(_, parts, _)) in self.dims.iter().enumerate().rev() {
+            ranges[dim] = self.bound(dim, block % parts)..self.bound(dim, block % parts + 1);
+            block /= parts;
+        }
+        ranges
+    }
+
+    fn bound(&self, dim: usize, part: usize) -> usize {
+        let (size, parts, grain) = self.dims[dim];
+        let grains = part as u128 * size.div_ceil(grain) as u128 / parts as u128;
+        (grains as usize * grain).min(size)
+    }
+}
