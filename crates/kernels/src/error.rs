@@ -50,6 +50,10 @@ pub enum Error {
     ForeignValue,
     #[error("cannot draw {dtype} from {distribution}: {rule}")]
     BadDistribution { distribution: String, dtype: DType, rule: &'static str },
+    #[error("sparse blocks have 1, 4, 8 or 16 elements on a side, not {block}")]
+    BlockSize { block: usize },
+    #[error("the indices of a sparse bucket are corrupt: {problem}")]
+    CorruptBucket { problem: String },
     #[error("{kernel} needs {needed} bytes of scratch but was given {given}")]
     ScratchTooSmall { kernel: &'static str, needed: usize, given: usize },
 }

@@ -25,6 +25,7 @@ mod map;
 mod math;
 mod reduce;
 mod simd;
+mod sparse;
 mod view;
 
 pub use cache::CacheSizes;
@@ -38,4 +39,5 @@ pub use map::{
 };
 pub use reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
 pub use simd::{ParseSimdLevelError, SimdLevel};
+pub use sparse::{Bucket, BucketWriter, Spmm, Window};
 pub use view::{Layout, MAX_RANK, View, ViewMut};

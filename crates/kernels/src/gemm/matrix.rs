@@ -10,9 +10,9 @@ use crate::{DType, Layout};
 /// It borrows nothing and only computes addresses: whoever dereferences one must know that the
 /// view it was made from is still held.
 #[derive(Clone, Copy)]
-pub(super) struct Matrix {
+pub(crate) struct Matrix {
     first: *mut u8,
-    pub(super) dtype: DType,
+    pub(crate) dtype: DType,
     pub(super) rows: usize,
     pub(super) columns: usize,
     pub(super) row_stride: isize,
@@ -29,7 +29,7 @@ pub(super) struct Panels {
 impl Matrix {
     /// The first `columns` columns of a view of shape `[rows, _]` or `[panels, rows, width]`.
     #[inline(always)]
-    pub(super) fn new(first: *const u8, dtype: DType, layout: &Layout, columns: usize) -> Self {
+    pub(crate) fn new(first: *const u8, dtype: DType, layout: &Layout, columns: usize) -> Self {
         let shape = layout.shape();
         // Only a stride that is never taken can wrap.
         let stride = |dim: usize| layout.strides()[dim].wrapping_mul(dtype.size() as isize);
@@ -60,7 +60,7 @@ impl Matrix {
 
     /// Whether neighbours in a row, within a panel, are neighbours in memory.
     #[inline(always)]
-    pub(super) fn has_dense_rows(&self) -> bool {
+    pub(crate) fn has_dense_rows(&self) -> bool {
         self.column_stride == self.dtype.size() as isize
     }
 
@@ -78,7 +78,7 @@ impl Matrix {
 
     /// The rows from `row` on, each from `column` on.
     #[inline(always)]
-    pub(super) fn rows_at(&self, row: usize, column: usize) -> Rows {
+    pub(crate) fn rows_at(&self, row: usize, column: usize) -> Rows {
         Rows { first: self.at(row, column), stride: self.row_stride }
     }
 

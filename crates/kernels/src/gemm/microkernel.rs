@@ -54,26 +54,26 @@ impl Ahead {
 
 /// Evenly spaced addresses.
 #[derive(Clone, Copy)]
-pub(super) struct Rows {
-    pub(super) first: *mut u8,
-    pub(super) stride: isize,
+pub(crate) struct Rows {
+    pub(crate) first: *mut u8,
+    pub(crate) stride: isize,
 }
 
 impl Rows {
     #[inline(always)]
-    pub(super) fn row(self, index: usize) -> *mut u8 {
+    pub(crate) fn row(self, index: usize) -> *mut u8 {
         self.first.wrapping_offset((index as isize).wrapping_mul(self.stride))
     }
 
     /// The rows from `index` on.
     #[inline(always)]
-    pub(super) fn skip(self, index: usize) -> Self {
+    pub(crate) fn skip(self, index: usize) -> Self {
         Self { first: self.row(index), ..self }
     }
 
     /// The same rows, each from `bytes` further on.
     #[inline(always)]
-    pub(super) fn shift(self, bytes: isize) -> Self {
+    pub(crate) fn shift(self, bytes: isize) -> Self {
         Self { first: self.first.wrapping_offset(bytes), ..self }
     }
 }

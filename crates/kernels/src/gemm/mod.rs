@@ -2,23 +2,22 @@
 
 mod ahead;
 mod blocked;
-mod matrix;
-mod microkernel;
+pub(crate) mod matrix;
+pub(crate) mod microkernel;
 mod output;
-mod pack;
+pub(crate) mod pack;
 mod plan;
 mod scalar;
 #[cfg(test)]
 mod tests;
 mod transposing;
-mod vector;
+pub(crate) mod vector;
 
 use matrix::Matrix;
 use output::Output;
 use plan::Limits;
 use vector::{LINE, Vector};
 
-use crate::simd::Kind;
 use crate::{CacheSizes, DType, Error, Layout, Result, SimdLevel, View, ViewMut};
 
 /// Evaluates an expression with `$V` naming the [`Vector`] of a level.
@@ -29,10 +28,14 @@ macro_rules! with_vector {
     };
     (@arms $level:expr, $V:ident, $body:expr, $($($arch:literal)? $kind:ident),*) => {
         match $level.kind() {
-            $($(#[cfg(target_arch = $arch)])? Kind::$kind => { type $V = vector::$kind; $body })*
+            $($(#[cfg(target_arch = $arch)])? $crate::simd::Kind::$kind => {
+                type $V = $crate::gemm::vector::$kind;
+                $body
+            })*
         }
     };
 }
+pub(crate) use with_vector;
 
 /// A matrix product, `out = scale * lhs·rhs`, optionally added to what `out` holds.
 ///

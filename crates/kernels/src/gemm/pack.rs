@@ -11,15 +11,15 @@ const GROUP: usize = 4;
 
 /// A block in scratch: panels of `f32`s side by side.
 #[derive(Clone, Copy)]
-pub(super) struct Packed {
+pub(crate) struct Packed {
     /// The rows of the first panel.
-    pub(super) rows: Rows,
+    pub(crate) rows: Rows,
     /// Columns in a panel: a power of two, and at least a vector.
-    pub(super) width: usize,
+    pub(crate) width: usize,
     /// Bytes from one panel to the next.
-    pub(super) panel_stride: isize,
+    pub(crate) panel_stride: isize,
     /// The last column is repeated up to a multiple of this, itself a multiple of a vector.
-    pub(super) grain: usize,
+    pub(crate) grain: usize,
 }
 
 impl Packed {
@@ -35,7 +35,7 @@ impl Packed {
 /// # Safety
 /// The CPU must have `V`'s instructions, the block must be readable, and `to` must have room for
 /// it and its padding.
-pub(super) unsafe fn pack<V: Mover>(
+pub(crate) unsafe fn pack<V: Mover>(
     source: &Matrix,
     rows: Range<usize>,
     columns: Range<usize>,

@@ -4,5 +4,6 @@ mod copy;
 mod dtype;
 mod gemm;
 mod map;
+mod sparse;
 mod strided;
 mod view;

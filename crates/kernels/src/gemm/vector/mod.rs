@@ -9,19 +9,19 @@ mod x86;
 use bytemuck::Pod;
 use half::{bf16, f16};
 #[cfg(target_arch = "aarch64")]
-pub(super) use neon::Neon;
-pub(super) use portable::Portable;
+pub(crate) use neon::Neon;
+pub(crate) use portable::Portable;
 #[cfg(target_arch = "x86_64")]
-pub(super) use x86::{Avx2, Avx512};
+pub(crate) use x86::{Avx2, Avx512};
 
 /// Bytes in a cache line.
-pub(super) const LINE: usize = 64;
+pub(crate) const LINE: usize = 64;
 
 /// A register of `f32`s.
 ///
 /// Every method is unsafe because the CPU must have the instructions. Those that take a pointer
 /// also access `LANES` elements through it, at any element's alignment.
-pub(super) trait Vector: Copy {
+pub(crate) trait Vector: Copy {
     const LANES: usize;
     /// Rows of the tile of accumulators, at most 6.
     const TILE_ROWS: usize;
@@ -49,10 +49,10 @@ pub(super) trait Vector: Copy {
 }
 
 /// The most lanes that a [`Mover`] has.
-pub(super) const MOVER_LANES: usize = 8;
+pub(crate) const MOVER_LANES: usize = 8;
 
 /// A [`Vector`] that can also transpose and narrow, under the same rules.
-pub(super) trait Mover: Vector {
+pub(crate) trait Mover: Vector {
     unsafe fn store_f16(self, to: *mut f16);
     unsafe fn store_bf16(self, to: *mut bf16);
     /// Transposes the square that the first `LANES` vectors form.
@@ -60,7 +60,7 @@ pub(super) trait Mover: Vector {
 }
 
 /// A type in memory that is an `f32` in registers. The rules are [`Vector`]'s.
-pub(super) trait Float: Pod {
+pub(crate) trait Float: Pod {
     unsafe fn load<V: Vector>(from: *const Self) -> V;
     unsafe fn store<V: Mover>(vector: V, to: *mut Self);
 }
@@ -106,7 +106,7 @@ macro_rules! with_float {
         }
     };
 }
-pub(super) use with_float;
+pub(crate) use with_float;
 
 /// Defines methods of [`Vector`] or [`Mover`] that are a few intrinsics each.
 macro_rules! intrinsics {
@@ -123,13 +123,13 @@ use intrinsics;
 
 /// Hints that the line at `address`, which may be any address, is about to be used.
 #[inline(always)]
-pub(super) fn prefetch<T>(address: *const T) {
+pub(crate) fn prefetch<T>(address: *const T) {
     hint::<true>(address.cast());
 }
 
 /// Like [`prefetch`], for a line that is needed later and should wait in the second-level cache.
 #[inline(always)]
-pub(super) fn prefetch_far<T>(address: *const T) {
+pub(crate) fn prefetch_far<T>(address: *const T) {
     hint::<false>(address.cast());
 }
 
