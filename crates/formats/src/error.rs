@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use kernels::DType;
 
-use crate::npy;
+use crate::{mtx, npy};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -29,6 +29,12 @@ pub enum Error {
     #[error("cannot read `{}`: {defect}", path.display())]
     #[non_exhaustive]
     Npy { path: PathBuf, defect: npy::Defect },
+
+    /// A file does not hold a matrix that [`mtx::read`] accepts. Lines count from 1, and 0 stands
+    /// for the whole file.
+    #[error("cannot read `{}`{}: {defect}", path.display(), at_line(*line))]
+    #[non_exhaustive]
+    MatrixMarket { path: PathBuf, line: u64, defect: mtx::Defect },
 
     /// The values given for an array do not fill its shape.
     #[error("shape {shape:?} has {expected} elements, but {given} were given")]
@@ -65,4 +71,8 @@ fn describe(cause: &io::Error, not_found: &str) -> String {
         io::ErrorKind::NotFound if cause.raw_os_error().is_some() => not_found.to_owned(),
         _ => cause.to_string(),
     }
+}
+
+fn at_line(line: u64) -> String {
+    if line == 0 { String::new() } else { format!(", line {line}") }
 }

@@ -1,7 +1,8 @@
 //! Host arrays and the files that hold them.
 //!
 //! An [`Array`] owns row-major elements whose type is known at run time, and [`npy`] reads and
-//! writes one in NumPy's format. Files are written whole or not at all, by [`write_atomically`].
+//! writes one in NumPy's format. [`mtx`] reads sparse matrices in Matrix Market's. Files are
+//! written whole or not at all, by [`write_atomically`].
 //!
 //! ```
 //! use formats::{Array, DType, npy};
@@ -23,6 +24,7 @@ mod atomic;
 mod convert;
 mod error;
 mod foreign;
+pub mod mtx;
 pub mod npy;
 
 pub use array::Array;

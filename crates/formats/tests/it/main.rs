@@ -2,4 +2,5 @@
 
 mod array;
 mod atomic;
+mod mtx;
 mod npy;

@@ -1,0 +1,72 @@
+//! Why a file is refused.
+
+use super::lines::MAX_LINE;
+use crate::ForeignFormat;
+
+/// What is wrong with the contents of a file given to [`read`](super::read).
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its variant")]
+pub enum Defect {
+    #[error("it is empty")]
+    Empty,
+    #[error(transparent)]
+    Foreign(ForeignFormat),
+    #[error("it is an archive; unpack it and pass the .mtx file inside")]
+    Archive,
+    #[error(
+        "it does not begin as Matrix Market does, with a line such as \
+         `%%MatrixMarket matrix coordinate real general`"
+    )]
+    NoBanner,
+    #[error("the banner has {found} where it needs {expected}")]
+    #[non_exhaustive]
+    Banner { found: String, expected: &'static str },
+    #[error("the matrix is complex; save its real and imaginary parts as two real matrices")]
+    Complex,
+    #[error("the file ends before the line that gives its size")]
+    NoSize,
+    #[error("the matrix is {rows} by {columns}, but a side may be at most {}", u32::MAX)]
+    #[non_exhaustive]
+    TooLarge { rows: u64, columns: u64 },
+    #[error("the matrix is {rows} by {columns}, so it has no symmetry; call it `general`")]
+    #[non_exhaustive]
+    NotSquare { rows: u64, columns: u64 },
+    #[error("expected {expected} with spaces between them, but found `{found}`")]
+    #[non_exhaustive]
+    Fields { expected: &'static str, found: String },
+    #[error("the {side} is `{found}`, but must be a whole number from 1 to {size}")]
+    #[non_exhaustive]
+    Index { side: &'static str, found: String, size: usize },
+    #[error("`{0}` is not a number")]
+    NotANumber(String),
+    #[error("`{0}` has a comma; write decimals with a point, and do not group thousands")]
+    Comma(String),
+    #[error("`{0}` is not an integer, as the banner says; change that to `real`")]
+    NotAnInteger(String),
+    #[error("an entry on the diagonal is not zero, so the matrix is not skew-symmetric")]
+    SkewDiagonal,
+    #[error("the size line promises {expected} entries, but there are more")]
+    #[non_exhaustive]
+    TooManyEntries { expected: u64 },
+    #[error("the size line promises {expected} entries, but the file ends after {found}")]
+    #[non_exhaustive]
+    TooFewEntries { expected: u64, found: u64 },
+    #[error("the line is longer than {MAX_LINE} bytes")]
+    LongLine,
+    #[error("the entries do not fit in memory")]
+    OutOfMemory,
+}
+
+impl Defect {
+    pub(super) fn fields(line: &str, expected: &'static str) -> Self {
+        Self::Fields { expected, found: excerpt(line) }
+    }
+}
+
+/// The start of `text`, made safe to print.
+pub(super) fn excerpt(text: &str) -> String {
+    let mut characters = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    let start: String = characters.by_ref().take(60).collect();
+    if characters.next().is_some() { start + "…" } else { start }
+}
