@@ -282,7 +282,7 @@ impl Drop for Frame<'_> {
     }
 }
 
-fn panic_message(payload: Box<dyn Any + Send>) -> String {
+pub(crate) fn panic_message(payload: Box<dyn Any + Send>) -> String {
     match payload.downcast::<String>().map_err(|payload| payload.downcast::<&str>()) {
         Ok(message) => *message,
         Err(Ok(message)) => (*message).to_owned(),

@@ -21,7 +21,7 @@ mod vertex;
 
 pub use binding::Binding;
 pub(crate) use buffer::{ALIGNMENT, Buffer, zeroed_vec};
-pub(crate) use frame::{Frame, Memory};
+pub(crate) use frame::{Frame, Memory, panic_message};
 pub(crate) use shared::SharedBuffer;
 pub use vertex::Vertex;
 

@@ -1,9 +1,11 @@
 //! The host's end of a stream.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use kernels::Element;
 
 use super::Engine;
-use crate::arena::Buffer;
+use crate::arena::{Buffer, panic_message};
 use crate::graph::StreamInfo;
 use crate::{CodeletError, Error, InputStream, OutputStream, Result};
 
@@ -26,7 +28,8 @@ impl Channel {
 
     pub(super) fn call_back(&mut self, stream: &StreamInfo) -> Result<()> {
         let Some(callback) = &mut self.callback else { return Ok(()) };
-        callback(self.ring.bytes_mut())
+        catch_unwind(AssertUnwindSafe(|| callback(self.ring.bytes_mut())))
+            .unwrap_or_else(|panic| Err(format!("it panicked: {}", panic_message(panic)).into()))
             .map_err(|cause| Error::StreamFailed { name: stream.batch.name().clone(), cause })
     }
 }
@@ -51,7 +54,7 @@ impl Engine {
         self.connect(&stream.0, Buffer::copy_of(batches, batch)?, None)
     }
 
-    /// Feeds `stream` by having `fill` write each batch. An error from it fails the run.
+    /// Feeds `stream` by having `fill` write each batch. An error or a panic in it fails the run.
     pub fn connect_input_with<T: Element>(
         &mut self,
         stream: &InputStream,
@@ -73,7 +76,7 @@ impl Engine {
         self.connect(&stream.0, Buffer::zeroed(bytes, batch)?, None)
     }
 
-    /// Hands each batch of `stream` to `take`. An error from it fails the run.
+    /// Hands each batch of `stream` to `take`. An error or a panic in it fails the run.
     pub fn connect_output_with<T: Element>(
         &mut self,
         stream: &OutputStream,
