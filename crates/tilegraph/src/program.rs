@@ -1,5 +1,6 @@
 //! Control programs: the order in which things happen.
 
+use std::fmt;
 use std::sync::Arc;
 
 use crate::graph::StreamInfo;
@@ -28,10 +29,9 @@ use crate::{ComputeSet, DebugName, Error, InputStream, OutputStream, Result, Ten
 /// assert_eq!(engine.read::<i32>(&result)?, [3, 1, 2]);
 /// # Ok::<(), tilegraph::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Program(pub(crate) Arc<Kind>);
 
-#[derive(Debug)]
 pub(crate) enum Kind {
     Sequence(Vec<Program>),
     Execute(Arc<VertexSet>),
@@ -229,6 +229,55 @@ impl Program {
     /// Waits for all the tiles. On the CPU every step already ends that way.
     pub fn sync() -> Self {
         Self::new(Kind::Sync)
+    }
+}
+
+/// Only the outermost level, however deep the program. An [`Executable`](crate::Executable) lists
+/// all of it.
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.0 {
+            Kind::Sequence(parts) => write!(f, "Sequence({} programs)", parts.len()),
+            Kind::Execute(set) => set.fmt(f),
+            Kind::Copy { from, to } => write!(f, "Copy({from} to {to})"),
+            Kind::Repeat { count, .. } => write!(f, "Repeat({count} times)"),
+            Kind::While { predicate, .. } => write!(f, "While({predicate})"),
+            Kind::Switch { selector, .. } => write!(f, "Switch({selector})"),
+            Kind::Call(function) => write!(f, "Call(`{}`)", function.name),
+            Kind::FromStream { stream, to } => write!(f, "Copy(stream {} to {to})", stream.batch),
+            Kind::ToStream { from, stream } => write!(f, "Copy({from} to stream {})", stream.batch),
+            Kind::Print { tensor, .. } => write!(f, "Print({tensor})"),
+            Kind::Discard(tensor) => write!(f, "Discard({tensor})"),
+            Kind::Abort { message, .. } => write!(f, "Abort({message:?})"),
+            Kind::Sync => f.write_str("Sync"),
+        }
+    }
+}
+
+/// Takes the program apart with a list, where recursion could overflow the stack.
+impl Drop for Program {
+    fn drop(&mut self) {
+        let mut pending = Vec::new();
+        self.give_up_parts(&mut pending);
+        while let Some(mut part) = pending.pop() {
+            part.give_up_parts(&mut pending);
+        }
+    }
+}
+
+impl Program {
+    /// Moves out the programs inside this one, if nothing else holds it.
+    fn give_up_parts(&mut self, parts: &mut Vec<Program>) {
+        let Some(kind) = Arc::get_mut(&mut self.0) else { return };
+        match std::mem::replace(kind, Kind::Sync) {
+            Kind::Sequence(inner) => parts.extend(inner),
+            Kind::Repeat { body, .. } | Kind::Call(Function { body, .. }) => parts.push(body),
+            Kind::While { condition, body, .. } => parts.extend([condition, body]),
+            Kind::Switch { cases, default, .. } => {
+                parts.extend(cases.into_iter().map(|case| case.1).chain(default));
+            }
+            _ => {}
+        }
     }
 }
 

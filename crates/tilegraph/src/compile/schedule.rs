@@ -106,9 +106,7 @@ impl Builder<'_> {
         let start = self.now;
         let inner = |builder: &mut Self, program| builder.node(program, depth + 1).map(Box::new);
         let op = match &*program.0 {
-            Kind::Sequence(parts) => Op::Sequence(
-                parts.iter().map(|part| self.node(part, depth + 1)).collect::<Result<_>>()?,
-            ),
+            Kind::Sequence(parts) => Op::Sequence(self.sequence(parts, depth)?),
             Kind::Repeat { count, body } => Op::Repeat { count: *count, body: inner(self, body)? },
             Kind::While { condition, predicate, while_true, body } => Op::While {
                 condition: inner(self, condition)?,
@@ -130,6 +128,18 @@ impl Builder<'_> {
             _ => self.event(program)?,
         };
         Ok(Node { times: start..=self.tick()?, op })
+    }
+
+    /// The nodes of a sequence. Those within it are spliced, so they may nest to any depth.
+    fn sequence(&mut self, parts: &[Program], depth: usize) -> Result<Vec<Node>> {
+        let (mut nodes, mut pending) = (Vec::new(), Vec::from_iter(parts.iter().rev()));
+        while let Some(part) = pending.pop() {
+            match &*part.0 {
+                Kind::Sequence(inner) => pending.extend(inner.iter().rev()),
+                _ => nodes.push(self.node(part, depth + 1)?),
+            }
+        }
+        Ok(nodes)
     }
 
     /// The op of a program that holds no others.
