@@ -118,12 +118,26 @@ impl Piece {
     }
 
     fn place(&self, placement: &Map, list: &mut Vec<Piece>, meter: &Meter) {
-        let start = list.len();
-        let inlined = self.visit(placement, &Meter::default(), &mut |leaf| {
-            list.push(leaf.into());
-            let too_many = list.len() - start > INLINED_PIECES && self.depth() < MAX_DEPTH;
+        let (start, shallow, trial) = (list.len(), self.depth() < MAX_DEPTH, &Meter::default());
+        let mut push = |piece| {
+            list.push(piece);
+            let too_many = list.len() - start > INLINED_PIECES && shallow;
             if too_many { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        });
+        };
+        let inlined = match &self.source {
+            // Copying one level leaves the long lists below it alone, so a chain of appends gets
+            // deeper only once for each full list.
+            Source::List(own) if shallow && (2..=INLINED_PIECES).contains(&own.pieces.len()) => {
+                Join::new(placement, &self.map, trial).inside().try_for_each(|map| {
+                    own.pieces.iter().try_for_each(|piece| {
+                        Join::new(&map, &piece.map, trial).inside().try_for_each(|map| {
+                            push(Self { map: map.simplified(), source: piece.source.clone() })
+                        })
+                    })
+                })
+            }
+            _ => self.visit(placement, trial, &mut |leaf| push(leaf.into())),
+        };
         if inlined.is_break() {
             list.truncate(start);
             list.push(self.select(placement, meter));
