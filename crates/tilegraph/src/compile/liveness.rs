@@ -40,8 +40,9 @@ pub(super) fn analyse(graph: &Graph, schedule: &Schedule) -> Vec<Lifetime> {
 struct Coverage {
     /// The writes from this time on set all of it.
     since: Option<Time>,
-    /// The writes from this time on set these elements.
-    partial: Option<(Time, Rc<RegionMap<()>>)>,
+    /// The writes from this time on set the elements in these layers, which may overlap. A branch
+    /// adds a layer, so that it need not copy what came before it.
+    partial: Option<(Time, Vec<Rc<RegionMap<()>>>)>,
 }
 
 impl Coverage {
@@ -50,9 +51,21 @@ impl Coverage {
             Cover::Whole => *self = Self { since: Some(time), partial: None },
             Cover::Parts(parts) if parts.is_empty() => {}
             Cover::Parts(parts) => {
-                let (start, covered) = self.partial.get_or_insert_with(|| (time, Rc::default()));
-                parts.iter().for_each(|part| Rc::make_mut(covered).assign(part.clone(), (), meter));
-                if covered.members() == len as i64 {
+                let (start, layers) = self.partial.get_or_insert_with(|| (time, Vec::new()));
+                let mut own = layers.pop_if(|top| Rc::strong_count(top) == 1).unwrap_or_default();
+                parts
+                    .iter()
+                    .for_each(|part| Rc::make_mut(&mut own).assign(part.clone(), (), meter));
+                layers.push(own);
+                let members = layers.iter().map(|layer| layer.members());
+                if members.fold(0, i64::saturating_add) < len as i64 {
+                    return;
+                }
+                for layer in layers.split_off(1) {
+                    let all = Rc::make_mut(&mut layers[0]);
+                    layer.iter().for_each(|(set, ())| all.assign(set.clone(), (), meter));
+                }
+                if layers[0].members() == len as i64 {
                     *self = Self { since: Some(*start), partial: None };
                 }
             }
