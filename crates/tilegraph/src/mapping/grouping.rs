@@ -15,10 +15,15 @@ impl Graph {
             return Ok(1);
         }
         let row = tensor.at(vec![0; outer])?;
+        let in_memory = row.contiguous_prefix();
+        if in_memory == 1 {
+            // The tiles cannot change that, and may hold such a row in very many intervals.
+            return Ok(1);
+        }
         let mapping = self.machine_mapping(&row);
         let intervals = mapping.tiles().flat_map(|tile| mapping.intervals(tile));
         let on_one_tile = intervals.map(|interval| interval.len()).max().unwrap_or(0);
-        let grouping = gcd(row.contiguous_prefix() as i64, on_one_tile as i64) as usize;
+        let grouping = gcd(in_memory as i64, on_one_tile as i64) as usize;
         Ok(if row.len().is_multiple_of(grouping) { grouping } else { 1 })
     }
 
