@@ -8,8 +8,12 @@ use anyhow::{Context, Result};
 use super::workspace::Member;
 
 /// The starts of the paths that may lift it.
-const FENCED: &[&str] =
-    &["crates/kernels/", "crates/tilegraph/src/arena", "crates/tilegraph/src/pool"];
+const FENCED: &[&str] = &[
+    "crates/kernels/",
+    "crates/tilegraph/src/arena",
+    "crates/tilegraph/src/pool",
+    "crates/tilegraph/tests/allocation.rs",
+];
 const LINT: &str = "unsafe_code";
 
 pub(super) fn violations(root: &Path, members: &[Member]) -> Result<Vec<String>> {

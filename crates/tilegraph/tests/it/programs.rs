@@ -276,3 +276,30 @@ fn random_programs_match_the_interpreter_with_any_reuse_and_threads() {
     assert!(sharing > total / 2, "temporaries shared memory in only {sharing} of {total}");
     assert!(kept > total / 4, "a read may have seen an earlier run in only {kept} of {total}");
 }
+
+#[test]
+fn a_variable_is_a_temporary_if_every_path_writes_all_of_it_first() -> Result<()> {
+    let mut graph = World::new()?.graph;
+    let (flag, ones) =
+        (graph.add_constant([], &[1], "flag")?, graph.add_constant([4], &[1; 4], "ones")?);
+    let x = graph.clone_tensor(&ones, "x")?;
+    let set = |start, end| Program::copy(&ones.slice(0, start..end)?, &x.slice(0, start..end)?);
+    let either = |then, otherwise| Program::if_else(&flag, then, otherwise);
+    let table = [
+        (vec![set(0, 3)?, set(2, 4)?], true),
+        (vec![set(0, 3)?, set(1, 3)?], false),
+        (vec![set(0, 2)?, either(set(2, 4)?, set(1, 4)?)?], true),
+        (vec![set(0, 2)?, either(set(2, 4)?, set(0, 3)?)?], false),
+        (vec![set(0, 2)?, either(set(2, 3)?, set(0, 1)?)?, set(3, 4)?], false),
+        (vec![Program::repeat(2, set(0, 4)?)], true),
+        (vec![Program::repeat(0, set(0, 4)?)], false),
+        (vec![Program::repeat_until(set(0, 4)?, &flag, Sequence::new())?], true),
+        (vec![Program::repeat_until(Sequence::new(), &flag, set(0, 4)?)?], false),
+        (vec![Program::discard(&x), set(0, 1)?], true),
+    ];
+    for (row, (writes, temporary)) in table.into_iter().enumerate() {
+        let program = Sequence::from_iter(writes.into_iter().chain([Program::print("x", &x)]));
+        assert_eq!(graph.compile(program)?.state_bytes() == 0, temporary, "row {row}");
+    }
+    Ok(())
+}
