@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kernels::{Gemm, MapProgram};
 use ops_elementwise::{Expr, map_in_place, map_into};
+use ops_reduce::{ReduceOp, reduce_into};
 use tilegraph::{CloneMethod, ComputeSet, Graph, Sequence, Tensor, TileMapping};
 
 use crate::codelet::MatMul;
@@ -148,10 +149,11 @@ impl Product {
         let mut sums = partials.index(0)?;
         if partials.shape()[0] > 1 {
             if self.scale.is_none() {
-                return sum_into(graph, partials, output, program, "sum");
+                reduce_into(graph, partials, [0], ReduceOp::Add, output, program, "sum")?;
+                return Ok(());
             }
             sums = graph.clone_as(output, partials.dtype(), CloneMethod::default(), "sums")?;
-            sum_into(graph, partials, &sums, program, "sum")?;
+            reduce_into(graph, partials, [0], ReduceOp::Add, &sums, program, "sum")?;
         }
         if self.scale.is_none() {
             return Ok(map_into(
@@ -252,30 +254,4 @@ impl Product {
         }
         Ok(pieces)
     }
-}
-
-/// Sums `partials` over their first dimension.
-fn sum_into(
-    graph: &mut Graph,
-    partials: &Tensor,
-    output: &Tensor,
-    program: &mut Sequence,
-    name: &str,
-) -> Result<()> {
-    let wide = if partials.dtype().size() == 2 { tilegraph::DType::F32 } else { partials.dtype() };
-    let sums = graph.clone_as(output, wide, CloneMethod::default(), name)?;
-    ops_elementwise::fill(graph, &sums, 0, program, name)?;
-    let parts =
-        (0..partials.shape()[0]).map(|i| partials.index(i)).collect::<Result<Vec<_>, _>>()?;
-    for parts in parts.chunks(32) {
-        let sum = (1..=parts.len()).fold(Expr::input(0), |sum, i| sum + Expr::input(i).cast(wide));
-        map_in_place(
-            graph,
-            &sum,
-            &std::iter::once(&sums).chain(parts).collect::<Vec<_>>(),
-            program,
-            name,
-        )?;
-    }
-    Ok(ops_elementwise::cast_into(graph, &sums, output, program, name)?)
 }

@@ -30,4 +30,6 @@ pub enum Error {
     Graph(#[from] tilegraph::Error),
     #[error(transparent)]
     Elementwise(#[from] ops_elementwise::Error),
+    #[error(transparent)]
+    Reduce(#[from] ops_reduce::Error),
 }
