@@ -126,6 +126,13 @@ pub enum Error {
     #[error("the program has more than {limit} {what}; use loops in place of repetition")]
     ProgramTooLarge { what: &'static str, limit: usize },
 
+    #[error("{0}")]
+    TileOverflow(Box<crate::profile::Overflow>),
+
+    // Profiles.
+    #[error("cannot read the profile: {problem}")]
+    BadProfile { problem: String },
+
     // Running.
     #[error("cannot allocate {bytes} bytes for {what}; use smaller tensors")]
     OutOfMemory { what: String, bytes: usize },

@@ -8,7 +8,8 @@
 //! - a [`Tensor`] is a view of variables, which never copies;
 //! - a [`ComputeSet`] holds vertices, each a [`Codelet`] connected to tensors;
 //! - a [`Program`] orders compute sets and copies, with loops, branches and calls;
-//! - [`Graph::compile`] gives an [`Executable`], and an [`Engine`] runs it on all the cores.
+//! - [`Graph::compile`] gives an [`Executable`], and an [`Engine`] runs it on all the cores;
+//! - its [`Profile`] says whether it fits the target, and what it costs there.
 //!
 //! Operations such as matrix products are in the `ops-*` crates, which use only this interface.
 //!
@@ -37,6 +38,7 @@ mod graph;
 mod mapping;
 mod name;
 mod pool;
+pub mod profile;
 mod program;
 mod target;
 mod tensor;
@@ -54,6 +56,7 @@ pub use kernels::{
 };
 pub use mapping::{CloneMethod, LinearOptions, TileMapping};
 pub use name::DebugName;
+pub use profile::Profile;
 pub use program::{Function, Program, Sequence};
 pub use target::Target;
 pub use tensor::{Region, Tensor, TensorInfo};

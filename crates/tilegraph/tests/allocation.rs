@@ -116,6 +116,7 @@ fn a_run_allocates_nothing(target: Target, threads: usize, poison: bool) -> Resu
     engine.connect_output_with::<f32>(&sink, |_| Ok(()))?;
     engine.print_to(std::io::sink());
 
+    engine.set_timing(threads == 8);
     let (ones, mut result, mut runs) = (vec![1.0f32; SIDE * SIDE], vec![0.0f32; SIDE * SIDE], 0);
     while runs < 3 || (threads > 1 && codelet.0.load(SeqCst) == 0) {
         let run = || engine.run_with(&mut [input.bind(&ones)?, output.bind(&mut result)?]);

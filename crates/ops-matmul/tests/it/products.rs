@@ -127,7 +127,7 @@ impl Builder {
         let wide = self.graph.add_mapped_variable(DType::F64, tensor.shape(), "wide").unwrap();
         cast_into(&mut self.graph, tensor, &wide, &mut self.program, "get").unwrap();
         let read = self.graph.host_read(&wide, "wide").unwrap();
-        let options = CompileOptions::new().poison(true);
+        let options = CompileOptions::new().poison(true).allow_out_of_memory(true);
         let executable = self.graph.compile_with([self.program.into()], &options).unwrap();
         let mut engine = Engine::with_threads(&executable, threads).unwrap();
         engine.run().unwrap();

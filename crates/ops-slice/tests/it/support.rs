@@ -194,9 +194,10 @@ impl Case {
     }
 
     pub(crate) fn compile(&self) -> Outcome<Executable> {
-        Ok(self
-            .graph
-            .compile_with([self.program.clone().into()], &CompileOptions::new().poison(true))?)
+        Ok(self.graph.compile_with(
+            [self.program.clone().into()],
+            &CompileOptions::new().poison(true).allow_out_of_memory(true),
+        )?)
     }
 
     /// The values of `tensor` after one run.

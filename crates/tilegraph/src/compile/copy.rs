@@ -1,5 +1,6 @@
 //! A copy as vertices on the tiles of its destination.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use kernels::DType;
@@ -26,6 +27,11 @@ impl Codelet for Copy {
         let bytes = vertex.len(1) * self.0.size();
         bytes.div_ceil(vertex.target().exchange_bytes_per_cycle()) as u64
     }
+}
+
+/// Whether these vertices are a copy, which a tile machine does by exchange and not by computing.
+pub(crate) fn is_copy(set: &VertexSet) -> bool {
+    set.vertices.first().is_none_or(|vertex| (set.codelet(vertex) as &dyn Any).is::<Copy>())
 }
 
 /// The tensors have one shape and the same extents.

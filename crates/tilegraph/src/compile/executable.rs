@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::{Home, MemoryMap, Node, Op, Step, Use};
-use crate::Target;
+use super::{Home, Lifetime, MemoryMap, Node, Op, Step, Use};
 use crate::arena::Buffer;
 use crate::graph::{Identity, StreamInfo, Transfer, Variable};
+use crate::profile::Analysis;
+use crate::{Profile, Target};
 
 /// Compiled programs. It is immutable and cheap to clone, and any number of
 /// [`Engine`](crate::Engine)s on any threads can run it at once.
@@ -26,9 +27,12 @@ pub(crate) struct Compiled {
     pub(crate) streams: Vec<StreamInfo>,
     pub(crate) entries: Vec<Entry>,
     pub(crate) steps: Vec<Step>,
+    pub(crate) lifetimes: Vec<Lifetime>,
     pub(crate) memory: MemoryMap,
     /// What each thread needs for the most demanding vertex.
     pub(crate) scratch_bytes: usize,
+    /// Made when it is first wanted.
+    pub(super) analysis: OnceLock<Analysis>,
 }
 
 /// A program that can be run, and what a run of it needs.
@@ -69,6 +73,16 @@ impl Executable {
     /// The machine that it was planned for.
     pub fn target(&self) -> &Target {
         &self.0.target
+    }
+
+    /// Its memory, exchange and cycles on the target. On the host this is worked out at the first
+    /// call; on a target that can overflow, compiling has already done so.
+    pub fn profile(&self) -> &Profile {
+        &self.analysis().profile
+    }
+
+    pub(crate) fn analysis(&self) -> &Analysis {
+        self.0.analysis.get_or_init(|| Analysis::new(&self.0))
     }
 
     /// The number of vertices, those of copies included. A loop or function counts once.

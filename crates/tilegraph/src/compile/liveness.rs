@@ -18,7 +18,7 @@ use crate::graph::Storage;
 use crate::tensor::VariableId;
 
 #[derive(Clone, Debug)]
-pub(super) enum Lifetime {
+pub(crate) enum Lifetime {
     /// Live in these ascending, disjoint spans; in none if nothing uses it.
     Spans(Vec<(Time, Time)>),
     Persistent,

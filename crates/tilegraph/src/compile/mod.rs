@@ -16,31 +16,34 @@ mod schedule;
 mod step;
 mod storage;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+pub(crate) use copy::is_copy;
 pub use executable::Executable;
 pub(crate) use executable::{Compiled, Entry};
+pub(crate) use liveness::Lifetime;
 pub(crate) use schedule::{Node, Op, Probe, Time};
 pub(crate) use step::Step;
 pub(crate) use storage::{Home, MemoryMap, Use};
 
-use crate::{Graph, Program, Result};
+use crate::{Error, Graph, Program, Result};
 
 /// Choices for [`Graph::compile_with`]. None changes the result of a correct program.
 #[derive(Clone, Debug)]
 pub struct CompileOptions {
     reuse_memory: bool,
     poison: bool,
+    allow_out_of_memory: bool,
 }
 
 impl Default for CompileOptions {
     fn default() -> Self {
-        Self { reuse_memory: true, poison: false }
+        Self { reuse_memory: true, poison: false, allow_out_of_memory: false }
     }
 }
 
 impl CompileOptions {
-    /// The defaults: temporaries share memory, and nothing is poisoned.
+    /// The defaults: temporaries share memory, nothing is poisoned, and every tile must fit.
     pub fn new() -> Self {
         Self::default()
     }
@@ -56,10 +59,17 @@ impl CompileOptions {
     pub fn poison(self, poison: bool) -> Self {
         Self { poison, ..self }
     }
+
+    /// Whether to go on although a tile of the target needs more memory than it has. The program
+    /// still runs on this CPU, and its [profile](Executable::profile) shows the overflow.
+    pub fn allow_out_of_memory(self, allow_out_of_memory: bool) -> Self {
+        Self { allow_out_of_memory, ..self }
+    }
 }
 
 impl Graph {
-    /// Checks `program`, proves that its vertices do not race, and plans its memory.
+    /// Checks `program`, proves that its vertices do not race, and plans its memory. It is an
+    /// error if a tile of the target [overflows](crate::profile::Overflow).
     ///
     /// The graph can go on changing and be compiled again; the executable stays as it is.
     pub fn compile(&self, program: impl Into<Program>) -> Result<Executable> {
@@ -79,7 +89,7 @@ impl Graph {
         let memory = storage::assign(self, &lifetimes, options)?;
         let entries =
             schedule.roots.into_iter().map(|root| Entry::new(root, &schedule.steps, &memory));
-        Ok(Executable(Arc::new(Compiled {
+        let executable = Executable(Arc::new(Compiled {
             graph: self.identity().clone(),
             target: self.shared_target().clone(),
             variables: self.variables().to_vec(),
@@ -89,7 +99,16 @@ impl Graph {
             entries: entries.collect(),
             scratch_bytes: schedule.steps.iter().map(|step| step.scratch_bytes).max().unwrap_or(0),
             steps: schedule.steps,
+            lifetimes,
             memory,
-        })))
+            analysis: OnceLock::new(),
+        }));
+        if !options.allow_out_of_memory
+            && !self.target().is_host()
+            && let Some(overflow) = executable.profile().overflow()
+        {
+            return Err(Error::TileOverflow(Box::new(overflow)));
+        }
+        Ok(executable)
     }
 }

@@ -1,12 +1,14 @@
 //! Following a compiled program's control flow.
 
 use std::io::Write;
+use std::time::Instant;
 
 use super::print::print;
 use super::stream::Channel;
 use crate::arena::{Buffer, Frame};
 use crate::compile::{Compiled, Node, Op, Probe, Time};
 use crate::pool::Pool;
+use crate::profile::Measured;
 use crate::{Error, Result};
 
 pub(super) struct Interpreter<'a> {
@@ -16,6 +18,8 @@ pub(super) struct Interpreter<'a> {
     pub(super) channels: &'a mut [Option<Channel>],
     pub(super) printer: &'a mut dyn Write,
     pub(super) print_buffer: &'a mut Buffer,
+    /// Empty unless timing is on.
+    pub(super) clocks: &'a mut [Measured],
 }
 
 impl Interpreter<'_> {
@@ -27,6 +31,7 @@ impl Interpreter<'_> {
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {
+        let started = (!self.clocks.is_empty()).then(Instant::now);
         match &node.op {
             Op::Sequence(parts) => parts.iter().try_for_each(|part| self.node(part))?,
             Op::Step(step) => self.frame.execute(&self.compiled.steps[*step], self.pool)?,
@@ -61,6 +66,9 @@ impl Interpreter<'_> {
                 self.exchange_with_host(&node.op)?;
                 node.probe().inspect(|probe| self.reach(probe.time));
             }
+        }
+        if let Some(started) = started {
+            self.clocks[*node.times.end() as usize].add(1, started.elapsed().as_nanos() as u64);
         }
         self.reach(*node.times.end());
         Ok(())

@@ -4,6 +4,7 @@ mod interpreter;
 mod print;
 mod runtime;
 mod stream;
+mod timing;
 
 use std::fmt;
 use std::io::Write;
@@ -16,6 +17,7 @@ use self::runtime::Runtime;
 use self::stream::Channel;
 use crate::arena::{Buffer, Memory, zeroed_vec};
 use crate::graph::{Identity, Port};
+use crate::profile::Measured;
 use crate::{Binding, DebugName, Error, Executable, HostRead, HostWrite, Result};
 
 /// One instance of an [`Executable`]: the values that it keeps between runs, and its streams.
@@ -33,6 +35,8 @@ pub struct Engine {
     channels: Vec<Option<Channel>>,
     printer: Box<dyn Write + Send>,
     print_buffer: Buffer,
+    /// With timing on, the measurement of each node, by the time of its own event.
+    clocks: Vec<Measured>,
 }
 
 impl Engine {
@@ -57,6 +61,7 @@ impl Engine {
             channels: compiled.streams.iter().map(|_| None).collect(),
             printer: Box::new(std::io::LineWriter::new(std::io::stderr())),
             print_buffer: Buffer::zeroed(print_bytes, "a printed tensor")?,
+            clocks: Vec::new(),
         })
     }
 
@@ -109,6 +114,7 @@ impl Engine {
                 channels: &mut self.channels,
                 printer: &mut self.printer,
                 print_buffer: &mut self.print_buffer,
+                clocks: &mut self.clocks,
             };
             interpreter.run(&entry.root)
         })

@@ -80,7 +80,7 @@ impl Tensor {
         let shape: Shape =
             [&self.shape()[..dims.start], new, &self.shape()[dims.end..]].concat().into();
         if element_count(&shape, self.name()).is_err()
-            || new.iter().product::<usize>() != old.iter().product()
+            || new.iter().product::<usize>() != old.iter().product::<usize>()
         {
             return Err(Error::BadReshape { tensor: self.info(), shape: shape.to_vec() });
         }

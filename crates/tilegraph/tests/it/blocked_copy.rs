@@ -1,6 +1,8 @@
 //! A copy through a permuted, concatenated view of prime width, at any size.
 
-use tilegraph::{DType, Executable, Graph, Program, Result, Target, Tensor, TileMapping};
+use tilegraph::{
+    CompileOptions, DType, Executable, Graph, Program, Result, Target, Tensor, TileMapping,
+};
 
 /// `[rows, prime width]` for about 10 million and 10 billion elements.
 pub(crate) const SHAPES: [[usize; 2]; 2] = [[3_162, 3_163], [99_997, 100_003]];
@@ -43,7 +45,8 @@ impl BlockedCopy {
 
         let view = view.transpose()?;
         let (from, to) = if self.into_view { (&plain, &view) } else { (&view, &plain) };
-        let executable = graph.compile(Program::copy(from, to)?)?;
+        let options = CompileOptions::new().allow_out_of_memory(true);
+        let executable = graph.compile_with([Program::copy(from, to)?], &options)?;
         Ok((graph, executable))
     }
 }

@@ -10,6 +10,7 @@ mod engine;
 mod extents;
 mod mappings;
 mod messages;
+mod profile;
 mod programs;
 mod queries;
 mod races;

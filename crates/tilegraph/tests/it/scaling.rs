@@ -1,6 +1,9 @@
 //! Large and deep graphs, judged by what is counted and not by the clock.
 
-use tilegraph::{DType, Engine, Error, Function, Graph, Program, Result, Sequence, Target, Tensor};
+use tilegraph::{
+    CompileOptions, DType, Engine, Error, Function, Graph, Program, Result, Sequence, Target,
+    Tensor,
+};
 
 use crate::array::indices;
 use crate::blocked_copy::{BlockedCopy, SHAPES, Spread};
@@ -20,6 +23,13 @@ fn a_blocked_copy_costs_the_same_with_ten_million_and_ten_billion_elements() -> 
         for (vertices, shape) in vertices.iter_mut().zip(SHAPES) {
             let (graph, executable) = copy.compile(shape)?;
             *vertices = executable.vertices();
+            // Each element is received or copied locally, and counting that enumerates nothing.
+            let step = &executable.profile().steps()[0];
+            assert_eq!(
+                step.exchange_bytes() + step.copied.total(),
+                (2 * shape[0] * shape[1]) as u64
+            );
+            assert_eq!(step.inputs.sent.total(), step.exchange_bytes());
             // A tile's run of a matrix is a head, a body and a tail, in each of two variables.
             let expected = graph.tiles()..=6 * graph.tiles();
             if graph.enumerated_runs() > 0 || !expected.contains(vertices) {
@@ -118,7 +128,10 @@ fn the_largest_tensors_do_not_overflow() -> Result<()> {
     assert_eq!(graph.innermost_grouping(&turned.flatten())?, 1);
     let clone = graph.clone_tensor(&turned, "clone")?;
     assert_eq!(turned.flatten().first_alias(huge.len() - 1)?, huge.len() - 1);
-    let executable = graph.compile(Program::copy(&turned, &clone)?)?;
+    let programs = [Program::copy(&turned, &clone)?];
+    assert!(matches!(graph.compile(programs[0].clone()), Err(Error::TileOverflow(_))));
+    let executable =
+        graph.compile_with(programs, &CompileOptions::new().allow_out_of_memory(true))?;
     assert_eq!(graph.enumerated_runs(), 0);
     assert!(matches!(Engine::new(&executable), Err(Error::OutOfMemory { .. })));
     Ok(())
