@@ -1,0 +1,266 @@
+// A canvas that shows a row of items, of any widths, and can be zoomed and chosen from.
+
+const GUTTER = 72;
+const AXIS_HEIGHT = 22;
+/** The numbers of the kinds of memory from the bottom up: what never changes comes first. */
+const STACKING = [...memoryKinds.keys()].sort((a, b) => layerOf(a) - layerOf(b));
+
+function layerOf(kind) {
+  return ["always live", "temporaries", "buffers"].indexOf(memoryKinds[kind]);
+}
+
+/** A row of items and the stretch of it that is in sight, which several charts may share. */
+class View {
+  charts = [];
+  reset = el("button", { onclick: () => this.show(0, this.length) }, "Zoom out");
+
+  /** Item `i` is to lie from `edges[i]` to `edges[i + 1]`. */
+  layOut(widths) {
+    this.edges = new Float64Array(widths.length + 1);
+    widths.forEach((width, at) => (this.edges[at + 1] = this.edges[at] + width));
+    this.items = widths.length;
+    this.length = this.edges[this.items] || 1;
+    this.show(0, this.length);
+  }
+
+  show(from, to) {
+    const span = clamp(to - from, Math.min(4, this.length), this.length);
+    this.from = clamp(from, 0, this.length - span);
+    this.to = this.from + span;
+    this.reset.hidden = span === this.length;
+    this.draw();
+  }
+
+  zoom(factor, about) {
+    this.show(about - (about - this.from) * factor, about + (this.to - about) * factor);
+  }
+
+  itemAt(position) {
+    return Math.min(this.items - 1, bisect(this.items, (at) => this.edges[at + 1] > position));
+  }
+
+  /** Pans, if the item is out of sight. */
+  reveal(item) {
+    const [start, half] = [this.edges[item], (this.to - this.from) / 2];
+    if (this.edges[item + 1] <= this.from || start >= this.to) this.show(start - half, start + half);
+    else this.draw();
+  }
+
+  draw() {
+    this.charts.forEach((chart) => chart.draw());
+  }
+}
+
+/**
+ * `spec` has the chart's `label`, and functions: `height()`, `paint(chart)`, `chosen()` and
+ * `choose(item)`, `describe(item, y)` for the tooltip, and `tick(position)` if it has an axis.
+ */
+class Chart {
+  constructor(view, spec) {
+    Object.assign(this, { view, spec });
+    this.canvas = el("canvas", { tabIndex: 0, role: "img", ariaLabel: spec.label });
+    this.context = this.canvas.getContext("2d");
+    view.charts.push(this);
+    this.listen();
+  }
+
+  x(position) {
+    const { from, to } = this.view;
+    return GUTTER + clamp((position - from) / (to - from), 0, 1) * (this.width - GUTTER);
+  }
+
+  position(x) {
+    const { from, to } = this.view;
+    return from + clamp((x - GUTTER) / (this.width - GUTTER), 0, 1) * (to - from);
+  }
+
+  /** The left and right of the items from `first` up to `end`. */
+  span(first, end = first + 1) {
+    return [this.x(this.view.edges[first]), this.x(this.view.edges[end])];
+  }
+
+  eachVisible(visit) {
+    const { view } = this;
+    for (let at = Math.max(0, view.itemAt(view.from)); at < view.items && view.edges[at] < view.to; at++) {
+      if (view.edges[at + 1] > view.edges[at]) visit(at, ...this.span(at));
+    }
+  }
+
+  /** The items in sight. Where several share a pixel the heaviest stands for all, so no peak is lost. */
+  columns(weight) {
+    const columns = [];
+    this.eachVisible((item, left, right) => {
+      const last = columns.at(-1);
+      [left, right] = [Math.floor(left), Math.max(Math.floor(left) + 1, Math.floor(right))];
+      if (last?.left !== left) columns.push({ item, left, right });
+      else if (weight(item) > weight(last.item) && right > last.right) columns.splice(-1, 1, { item, left, right });
+      else if (weight(item) > weight(last.item)) last.item = item;
+      else if (right > last.right) columns.push({ item, left: last.right, right });
+    });
+    return columns;
+  }
+
+  rectangle(colour, left, top, width, height, opacity = 1) {
+    Object.assign(this.context, { fillStyle: this.colour(colour), globalAlpha: opacity });
+    this.context.fillRect(left, top, width, height);
+    this.context.globalAlpha = 1;
+  }
+
+  text(text, x, y, textAlign = "left", colour = "dim") {
+    Object.assign(this.context, { fillStyle: this.colour(colour), textAlign });
+    this.context.fillText(text, x, y);
+  }
+
+  /** A box with as much of its name as fits. */
+  labelledBox(colour, name, [left, right], top, height) {
+    const width = right - left;
+    this.rectangle(colour, left, top, width > 3 ? width - 1 : Math.max(width, 1), height);
+    if (width < 36) return;
+    const fits = (text) => this.context.measureText(text).width <= width - 10;
+    const ending = (length) => `…${name.slice(name.length - length)}`;
+    let text = fits(name) ? name : ending(bisect(name.length, (n) => !fits(ending(n + 1))));
+    // Half a scope's name is of no use.
+    if (text !== name) text = text.replace(/^…[^/]*\//, "…/");
+    this.text(text, left + 5, top + height / 2, "left", "text");
+  }
+
+  /** Draws a scale of bytes that reaches `most`, and returns the y of each number of bytes. */
+  byteScale(most) {
+    const top = Math.max(most, 4) * 1.04;
+    const y = (value) => this.floor - (value / top) * (this.floor - 12);
+    const interval = 2 ** Math.max(0, Math.ceil(Math.log2(top / (this.floor / 28))));
+    for (let value = 0; value <= top; value += interval) {
+      this.rectangle("line", GUTTER, Math.round(y(value)) - 1, this.width, 1);
+      this.text(value ? bytes(value) : "0", GUTTER - 8, Math.min(y(value), this.height - 6), "right");
+    }
+    return y;
+  }
+
+  /** Draws each item's memory as a stack of its kinds. */
+  stack(y, memoryOf) {
+    for (const { item, left, right } of this.columns((item) => sum(memoryOf(item)))) {
+      const gap = this.spec.gaps && right - left >= 8 ? Math.ceil((right - left) / 12) : 0;
+      let below = 0;
+      for (const kind of STACKING) {
+        const [bottom, top] = [Math.round(y(below)), Math.round(y((below += memoryOf(item)[kind])))];
+        this.rectangle(memoryKinds[kind], left + (gap >> 1), top, right - left - gap, bottom - top);
+      }
+    }
+  }
+
+  capacityLine(y) {
+    const [level, label] = [Math.round(y(target.capacity)), `capacity ${bytes(target.capacity)}`];
+    if (!target.capacity || level < 0) return;
+    for (let x = GUTTER; x < this.width; x += 8) this.rectangle("bad", x, level, 5, 1);
+    const width = this.context.measureText(label).width + 8;
+    this.rectangle("card", this.width - width, level - 15, width, 14);
+    this.text(label, this.width - 4, level - 7, "right", "bad");
+  }
+
+  draw() {
+    const { canvas, context, spec } = this;
+    if (!canvas.isConnected) return;
+    const [style, ratio] = [getComputedStyle(canvas), devicePixelRatio];
+    this.floor = spec.height();
+    [this.width, this.height] = [canvas.clientWidth, this.floor + (spec.tick ? AXIS_HEIGHT : 0)];
+    this.colour = once((name) => style.getPropertyValue(property(name)));
+    canvas.style.height = `${this.height}px`;
+    [canvas.width, canvas.height] = [this.width * ratio, this.height * ratio];
+    if (this.width <= GUTTER) return;
+    context.scale(ratio, ratio);
+    Object.assign(context, { font: `11.5px ${style.fontFamily}`, textBaseline: "middle" });
+    spec.paint(this);
+    if (spec.tick) this.drawAxis();
+    this.drawChoice();
+    if (this.drag?.zooms) this.rectangle("accent", this.drag.from, 0, this.drag.to - this.drag.from, this.floor, 0.2);
+  }
+
+  drawAxis() {
+    const { from, to } = this.view;
+    const least = Math.max(1, (to - from) / ((this.width - GUTTER) / 90));
+    const interval = [1, 2, 5, 10].map((n) => n * 10 ** Math.floor(Math.log10(least))).find((n) => n >= least);
+    const shift = this.spec.centred?.() ? 0.5 : 0;
+    for (let tick = 0; tick <= (to - from) / interval; tick++) {
+      const position = (Math.ceil((from - shift) / interval) + tick) * interval;
+      const [x, label] = [this.x(position + shift), this.spec.tick(position, interval)];
+      if (x + this.context.measureText(label).width / 2 >= this.width) break;
+      this.rectangle("dim", Math.floor(x), this.floor, 1, 4, 0.6);
+      this.text(label, x, this.floor + 14, "center");
+    }
+  }
+
+  drawChoice() {
+    const [item, { edges, from, to }] = [this.spec.chosen(), this.view];
+    if (item === null || edges[item] > to || edges[item + 1] < from) return;
+    const [left, right] = this.span(item).map(Math.round);
+    Object.assign(this.context, { strokeStyle: this.colour("text"), globalAlpha: 0.65 });
+    this.context.strokeRect(Math.min(left, this.width - 2) + 0.5, 0.5, Math.max(right - left - 1, 1), this.floor - 1);
+    this.context.globalAlpha = 1;
+    if (right - left < 8) this.rectangle("text", (left + right) / 2 - 3, 0, 7, 4);
+  }
+
+  /** The item that is drawn at `x`. */
+  itemUnder(x) {
+    const { weight } = this.spec;
+    const column = weight && this.columns(weight).find(({ right }) => x < right);
+    return column?.item ?? this.view.itemAt(this.position(x));
+  }
+
+  listen() {
+    const { canvas, view, spec } = this;
+    const xOf = (input) => input.clientX - canvas.getBoundingClientRect().left;
+    const yOf = (input) => input.clientY - canvas.getBoundingClientRect().top;
+    canvas.onpointerdown = (input) => {
+      if (input.button !== 0 || view.items === 0) return;
+      this.drag = { from: xOf(input) };
+      if (input.isTrusted) canvas.setPointerCapture(input.pointerId);
+    };
+    canvas.onpointermove = (input) => {
+      const x = xOf(input);
+      const idle = !this.drag && x >= GUTTER && view.items > 0;
+      showTooltip(input, idle && spec.describe(this.itemUnder(x), yOf(input)));
+      if (!this.drag) return;
+      Object.assign(this.drag, { to: x, zooms: Math.abs(x - this.drag.from) > 4 });
+      this.draw();
+    };
+    canvas.onpointerup = () => {
+      const { drag } = this;
+      this.drag = null;
+      if (drag?.zooms) view.show(...[drag.from, drag.to].sort((a, b) => a - b).map((x) => this.position(x)));
+      else if (drag) spec.choose(this.itemUnder(drag.from));
+    };
+    canvas.onpointerleave = canvas.onpointercancel = (input) => {
+      this.drag = null;
+      showTooltip(input, null);
+    };
+    canvas.ondblclick = view.reset.onclick;
+    canvas.onwheel = (input) => {
+      const across = input.deltaX || (input.shiftKey ? input.deltaY : 0);
+      const shift = (across / this.width) * (view.to - view.from);
+      if (input.ctrlKey || input.metaKey) view.zoom(1.01 ** clamp(input.deltaY, -40, 40), this.position(xOf(input)));
+      else if (input.shiftKey || Math.abs(across) > Math.abs(input.deltaY)) view.show(view.from + shift, view.to + shift);
+      else return;
+      input.preventDefault();
+    };
+    canvas.onkeydown = (input) => {
+      const [item, move] = [spec.chosen(), { ArrowLeft: -1, ArrowRight: 1 }[input.key]];
+      const factor = { "+": 0.5, "=": 0.5, "-": 2 }[input.key];
+      if (item === null || input.ctrlKey || input.metaKey || input.altKey) return;
+      if (move) spec.choose(clamp(item + move, 0, view.items - 1));
+      else if (factor) view.zoom(factor, clamp(view.edges[item], view.from, view.to));
+      else return;
+      input.preventDefault();
+    };
+    addEventListener("resize", () => this.draw());
+  }
+}
+
+function showTooltip({ clientX, clientY }, contents) {
+  const tooltip = byId("tooltip");
+  tooltip.hidden = !contents;
+  if (!contents) return;
+  fill(tooltip, ...contents);
+  const beside = (at, size, room) => Math.max(0, at + 16 + size < room ? at + 16 : at - 16 - size);
+  const x = beside(clientX, tooltip.offsetWidth, innerWidth - 16);
+  tooltip.style.translate = `${x}px ${beside(clientY, tooltip.offsetHeight, innerHeight)}px`;
+}
