@@ -1,23 +1,26 @@
 //! What every command that compiles a graph shares: its flags, its timing and its closing report.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::fs;
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
-use tilegraph::{Engine, Executable, Graph, Program, Target};
+use tilegraph::{CompileOptions, Engine, Executable, Graph, Profile, Program, Target};
 
 /// A short job is run again until it has taken this long, for a time that is not a cold start's.
 const TIMING_SPAN: Duration = Duration::from_millis(300);
 const MAX_RUNS: usize = 9;
+const PAGE: &str = "profile.html";
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Compiling and running")]
 pub(crate) struct JobFlags {
-    /// The machine to plan for: host, mk1, mk2, bow or c600. The result is computed on this one
-    /// [default: host]
+    /// The machine to plan for: host, mk1, mk2, bow, c600 or a FILE.toml. The result is computed
+    /// on this one [default: host, unless the command says otherwise]
     #[arg(long)]
     pub(crate) target: Option<String>,
     /// The number of chips
@@ -32,6 +35,15 @@ pub(crate) struct JobFlags {
     /// Plan and compile, but do not run
     #[arg(long)]
     compile_only: bool,
+    /// Go on although a tile needs more memory than it has
+    #[arg(long)]
+    allow_out_of_memory: bool,
+    /// Print the profile: memory, exchange and cycles on the target, and times on this CPU
+    #[arg(long)]
+    profile: bool,
+    /// Write profile.json, profile.html and trace.json in this folder
+    #[arg(long, value_name = "DIR")]
+    profile_dir: Option<PathBuf>,
     /// Print one JSON object in place of the text
     #[arg(long)]
     json: bool,
@@ -39,7 +51,12 @@ pub(crate) struct JobFlags {
 
 impl JobFlags {
     pub(crate) fn target(&self) -> Result<Target> {
-        let mut target = self.target.as_deref().map_or(Ok(Target::host()), str::parse)?;
+        self.target_or(Target::host())
+    }
+
+    /// The target of a command whose default is not the host.
+    pub(crate) fn target_or(&self, default: Target) -> Result<Target> {
+        let mut target = self.target.as_deref().map_or(Ok(default), find_target)?;
         if let Some(tiles) = self.tiles {
             target = target.with_tiles_per_chip(tiles)?;
         }
@@ -49,7 +66,26 @@ impl JobFlags {
     /// Starts the clock for compiling, so call it just before building the graph.
     pub(crate) fn start<'a>(&'a self, out: &'a mut dyn Write) -> Job<'a> {
         let figures = ["compile_seconds", "run_seconds"].map(|key| (key.to_owned(), Value::Null));
-        Job { flags: self, out, started: Instant::now(), figures: figures.into_iter().collect() }
+        let figures = figures.into_iter().collect();
+        Job { flags: self, out, started: Instant::now(), figures, profile: None }
+    }
+
+    /// An overflow is left for [`Job::compiled`] to refuse, which first reports the profile.
+    pub(crate) fn compile_options(&self) -> CompileOptions {
+        CompileOptions::new().allow_out_of_memory(true)
+    }
+
+    fn wants_profile(&self) -> bool {
+        self.profile || self.profile_dir.is_some()
+    }
+}
+
+/// A built-in target, or else the one in a file.
+pub(crate) fn find_target(name: &str) -> tilegraph::Result<Target> {
+    let is_path = name.contains(|c| c == '.' || std::path::is_separator(c));
+    match name.parse() {
+        Err(_) if is_path || Path::new(name).is_file() => Target::from_file(name),
+        builtin => builtin,
     }
 }
 
@@ -59,6 +95,8 @@ pub(crate) struct Job<'a> {
     out: &'a mut dyn Write,
     started: Instant,
     figures: Map<String, Value>,
+    /// The latest profile, if the flags ask for one.
+    profile: Option<Profile>,
 }
 
 impl Job<'_> {
@@ -80,21 +118,58 @@ impl Job<'_> {
         graph: &Graph,
         program: impl Into<Program>,
     ) -> Result<Executable> {
-        let executable = graph.compile(program)?;
-        let elapsed = self.started.elapsed();
-        self.record("compile_seconds", elapsed.as_secs_f64());
-        let (vertices, target) = (executable.vertices(), executable.target());
-        self.say(format_args!("compiled {vertices} vertices for {target} in {elapsed:.1?}"))?;
+        let executable = graph.compile_with([program.into()], &self.flags.compile_options())?;
+        self.compiled(&executable)?;
         Ok(executable)
     }
 
-    /// An engine, unless the flags say not to run.
+    /// Reports what was compiled, and fails if it overflows a tile without leave to.
+    pub(crate) fn compiled(&mut self, executable: &Executable) -> Result<()> {
+        let (vertices, target) = (executable.vertices(), executable.target());
+        let modelled = (!target.is_host()).then(|| executable.profile());
+        let elapsed = self.started.elapsed();
+        self.record("compile_seconds", elapsed.as_secs_f64());
+        if let Some(profile) = modelled {
+            self.record("cycles", profile.cycles().total());
+            self.record("total_memory", profile.total_memory().total());
+            self.record("max_tile_memory", profile.max_tile_memory().total());
+            self.record("exchange_bytes", profile.exchange_bytes());
+        }
+        // A folder that cannot be made should not wait for the end of a long run.
+        if let Some(folder) = &self.flags.profile_dir {
+            fs::create_dir_all(folder)
+                .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        }
+        self.profile = self.flags.wants_profile().then(|| executable.profile().clone());
+        match modelled.and_then(Profile::overflow) {
+            Some(overflow) if self.flags.allow_out_of_memory => writeln!(
+                io::stderr(),
+                "warning: tile {} needs {} bytes, but has only {}",
+                overflow.tile,
+                overflow.memory.total(),
+                overflow.capacity
+            )?,
+            Some(overflow) => match self.profile.is_some().then(|| self.report()) {
+                // A reader that stops early must not turn the overflow into a success.
+                Some(Err(error)) if !error.is::<io::Error>() => {
+                    bail!("{overflow}\nalso, {error:#}")
+                }
+                _ => bail!("{overflow}"),
+            },
+            None => {}
+        }
+        self.say(format_args!("compiled {vertices} vertices for {target} in {elapsed:.1?}"))
+    }
+
+    /// An engine, unless the flags say not to run. It times its steps if they ask for a profile.
     pub(crate) fn engine(&self, executable: &Executable) -> Result<Option<Engine>> {
-        Ok(match self.flags.threads {
-            _ if self.flags.compile_only => None,
-            Some(threads) => Some(Engine::with_threads(executable, threads.get())?),
-            None => Some(Engine::new(executable)?),
-        })
+        let mut engine = match self.flags.threads {
+            _ if self.flags.compile_only => return Ok(None),
+            Some(threads) => Engine::with_threads(executable, threads.get())?,
+            None => Engine::new(executable)?,
+        };
+        engine.set_timing(self.flags.wants_profile());
+        Ok(Some(engine))
     }
 
     /// Calls `run` one or more times, and reports the median time. `flops` is the useful work.
@@ -106,10 +181,15 @@ impl Job<'_> {
     ) -> Result<()> {
         let mut times = Vec::new();
         while times.len() < MAX_RUNS && times.iter().sum::<Duration>() < TIMING_SPAN {
+            // With warm runs to come, the profile forgets the cold one.
+            if times.len() == 1 {
+                engine.set_timing(self.flags.wants_profile());
+            }
             let start = Instant::now();
             run(engine)?;
             times.push(start.elapsed());
         }
+        self.measured(engine);
         times.sort();
         let (median, threads) = (times[(times.len() - 1) / 2], engine.threads());
         self.record("run_seconds", median.as_secs_f64());
@@ -119,10 +199,40 @@ impl Job<'_> {
         self.say(format_args!("ran in {median:.1?} on {threads} thread{plural} of this CPU{rate}"))
     }
 
-    pub(crate) fn finish(self) -> Result<()> {
+    /// Gives the profile the times that `engine` has measured.
+    pub(crate) fn measured(&mut self, engine: &Engine) {
+        self.profile = self.flags.wants_profile().then(|| engine.profile());
+    }
+
+    pub(crate) fn finish(mut self) -> Result<()> {
+        self.report()
+    }
+
+    fn report(&mut self) -> Result<()> {
+        if let Some(profile) = self.profile.take() {
+            // The files come first, in case the reader of the text stops early.
+            if let Some(folder) = &self.flags.profile_dir {
+                write_profile(folder, &profile)?;
+                self.say(format_args!("wrote the profile; open {}", folder.join(PAGE).display()))?;
+            }
+            if self.flags.profile && self.flags.json {
+                self.record("profile", serde_json::from_str::<Value>(&profile.to_json())?);
+            } else if self.flags.profile {
+                write!(self.out, "\n{profile}")?;
+            }
+        }
         if self.flags.json {
-            writeln!(self.out, "{}", Value::Object(self.figures))?;
+            writeln!(self.out, "{}", Value::Object(std::mem::take(&mut self.figures)))?;
         }
         Ok(())
     }
+}
+
+fn write_profile(folder: &Path, profile: &Profile) -> formats::Result<()> {
+    let write = |name, text: String| {
+        formats::write_atomically(folder.join(name), |file| file.write_all(text.as_bytes()))
+    };
+    write("profile.json", profile.to_json())?;
+    write(PAGE, report::html(profile))?;
+    write("trace.json", report::trace(profile))
 }

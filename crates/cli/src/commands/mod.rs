@@ -2,6 +2,7 @@
 
 mod attention;
 mod matmul;
+mod targets;
 
 use std::io::Write;
 
@@ -9,6 +10,8 @@ use anyhow::Result;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
+    /// List the built-in targets, or print one as a file to start from
+    Targets(targets::Targets),
     /// Run attention over packed sequences, check it and time it
     Attention(attention::Attention),
     /// Plan a matrix product, run it on random operands and check it
@@ -18,6 +21,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
         match self {
+            Self::Targets(command) => command.run(out),
             Self::Attention(command) => command.run(out),
             Self::Matmul(command) => command.run(out),
         }

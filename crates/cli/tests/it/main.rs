@@ -2,6 +2,7 @@
 
 mod attention;
 mod matmul;
+mod profile;
 
 use assert_cmd::cargo::cargo_bin_cmd;
 
