@@ -44,6 +44,8 @@ pub enum Error {
     NotAProduct { lhs: Vec<usize>, rhs: Vec<usize>, out: Vec<usize> },
     #[error("gemm: a product of {dtype} cannot be scaled by {scale}; use a whole number")]
     FractionalScale { scale: String, dtype: DType },
+    #[error("{kernel} needs {what}, which was not given")]
+    MissingOperand { kernel: &'static str, what: &'static str },
     #[error("the map takes {expected} inputs but was given {found}")]
     InputCount { expected: usize, found: usize },
     #[error("a value was used with a map builder other than the one that made it")]

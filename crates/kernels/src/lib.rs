@@ -23,6 +23,7 @@ mod error;
 mod gemm;
 mod map;
 mod math;
+mod nn;
 mod reduce;
 mod simd;
 mod sparse;
@@ -37,6 +38,7 @@ pub use half::{bf16, f16};
 pub use map::{
     BinaryOp, Distribution, MapBuilder, MapProgram, MapValue, Scalar, TernaryOp, UnaryOp,
 };
+pub use nn::{Attention, RowOp, RowOperands};
 pub use reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
 pub use simd::{ParseSimdLevelError, SimdLevel};
 pub use sparse::{Bucket, BucketWriter, Spmm, Window};

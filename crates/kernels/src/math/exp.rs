@@ -68,6 +68,15 @@ pub(crate) fn exp<I: Isa, const N: usize>(x: Lanes<I, N>) -> Lanes<I, N> {
     power.times(mantissa)
 }
 
+/// [`exp`] for an `x` below 88, such as a distance below a maximum. It has the same bits, except
+/// that most subnormal results are zero.
+#[inline(always)]
+pub(crate) fn exp_of_gap<I: Isa, const N: usize>(x: Lanes<I, N>) -> Lanes<I, N> {
+    // At the clamp the exponent field is 0, which makes the power zero.
+    let (biased, r) = reduce(x.at_least(-88.0));
+    exp_reduced(r) * biased.shift_left::<23>()
+}
+
 #[inline(always)]
 pub(crate) fn exp2<I: Isa, const N: usize>(x: Lanes<I, N>) -> Lanes<I, N> {
     let x = x.at_least(-200.0).at_most(200.0);

@@ -14,7 +14,9 @@ mod tanh;
 mod trig;
 
 pub(crate) use erf::{erf, gelu_erf};
-pub(crate) use exp::{GELU_CUBIC, GELU_LINEAR, exp, exp2, expm1, gelu_tanh, sigmoid, swish};
+pub(crate) use exp::{
+    GELU_CUBIC, GELU_LINEAR, exp, exp_of_gap, exp2, expm1, gelu_tanh, sigmoid, swish,
+};
 pub(crate) use half::{narrow_bf16, narrow_f16, widen_bf16, widen_f16};
 pub(crate) use lanes::Lanes;
 pub(crate) use log::{log, log1p};

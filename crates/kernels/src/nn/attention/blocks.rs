@@ -1,0 +1,234 @@
+//! The scratch of attention, and the steps that all its passes share.
+
+use std::ops::Range;
+
+use super::{Attention, KERNEL, REGISTERS};
+use crate::nn::arithmetic::{Arithmetic, Real};
+use crate::nn::staging::{ALIGNMENT, Scratch, Stager};
+use crate::{DType, Gemm, Result, SimdLevel, View, ViewMut};
+
+/// The most tokens across a block of scores.
+pub(super) const LANES: usize = 64;
+/// The most tokens down it: whole tiles of the product, and within the first-level cache.
+pub(super) const ROWS: usize = 96;
+
+/// Cuts `range` at every `size` from its start.
+pub(super) fn cut(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+}
+
+/// Whose results are written, and so lie along the lanes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Queries,
+    Keys,
+}
+
+/// The largest block of a call.
+#[derive(Clone, Copy)]
+pub(super) struct Sizes {
+    level: SimdLevel,
+    lanes: usize,
+    rows: usize,
+    features: [usize; 2],
+}
+
+impl Sizes {
+    pub(super) fn new(level: SimdLevel, [lanes, rows]: [usize; 2], features: [usize; 2]) -> Self {
+        let lanes = lanes.clamp(1, LANES).next_multiple_of(REGISTERS * level.lanes());
+        Self { level, lanes, rows: rows.min(ROWS), features }
+    }
+
+    /// The lengths of the buffers of a [`Workspace`], in the order of its fields.
+    fn buffers(self) -> [usize; 8] {
+        let [size, value_size] = self.features.map(|size| size.saturating_mul(self.lanes));
+        let (block, per_token) = (self.rows * self.lanes, 3 * self.lanes.max(self.rows));
+        [size, value_size, size, value_size, block, block, block, per_token]
+    }
+
+    fn largest_buffer(self) -> usize {
+        self.buffers().into_iter().fold(0, usize::max)
+    }
+
+    pub(super) fn scratch_bytes(self, dtype: DType) -> usize {
+        let (gemm, size) = (Gemm::new(self.level), self.features[0].max(self.features[1]));
+        let products = (gemm.scratch_bytes(self.rows, size, self.lanes))
+            .max(gemm.scratch_bytes(size, self.rows, self.lanes));
+        let buffers = self.buffers().map(|len| len.saturating_mul(dtype.size().max(4)));
+        let halves = self.largest_buffer().saturating_mul(size_of::<u16>());
+        let all = buffers.into_iter().chain([halves, products]);
+        all.fold(0, |sum: usize, bytes| sum.saturating_add(bytes).saturating_add(ALIGNMENT))
+    }
+}
+
+/// Matrices that have a column for each token of the written side.
+pub(super) struct Workspace<'a, S> {
+    /// That side's operands: `q` and the output's gradient, or `k` and `v`.
+    pub(super) own: [&'a mut [S]; 2],
+    /// Its results so far, as large as those.
+    pub(super) sums: [&'a mut [S]; 2],
+    pub(super) scores: &'a mut [S],
+    pub(super) score_grads: &'a mut [S],
+    mask: &'a mut [S],
+    /// Three rows of a number for each query.
+    pub(super) statistics: &'a mut [S],
+    pub(super) tools: Tools<'a>,
+}
+
+/// Moves and multiplies the matrices of a [`Workspace`].
+pub(super) struct Tools<'a> {
+    pub(super) stager: Stager<'a>,
+    gemm: Gemm,
+    gemm_scratch: &'a mut [u8],
+    /// The tokens along the lanes.
+    lanes: Range<usize>,
+    /// Their number, rounded up to whole vectors: the length of each row.
+    pitch: usize,
+}
+
+impl Tools<'_> {
+    /// Moves on to these tokens of the written side, and returns the length of a row.
+    pub(super) fn enter(&mut self, lanes: &Range<usize>, vector: usize) -> usize {
+        (self.lanes, self.pitch) = (lanes.clone(), lanes.len().next_multiple_of(vector));
+        self.pitch
+    }
+
+    /// Reads the current tokens of `from`, transposed.
+    pub(super) fn read<S: Real>(&mut self, from: View, to: &mut [S]) -> Result<()> {
+        self.stager.read(from.slice(0, self.lanes.clone())?.swap_dims(0, 1)?, to, self.pitch)
+    }
+
+    /// Writes the current tokens of `to`, transposed.
+    pub(super) fn write<S: Real>(&mut self, from: &[S], to: &mut ViewMut) -> Result<()> {
+        let to = to.reborrow().slice(0, self.lanes.clone())?.swap_dims(0, 1)?;
+        self.stager.write(from, self.pitch, to)
+    }
+
+    /// Sets `out` to the product of each of `rows` of `opposite` with each token of `own`.
+    #[inline(never)]
+    pub(super) fn pair<S: Real>(
+        &mut self,
+        opposite: View,
+        rows: &Range<usize>,
+        own: &[S],
+        out: &mut [S],
+    ) -> Result<()> {
+        self.multiply(opposite.slice(0, rows.clone())?, own, out, false)
+    }
+
+    /// Sets `sums` to `rows` of `opposite` as each column of `weights` mixes them, or adds that.
+    #[inline(never)]
+    pub(super) fn mix<S: Real>(
+        &mut self,
+        opposite: View,
+        rows: &Range<usize>,
+        weights: &[S],
+        sums: &mut [S],
+        add: bool,
+    ) -> Result<()> {
+        self.multiply(opposite.slice(0, rows.clone())?.swap_dims(0, 1)?, weights, sums, add)
+    }
+
+    fn multiply<S: Real>(&mut self, lhs: View, rhs: &[S], out: &mut [S], add: bool) -> Result<()> {
+        let rhs = View::new(rhs, &[lhs.shape()[1], self.pitch])?;
+        let out = ViewMut::new(out, &[lhs.shape()[0], self.pitch])?;
+        self.gemm.accumulate(add).run(lhs, rhs, out, self.gemm_scratch)
+    }
+}
+
+impl<'a, S: Real> Workspace<'a, S> {
+    pub(super) fn new(attention: &Attention, side: Side, scratch: &'a mut [u8]) -> Result<Self> {
+        let (level, queries, keys) = (attention.level, attention.queries(), attention.keys());
+        let tokens = if side == Side::Queries { [queries, keys] } else { [keys, queries] };
+        let sizes = Sizes::new(level, tokens, [attention.size(), attention.value_size()]);
+        let mut scratch = Scratch::new(KERNEL, scratch, sizes.scratch_bytes(S::DTYPE))?;
+        let [own, own_values, sums, value_sums, scores, score_grads, mask, statistics] =
+            sizes.buffers().map(|len| scratch.take(len));
+        let stager = Stager { level, halves: scratch.take(sizes.largest_buffer()) };
+        let gemm = Gemm::new(level);
+        let tools = Tools { stager, gemm, gemm_scratch: scratch.0, lanes: 0..0, pitch: 0 };
+        let (own, sums) = ([own, own_values], [sums, value_sums]);
+        Ok(Self { own, sums, scores, score_grads, mask, statistics, tools })
+    }
+
+    /// The tokens of the opposite side that the current ones meet.
+    pub(super) fn opposite_tokens(&self, attention: &Attention, side: Side) -> Range<usize> {
+        let (lanes, queries, keys) = (&self.tools.lanes, attention.queries(), attention.keys());
+        match (side, attention.diagonal) {
+            (Side::Queries, None) => 0..keys,
+            (Side::Keys, None) => 0..queries,
+            (Side::Queries, Some(shift)) => 0..lanes.end.saturating_add_signed(shift).min(keys),
+            (Side::Keys, Some(shift)) => lanes.start.saturating_add_signed(-shift)..queries,
+        }
+    }
+
+    /// Computes the scaled and masked scores of the current tokens against `rows`.
+    #[inline(always)]
+    pub(super) fn score<A: Arithmetic<Scalar = S>>(
+        &mut self,
+        a: A,
+        attention: &Attention,
+        side: Side,
+        rows: &Range<usize>,
+    ) -> Result<()> {
+        let opposite = if side == Side::Queries { attention.k } else { attention.q };
+        self.tools.pair(opposite, rows, self.own[0], self.scores)?;
+        let (lanes, pitch) = (self.tools.lanes.clone(), self.tools.pitch);
+        let (scores, scale) = (&mut self.scores[..rows.len() * pitch], a.splat(attention.scale));
+
+        if let Some(mask) = attention.mask {
+            let mask = if side == Side::Queries { mask.swap_dims(0, 1)? } else { mask };
+            let mask = mask.slice(0, rows.clone())?.slice(1, lanes.clone())?;
+            // A padding mask repeats along one side, and only one line of it is staged.
+            let (by_row, by_lane) = (mask.strides()[1] == 0, mask.strides()[0] == 0);
+            let (mask, mask_pitch) = match (by_row, by_lane) {
+                (true, _) => (mask.slice(1, 0..1)?, 1),
+                (_, true) => (mask.slice(0, 0..1)?, pitch),
+                _ => (mask, pitch),
+            };
+            self.tools.stager.read(mask, self.mask, mask_pitch)?;
+            for (row, scores) in scores.chunks_exact_mut(pitch).enumerate() {
+                let mask = &self.mask[if by_lane { 0 } else { row * mask_pitch }..];
+                let repeated = a.splat(mask[0].into());
+                for (index, scores) in scores.chunks_exact_mut(A::LEN).enumerate() {
+                    let at = index * A::LEN;
+                    let mask = if by_row { repeated } else { a.load(&mask[at..at + A::LEN]) };
+                    a.store(a.mul_add(a.load(scores), scale, mask), scores);
+                }
+            }
+        } else {
+            for scores in scores.chunks_exact_mut(A::LEN) {
+                a.store(a.load(scores) * scale, scores);
+            }
+        }
+
+        if let Some(diagonal) = attention.diagonal {
+            for (token, scores) in rows.clone().zip(scores.chunks_exact_mut(pitch)) {
+                let lane = |shift| {
+                    token.saturating_add_signed(shift).saturating_sub(lanes.start).min(pitch)
+                };
+                let hidden = match side {
+                    Side::Queries => 0..lane(-diagonal),
+                    Side::Keys => lane(diagonal + 1)..pitch,
+                };
+                scores[hidden].fill(S::from_f64(f64::NEG_INFINITY));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Multiplies the vector at column `at` of each row of `matrix` by `factor`.
+#[inline(always)]
+pub(super) fn scale_columns<A: Arithmetic>(
+    a: A,
+    matrix: &mut [A::Scalar],
+    pitch: usize,
+    at: &Range<usize>,
+    factor: A::Vector,
+) {
+    for row in matrix.chunks_exact_mut(pitch) {
+        let vector = &mut row[at.clone()];
+        a.store(a.load(vector) * factor, vector);
+    }
+}

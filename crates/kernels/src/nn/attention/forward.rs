@@ -1,0 +1,89 @@
+//! The online softmax: each query keeps a maximum, a sum and a mix of values, and rescales the last
+//! two whenever a block of keys raises the first.
+
+use bytemuck::Zeroable;
+
+use super::Attention;
+use super::blocks::{LANES, ROWS, Side, Workspace, cut, scale_columns};
+use crate::nn::arithmetic::{Arithmetic, Job, Real};
+use crate::{Result, ViewMut};
+
+pub(super) struct Forward<'a, 'b, 'c> {
+    pub(super) attention: &'a Attention<'a>,
+    pub(super) output: ViewMut<'b>,
+    pub(super) log_sum_exp: ViewMut<'c>,
+    pub(super) scratch: &'a mut [u8],
+}
+
+impl Job for Forward<'_, '_, '_> {
+    #[inline(always)]
+    fn run<A: Arithmetic>(self, a: A) -> Result<()> {
+        let Self { attention, mut output, mut log_sum_exp, scratch } = self;
+        let mut work = Workspace::<A::Scalar>::new(attention, Side::Queries, scratch)?;
+        for queries in cut(0..attention.queries(), LANES) {
+            let pitch = work.tools.enter(&queries, A::LEN);
+            let vectors = (0..pitch / A::LEN).map(|index| index * A::LEN..(index + 1) * A::LEN);
+            let mixed = attention.value_size() * pitch;
+            work.tools.read(attention.q, work.own[0])?;
+
+            let mut started = attention.accumulate;
+            if started {
+                work.tools.read(output.as_view(), work.sums[1])?;
+                work.tools.read(log_sum_exp.as_view(), work.statistics)?;
+                let sums = &mut work.statistics[pitch..];
+                for at in vectors.clone() {
+                    let sum = a.exp(a.load(&sums[at.clone()]));
+                    scale_columns(a, &mut work.sums[1][..mixed], pitch, &at, sum);
+                    a.store(sum, &mut sums[at]);
+                }
+            } else {
+                work.statistics[..pitch].fill(A::Scalar::from_f64(f64::NEG_INFINITY));
+                work.statistics[pitch..][..pitch].fill(A::Scalar::zeroed());
+            }
+
+            for keys in cut(work.opposite_tokens(attention, Side::Queries), ROWS) {
+                work.score(a, attention, Side::Queries, &keys)?;
+                let scores = &mut work.scores[..keys.len() * pitch];
+                let (maxima, sums) = work.statistics.split_at_mut(pitch);
+                for at in vectors.clone() {
+                    let old = a.load(&maxima[at.clone()]);
+                    let mut maximum = old;
+                    for row in scores.chunks_exact(pitch) {
+                        maximum = a.raise(maximum, a.load(&row[at.clone()]));
+                    }
+                    let shift = a.if_equal(maximum, f64::NEG_INFINITY, 0.0, maximum);
+                    let mut sum = a.splat(0.0);
+                    for row in scores.chunks_exact_mut(pitch) {
+                        let vector = &mut row[at.clone()];
+                        let power = a.exp_of_gap(a.load(vector) - shift);
+                        sum = sum + power;
+                        a.store(power, vector);
+                    }
+                    if started {
+                        let decay = a.exp_of_gap(old - shift);
+                        sum = a.mul_add(a.load(&sums[at.clone()]), decay, sum);
+                        scale_columns(a, &mut work.sums[1][..mixed], pitch, &at, decay);
+                    }
+                    a.store(maximum, &mut maxima[at.clone()]);
+                    a.store(sum, &mut sums[at]);
+                }
+                work.tools.mix(attention.v, &keys, scores, work.sums[1], started)?;
+                started = true;
+            }
+
+            if !started {
+                work.sums[1].fill(A::Scalar::zeroed());
+            }
+            let sums = &mut work.statistics[pitch..];
+            for at in vectors {
+                let sum = a.load(&sums[at.clone()]);
+                let factor = a.if_equal(sum, 0.0, 0.0, a.splat(1.0) / sum);
+                scale_columns(a, &mut work.sums[1][..mixed], pitch, &at, factor);
+                a.store(a.log(sum), &mut sums[at]);
+            }
+            work.tools.write(work.sums[1], &mut output)?;
+            work.tools.write(work.statistics, &mut log_sum_exp)?;
+        }
+        Ok(())
+    }
+}
