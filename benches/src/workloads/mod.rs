@@ -3,6 +3,7 @@
 mod attention;
 mod copy;
 mod gemm;
+mod rows;
 
 use crate::Workload;
 
@@ -15,6 +16,8 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("gemm-skinny-16", gemm::by_weight::<16, 4096, 4096>),
     Workload::new("gemm-grouped", gemm::grouped),
     Workload::new("gemm-bert-f16", gemm::half),
+    Workload::new("softmax", rows::softmax),
+    Workload::new("layernorm", rows::layer_norm),
     Workload::new("packed-attention", attention::on_host),
     Workload::new("packed-attention-mk2", attention::planned_for_mk2),
     Workload::new("compile-attention-mk2", attention::compiling_for_mk2),

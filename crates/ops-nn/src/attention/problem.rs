@@ -1,0 +1,121 @@
+//! The checked operands of one attention.
+
+use tilegraph::Tensor;
+
+use super::AttentionOptions;
+use super::sequences::{self, Side};
+use crate::call::{Call, live_with, outline};
+use crate::{Error, Result};
+
+pub(super) struct Problem<'a> {
+    pub(super) q: &'a Tensor,
+    pub(super) k: &'a Tensor,
+    pub(super) v: &'a Tensor,
+    /// Of rank 4.
+    pub(super) mask: Option<Tensor>,
+    pub(super) scale: f64,
+    pub(super) causal: bool,
+    /// Whether the keys have sequences of their own.
+    pub(super) cross: bool,
+    /// For the queries and for the keys.
+    pub(super) sides: [Side; 2],
+    /// The sequences, in the order of each side's tokens.
+    pub(super) tables: [Tensor; 2],
+}
+
+impl<'a> Problem<'a> {
+    /// Checks the operands, and adds the step that checks the sequences. `saved` is empty, or is
+    /// the output, its gradient and the log-sum-exp.
+    pub(super) fn new(
+        call: &mut Call,
+        [q, k, v]: [&'a Tensor; 3],
+        saved: &[&Tensor],
+        [offsets, lengths]: [&Tensor; 2],
+        options: &AttentionOptions,
+    ) -> Result<Self> {
+        let all = || [q, k, v].into_iter().chain(saved.iter().copied());
+        call.check_floats(all().chain(&options.mask))?;
+        let cross = options.key_sequences.is_some();
+        if let Some(rule) = broken_rule([q, k, v].map(Tensor::shape), cross) {
+            let [q, k, v] = [q, k, v].map(Tensor::info);
+            return Err(Error::Heads { name: call.name(), q, k, v, rule });
+        }
+        let (tokens, heads, size) = (q.shape()[0], q.shape()[1], q.shape()[2]);
+        if let [output, output_grad, log_sum_exp] = saved {
+            call.check_shape("the output", output, &[tokens, heads, v.shape()[2]])?;
+            call.check_shape("the output's gradient", output_grad, output.shape())?;
+            call.check_shape("the log-sum-exp", log_sum_exp, &[tokens, heads, 2])?;
+        }
+        all().try_for_each(|tensor| call.check_no_extents(tensor, 1..3))?;
+        let scale = options.scale.unwrap_or((size.max(1) as f64).sqrt().recip());
+        if !scale.is_finite() {
+            let (name, parameter) = (call.name(), "the scale");
+            return Err(Error::Parameter { name, parameter, value: scale, rule: "finite" });
+        }
+
+        let count = offsets.len();
+        let mask = options.mask.as_ref().map(|mask| {
+            let added = mask.unsqueeze(vec![0; 4usize.saturating_sub(mask.rank())])?;
+            call.broadcast("the mask", mask, &[count, heads, added.dim(2)?, added.dim(3)?])?;
+            Ok::<_, Error>(added)
+        });
+        let mask = mask.transpose()?;
+        let limit = |dim: usize| {
+            let masked = mask.as_ref().map(|mask| mask.shape()[dim]).filter(|&size| size != 1);
+            masked.into_iter().chain(options.max_length).min().unwrap_or(usize::MAX)
+        };
+
+        let mut side = |name, operands: &[&Tensor], [offsets, lengths]: [&Tensor; 2], longest| {
+            for (role, tensor) in [("the offsets", offsets), ("the lengths", lengths)] {
+                call.check_integers(tensor)?;
+                call.check_shape(role, tensor, &[count])?;
+            }
+            let (tokens, limit) = (operands[0].shape()[0], u32::MAX as usize - 1);
+            if tokens > limit {
+                let (name, tensor) = (call.name(), operands[0].info());
+                return Err(Error::TooLong { name, tensor, dim: 0, limit });
+            }
+            let mut live = call.graph.add_constant([], &[0u8], "token")?.broadcast_to([tokens])?;
+            for operand in operands {
+                live = live_with(&live, &outline(operand, 1..3)?)?;
+            }
+            let (offsets, lengths) = (offsets.clone(), lengths.clone());
+            Ok(Side { name, offsets, lengths, live, longest: tokens.min(longest) })
+        };
+        let sides = match &options.key_sequences {
+            Some([key_offsets, key_lengths]) => vec![
+                side("query", &[&[q], saved].concat(), [offsets, lengths], limit(2))?,
+                side("key", &[k, v], [key_offsets, key_lengths], limit(3))?,
+            ],
+            None => {
+                let longest = limit(2).min(limit(3));
+                vec![side("packed", &Vec::from_iter(all()), [offsets, lengths], longest)?]
+            }
+        };
+        let tables = sequences::check(call, &sides)?;
+        let ends = [0, sides.len() - 1];
+        let (sides, tables) = (ends.map(|i| sides[i].clone()), ends.map(|i| tables[i].clone()));
+        Ok(Self { q, k, v, mask, scale, causal: options.causal, cross, sides, tables })
+    }
+
+    pub(super) fn output_shape(&self) -> [usize; 3] {
+        [self.q.shape()[0], self.q.shape()[1], self.v.shape()[2]]
+    }
+}
+
+fn broken_rule(shapes: [&[usize]; 3], cross: bool) -> Option<&'static str> {
+    let [&[tokens, heads, size], &[keys, key_heads, key_size], &[values, value_heads, _]] = shapes
+    else {
+        return Some("each must be [tokens, heads, size]");
+    };
+    let rules = [
+        (size == key_size, "queries and keys must have one size"),
+        (
+            (keys, key_heads) == (values, value_heads),
+            "keys and values must have the same tokens and heads",
+        ),
+        (heads.is_multiple_of(key_heads), "the heads of the keys must divide those of the queries"),
+        (cross || tokens == keys, "all must have the same tokens, unless `key_sequences` is set"),
+    ];
+    rules.into_iter().find(|(holds, _)| !holds).map(|(_, rule)| rule)
+}

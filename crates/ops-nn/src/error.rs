@@ -1,0 +1,86 @@
+//! What a neural-network function refuses.
+
+use tilegraph::{DebugName, TensorInfo};
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A mistake in a function's operands, after which nothing has been added to the program.
+///
+/// Bad labels and sequences are found only in a run. They are then the `cause` of a
+/// [`tilegraph::Error::VertexFailed`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its fields")]
+pub enum Error {
+    #[error("`{name}`: {tensor} must hold floats; cast it first")]
+    NotFloat { name: DebugName, tensor: TensorInfo },
+    #[error("`{name}`: {tensor} must hold integers; cast it first")]
+    NotInteger { name: DebugName, tensor: TensorInfo },
+    #[error("`{name}`: {first} and {other} do not mix: either both are f64 or neither; cast one")]
+    MixedPrecision { name: DebugName, first: TensorInfo, other: TensorInfo },
+    #[error("`{name}`: {role}, {tensor}, must have shape {expected:?}")]
+    Shape { name: DebugName, role: &'static str, tensor: TensorInfo, expected: Vec<usize> },
+    #[error("`{name}`: {role}, {tensor}, must broadcast to shape {expected:?}")]
+    Broadcast { name: DebugName, role: &'static str, tensor: TensorInfo, expected: Vec<usize> },
+    #[error("`{name}`: {tensor} has no dimension {dim}")]
+    NoSuchDim { name: DebugName, tensor: TensorInfo, dim: usize },
+    #[error(
+        "`{name}`: dimension {dim} of {tensor} cannot have a run-time extent here; slice it, or \
+         call `without_extents_along`"
+    )]
+    Extent { name: DebugName, tensor: TensorInfo, dim: usize },
+    #[error("`{name}`: dimension {dim} of {tensor} is longer than {limit}; split it")]
+    TooLong { name: DebugName, tensor: TensorInfo, dim: usize, limit: usize },
+    #[error(
+        "`{name}`: the output, {output}, shares elements with {input}; it may only be the very \
+         view that is its first operand"
+    )]
+    Overlap { name: DebugName, output: TensorInfo, input: TensorInfo },
+    #[error("`{name}`: {parameter} is {value}, but must be {rule}")]
+    Parameter { name: DebugName, parameter: &'static str, value: f64, rule: &'static str },
+    #[error(
+        "`{name}`: {tensor} must be [batch, channels, ..], with channels that divide into {groups} \
+         groups"
+    )]
+    Groups { name: DebugName, tensor: TensorInfo, groups: usize },
+    #[error("`{name}`: {q}, {k} and {v} do not suit attention: {rule}")]
+    Heads { name: DebugName, q: TensorInfo, k: TensorInfo, v: TensorInfo, rule: &'static str },
+
+    #[error("row {row} has label {label}, but there are {classes} classes, counted from 0")]
+    LabelOutOfRange { row: usize, label: i128, classes: usize },
+    #[error(
+        "{side} sequence {sequence} has offset {offset} and length {length}, which is not within \
+         the {tokens} tokens"
+    )]
+    SequenceOutOfRange {
+        side: &'static str,
+        sequence: usize,
+        offset: i128,
+        length: i128,
+        tokens: usize,
+    },
+    #[error(
+        "{side} sequence {sequence} has length {length}, but `max_length` and the mask allow at \
+         most {limit}"
+    )]
+    SequenceTooLong { side: &'static str, sequence: usize, length: usize, limit: usize },
+    #[error(
+        "{side} sequence {}, with offset {} and length {}, overlaps sequence {}, with offset {} \
+         and length {}",
+        sequences[1], offsets[1], lengths[1], sequences[0], offsets[0], lengths[0]
+    )]
+    SequencesOverlap {
+        side: &'static str,
+        sequences: [usize; 2],
+        offsets: [usize; 2],
+        lengths: [usize; 2],
+    },
+
+    #[error(transparent)]
+    Elementwise(#[from] ops_elementwise::Error),
+    #[error(transparent)]
+    Reduce(#[from] ops_reduce::Error),
+    #[error(transparent)]
+    Graph(#[from] tilegraph::Error),
+}

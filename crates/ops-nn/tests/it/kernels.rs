@@ -1,0 +1,41 @@
+//! The kernels are public, so they must refuse what the codelets never give them.
+
+use kernels::{Attention, DType, RowOp, RowOperands, SimdLevel, View, ViewMut};
+
+use crate::case::Outcome;
+
+#[test]
+fn operands_that_do_not_agree_are_refused() -> Outcome {
+    let (level, floats, doubles) = (SimdLevel::detect(), [1.0f32; 6], [1.0f64; 6]);
+    let (x, wide) = (View::new(&floats, &[2, 3])?, View::new(&doubles, &[2, 3])?);
+    let (mut y, mut log_sum_exp) = ([0.0f32; 6], [0.0f32; 4]);
+    let mut scratch = vec![0; RowOp::scratch_bytes(DType::F32, 3, 3)];
+    let mut errors = Vec::new();
+    let row_calls = [
+        (RowOp::SoftmaxGrad, x, scratch.len()),
+        (RowOp::Softmax, x.slice(0, 0..1)?, scratch.len()),
+        (RowOp::Softmax, x.slice(1, 0..2)?, scratch.len()),
+        (RowOp::Softmax, wide, scratch.len()),
+        (RowOp::Softmax, x.reinterpret(DType::I32)?, scratch.len()),
+        (RowOp::Softmax, x, 8),
+    ];
+    for (op, input, bytes) in row_calls {
+        let mut operands = RowOperands::default();
+        operands.inputs[0] = Some(input);
+        operands.output = Some(ViewMut::new(&mut y, &[2, 3])?);
+        errors.push(op.run(level, operands, &mut scratch[..bytes]).err());
+    }
+
+    errors.push(Attention::new(level, x, x.swap_dims(0, 1)?, x, 1.0).err());
+    errors.push(Attention::new(level, x, x, wide, 1.0).err());
+    let attention = Attention::new(level, x, x, x, 1.0)?;
+    errors.push(attention.mask(x).err());
+    let (output, sums) = (ViewMut::new(&mut y, &[3, 2])?, ViewMut::new(&mut log_sum_exp, &[2, 2])?);
+    errors.push(attention.forward(output, sums, &mut scratch).err());
+
+    assert_eq!(y, [0.0; 6]);
+    let messages =
+        Vec::from_iter(errors.into_iter().map(|error| error.expect("a refusal").to_string()));
+    insta::assert_snapshot!(messages.join("\n"));
+    Ok(())
+}
