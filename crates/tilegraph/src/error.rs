@@ -123,7 +123,7 @@ pub enum Error {
     Race { set: DebugName, variable: TensorInfo, writer: String, other: String },
     #[error("{op} writes {variable}, which is bound as an input; bind it as an output")]
     WritesInput { op: String, variable: TensorInfo },
-    #[error("the program has more than {limit} {what}; use loops in place of repetition")]
+    #[error("the program has more than {limit} {what}; make it smaller or split it")]
     ProgramTooLarge { what: &'static str, limit: usize },
 
     #[error("{0}")]

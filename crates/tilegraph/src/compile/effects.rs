@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use indexmap::IndexMap;
+use smallvec::SmallVec;
 
 use crate::algebra::Set;
 use crate::graph::{Storage, Transfer};
@@ -10,13 +11,16 @@ use crate::tensor::VariableId;
 use crate::vertex::Access;
 use crate::{Error, Graph, Result};
 
+/// The variables that hold the counts of some extents.
+pub(super) type Counts = SmallVec<[VariableId; 2]>;
+
 /// One use of some elements of a variable.
 pub(super) struct Touch {
     pub(super) variable: VariableId,
     pub(super) elements: Set,
     pub(super) access: Access,
-    /// Whether an extent may leave some of the elements alone.
-    pub(super) limited: bool,
+    /// Any extents that may leave some of the elements alone.
+    pub(super) counts: Counts,
 }
 
 /// The elements that an event sets without regard to their old values.
@@ -29,9 +33,10 @@ pub(super) enum Cover {
 #[derive(Debug)]
 pub(super) struct Effect {
     pub(super) variable: VariableId,
-    /// Whether old values are read with no extent, and whether with one.
-    pub(super) reads_all: bool,
-    pub(super) reads_live: bool,
+    /// If old values are read, the extents that every such read is under.
+    pub(super) read_under: Option<Counts>,
+    /// The extents that any write of an out field is under.
+    pub(super) written_under: Counts,
     pub(super) writes: bool,
     /// What is certainly set, and what is set if writes under extents count in full.
     pub(super) defines: Cover,
@@ -74,12 +79,19 @@ impl Effects {
                     variable: variable.info.clone(),
                 });
             }
-            let reads =
-                |limited| touches.iter().any(|t| t.access != Access::Out && t.limited == limited);
+            let (mut read_under, mut written_under) = (None::<Counts>, Counts::new());
+            for Touch { access, counts, .. } in &touches {
+                match access {
+                    Access::Out => add_counts(&mut written_under, counts),
+                    _ => read_under
+                        .get_or_insert_with(|| counts.clone())
+                        .retain(|c| counts.contains(c)),
+                }
+            }
             let cover = |with_limited: bool| {
                 let set = touches
                     .iter()
-                    .filter(|t| t.access == Access::Out && (with_limited || !t.limited));
+                    .filter(|t| t.access == Access::Out && (with_limited || t.counts.is_empty()));
                 if set.clone().map(|touch| touch.elements.len()).sum::<i64>()
                     == variable.len() as i64
                 {
@@ -90,8 +102,8 @@ impl Effects {
             };
             effects.push(Effect {
                 variable: id,
-                reads_all: reads(false),
-                reads_live: reads(true),
+                read_under,
+                written_under,
                 writes,
                 defines: cover(false),
                 defines_live: cover(true),
@@ -110,7 +122,7 @@ impl Effects {
             variable: place.variable,
             elements: place.elements(),
             access,
-            limited: false,
+            counts: Counts::new(),
         });
         Self::new(graph, op, touches.collect::<Vec<_>>().iter())
     }
@@ -118,5 +130,13 @@ impl Effects {
     /// Each variable used, and whether it is written.
     pub(super) fn variables(&self) -> impl Iterator<Item = (VariableId, bool)> {
         self.0.iter().map(|effect| (effect.variable, effect.writes))
+    }
+}
+
+pub(super) fn add_counts(all: &mut Counts, new: &Counts) {
+    for count in new {
+        if !all.contains(count) {
+            all.push(*count);
+        }
     }
 }

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use super::effects::{Cover, Effect, Effects};
+use super::effects::{Counts, Cover, Effects, add_counts};
 use super::schedule::Schedule;
 use super::{Node, Op, Probe, Step, Time};
 use crate::Graph;
@@ -26,8 +26,15 @@ pub(crate) enum Lifetime {
 
 pub(super) fn analyse(graph: &Graph, schedule: &Schedule) -> Vec<Lifetime> {
     let lifetimes = vec![Lifetime::Spans(Vec::new()); graph.variables().len()];
-    let mut pass =
-        Pass { graph, steps: &schedule.steps, lifetimes, loops: Vec::new(), paths: Vec::new() };
+    let writes = vec![Default::default(); lifetimes.len()];
+    let mut pass = Pass {
+        graph,
+        steps: &schedule.steps,
+        lifetimes,
+        loops: Vec::new(),
+        paths: Vec::new(),
+        writes,
+    };
     for root in &schedule.roots {
         pass.paths = vec![HashMap::new()];
         pass.node(root);
@@ -76,7 +83,7 @@ impl Coverage {
 #[derive(Clone, Default)]
 struct Definition {
     certain: Coverage,
-    /// Counts writes under an extent in full, which is enough for reads under an extent.
+    /// Counts writes under an extent in full, which is enough for reads under the same.
     live: Coverage,
 }
 
@@ -90,6 +97,8 @@ struct Pass<'a> {
     loops: Vec<RangeInclusive<Time>>,
     /// What each enclosing branch has changed, outermost first.
     paths: Vec<Path>,
+    /// For each variable, the extents of its writes so far, and the time of the latest.
+    writes: Vec<(Counts, Time)>,
 }
 
 impl Pass<'_> {
@@ -149,7 +158,8 @@ impl Pass<'_> {
 
     fn apply(&mut self, effects: &Effects, time: Time) {
         let graph = self.graph;
-        for effect @ &Effect { variable: id, reads_all, reads_live, .. } in &effects.0 {
+        for effect in &effects.0 {
+            let id = effect.variable;
             let (variable, meter) = (graph.variable(id), graph.identity().meter());
             if !matches!(
                 (&variable.storage, &self.lifetimes[id.index()]),
@@ -157,16 +167,34 @@ impl Pass<'_> {
             ) {
                 continue;
             }
+            let since = effect
+                .read_under
+                .as_ref()
+                .map_or(Some(time), |counts| self.defined_since(id, counts));
             let Definition { certain, live } = self.definition(id);
-            let since = match (reads_all, reads_live) {
-                (true, _) => certain.since,
-                (false, true) => certain.since.or(live.since),
-                (false, false) => Some(time),
-            };
             certain.add(&effect.defines, time, variable.len(), meter);
             live.add(&effect.defines_live, time, variable.len(), meter);
             self.keep_alive(id, since, time);
         }
+        for effect in effects.0.iter().filter(|effect| effect.writes) {
+            let (counts, latest) = &mut self.writes[effect.variable.index()];
+            add_counts(counts, &effect.written_under);
+            *latest = time;
+        }
+    }
+
+    /// The time since which writes have set all that a read under these extents can see.
+    fn defined_since(&mut self, variable: VariableId, read_under: &Counts) -> Option<Time> {
+        let Definition { certain, live } = self.definition(variable);
+        let (certain, live) = (certain.since, live.since);
+        let same_rows = |&since: &Time| {
+            let unchanged = |count: &VariableId| self.writes[count.index()].1 <= since;
+            self.writes[variable.index()]
+                .0
+                .iter()
+                .all(|count| read_under.contains(count) && unchanged(count))
+        };
+        certain.or(live.filter(same_rows))
     }
 
     fn keep_alive(&mut self, variable: VariableId, since: Option<Time>, time: Time) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::effects::{Effects, Touch};
+use super::effects::{Counts, Effects, Touch};
 use super::race;
 use crate::algebra::Set;
 use crate::vertex::{Access, VertexRecord, VertexSet};
@@ -79,13 +79,14 @@ fn touches(set: &VertexSet) -> (Vec<Touch>, Vec<(usize, usize, bool)>) {
     let (mut touches, mut owners) = (Vec::new(), Vec::new());
     for (vertex, record) in set.vertices.iter().enumerate() {
         for (field, connection) in set.connections(record).iter().enumerate() {
-            let (access, limited) = (set.fields(record)[field].access, connection.limits.is_some());
+            let access = set.fields(record)[field].access;
+            let counts: Counts = connection.limits().iter().map(|limit| limit.variable).collect();
             for place in set.places(connection) {
                 touches.push(Touch {
                     variable: place.variable,
                     elements: place.elements(),
                     access,
-                    limited,
+                    counts: counts.clone(),
                 });
                 owners.push((vertex, field, false));
             }
@@ -95,7 +96,7 @@ fn touches(set: &VertexSet) -> (Vec<Touch>, Vec<(usize, usize, bool)>) {
                     variable: limit.variable,
                     elements,
                     access: Access::In,
-                    limited: false,
+                    counts: Counts::new(),
                 });
                 owners.push((vertex, field, true));
             }

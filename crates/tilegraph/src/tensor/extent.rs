@@ -51,9 +51,12 @@ impl Tensor {
     /// negative or above the size of `dim` fails the run.
     ///
     /// The extent stays with views, clones and the results of operations. Vertices and copies see
-    /// only the live part, so it alone costs time, and the rest is neither read nor changed. In a
-    /// temporary, the rest holds unspecified values. The host's reads, writes and streams always
-    /// move the whole tensor. An empty tensor has no extents.
+    /// only the live part, so it alone costs time, and the rest is neither read nor changed. The
+    /// host's reads, writes and streams always move the whole tensor. An empty tensor has no extents.
+    ///
+    /// A variable that is written and then read under the same unchanged `counts` can be a
+    /// temporary. If such a read reaches positions that the write left dead, as it could with the
+    /// counts on another dimension, their values are unspecified.
     ///
     /// ```
     /// # use tilegraph::{DType, Engine, Graph, Program, Target};

@@ -182,3 +182,36 @@ fn a_count_out_of_range_fails_that_run_alone() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn only_a_read_under_the_count_of_the_write_leaves_a_variable_temporary() -> Result<()> {
+    use tilegraph::{CompileOptions, Graph, Sequence, Target};
+    for (other_count, recount) in [(false, false), (true, false), (false, true)] {
+        let (mut graph, mut program) = (Graph::new(Target::host()), Sequence::new());
+        let source = graph.add_constant([4], &[1, 2, 3, 4], "source")?;
+        let (two, four) =
+            (graph.add_constant([], &[2], "two")?, graph.add_constant([], &[4], "four")?);
+        let [middle, end] =
+            ["middle", "end"].map(|name| graph.clone_tensor(&source, name).unwrap());
+        let count = graph.clone_tensor(&two, "count")?;
+        program.add(Program::copy(&two, &count)?);
+        program.add(Program::copy(&source, &middle.with_extent(0, &count)?)?);
+        if recount {
+            program.add(Program::copy(&four, &count)?);
+        }
+        program.add(Program::copy(
+            &middle.with_extent(0, if other_count { &four } else { &count })?,
+            &end,
+        )?);
+
+        let read = graph.host_read(&end, "end")?;
+        let executable =
+            graph.compile_with([program.into()], &CompileOptions::new().poison(true))?;
+        let is_temporary = executable.to_string().contains("`middle` i32[4]: arena");
+        assert_eq!(is_temporary, !other_count && !recount);
+        let mut engine = Engine::new(&executable)?;
+        engine.run()?;
+        assert_eq!(engine.read::<i32>(&read)?, [1, 2, 0, 0]);
+    }
+    Ok(())
+}
