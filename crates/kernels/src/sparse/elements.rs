@@ -5,7 +5,10 @@
 use super::bucket::{Run, Section};
 use super::sweep::{Pass, broadcast, from_column, vector_at};
 use crate::gemm::microkernel::Rows;
-use crate::gemm::vector::{Float, Vector};
+use crate::gemm::vector::{Float, LINE, Vector, prefetch};
+
+/// How many turns ahead a pass prefetches its sums.
+const LEAD: usize = 2;
 
 /// What a product's pass works on. Both sets of rows start at the section's corner.
 #[derive(Clone, Copy)]
@@ -57,12 +60,22 @@ unsafe fn gather<V: Vector, T: Float, const N: usize, const ROWS: usize>(
     run: &Run<'_>,
     mut next: usize,
 ) -> usize {
-    while let Some(rows) = run.rows[next..].first_chunk::<ROWS>() {
+    while let Some(&rows) = run.rows[next..].first_chunk::<ROWS>() {
+        // Sorting by length scatters the rows, so the hardware cannot foresee them.
+        if let Some(later) = run.rows.get(next + LEAD * ROWS..).and_then(<[_]>::first_chunk::<ROWS>)
+        {
+            for &row in later {
+                for vector in (0..N).step_by(LINE / size_of::<f32>() / V::LANES) {
+                    prefetch(vector_at::<V>(to, row.into(), vector));
+                }
+            }
+        }
         // SAFETY: the section's check proved that the run has `length` columns and slots for each
         // row, and that its indices are those for which the caller vouches.
         unsafe {
             let columns = run.columns.as_ptr().add(next * run.length);
             let values = values.add(run.first_slot + next * run.length);
+            prefetch(values.wrapping_byte_add(8 * LINE));
             let mut sums = [[V::splat(0.0); N]; ROWS];
             for row in 0..ROWS {
                 for vector in 0..N {
