@@ -1,0 +1,59 @@
+//! What a sparse matrix or product refuses.
+
+use tilegraph::{DebugName, TensorInfo};
+
+use crate::Problem;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A matrix, a plan or operands that make no product.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its fields")]
+pub enum Error {
+    // Host matrices.
+    #[error("a sparse matrix of shape {shape:?} in blocks of {block:?} is invalid: {problem}")]
+    BadMatrix { shape: [usize; 2], block: [usize; 2], problem: String },
+    #[error("{what} of a matrix of shape {shape:?} would not fit in memory")]
+    OutOfMemory { what: &'static str, shape: [usize; 2] },
+
+    // Planning and partitioning.
+    #[error("cannot plan {problem}: {reason}")]
+    BadProblem { problem: Problem, reason: String },
+    #[error("the plan for {problem} takes one matrix for each group, not {given}")]
+    GroupCount { problem: Problem, given: usize },
+    #[error("the plan for {problem} cannot take a matrix of shape {shape:?}")]
+    MatrixShape { problem: Problem, shape: [usize; 2] },
+    #[error(
+        "the matrix stores {blocks} blocks of {block}x{block}, but the plan has room for \
+         {capacity}; plan with a capacity of at least {blocks}"
+    )]
+    OverCapacity { blocks: usize, block: usize, capacity: usize },
+    #[error(
+        "the pattern is not the one that the static plan for {problem} was made for; store \
+         explicit zeros, or use `Plan::dynamic`"
+    )]
+    WrongPattern { problem: Problem },
+    #[error("the plan has {expected:?} indices and values, but the buckets have {found:?}")]
+    BucketLengths { expected: [usize; 2], found: [usize; 2] },
+    #[error("this plan is for {planned}, but the graph has {found}; plan on this graph")]
+    WrongTarget { planned: String, found: String },
+
+    // Products.
+    #[error("sparse product `{name}`: {tensor} {problem}")]
+    BadOperand { name: DebugName, tensor: TensorInfo, problem: String },
+    #[error("sparse product `{name}`: the epilogue {problem}")]
+    BadEpilogue { name: DebugName, problem: String },
+    #[error(
+        "{given} cannot take the place of the values {values}: it must be floats of that shape"
+    )]
+    BadValues { given: TensorInfo, values: TensorInfo },
+
+    #[error(transparent)]
+    Kernel(#[from] kernels::Error),
+    #[error(transparent)]
+    Elementwise(#[from] ops_elementwise::Error),
+    #[error(transparent)]
+    Graph(#[from] tilegraph::Error),
+}

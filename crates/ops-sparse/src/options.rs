@@ -1,0 +1,70 @@
+//! The choices that a caller has.
+
+use tilegraph::DType;
+
+use crate::{Epilogue, PlanCache};
+
+/// Options for a [`Plan`](crate::Plan) and for the products that follow it. A product reads only
+/// the output type and the epilogue, and a plan only the rest.
+#[derive(Clone, Debug)]
+pub struct SparseOptions {
+    pub(crate) memory_proportion: f64,
+    pub(crate) oversize_proportion: f64,
+    pub(crate) gradients: bool,
+    pub(crate) cache: Option<PlanCache>,
+    pub(crate) output_type: Option<DType>,
+    pub(crate) epilogue: Epilogue,
+}
+
+impl Default for SparseOptions {
+    fn default() -> Self {
+        Self {
+            memory_proportion: 0.6,
+            oversize_proportion: 0.3,
+            gradients: false,
+            cache: None,
+            output_type: None,
+            epilogue: Epilogue::new(),
+        }
+    }
+}
+
+impl SparseOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The share of a tile's memory that a product may use for temporaries, in place of 0.6. If no
+    /// plan fits, the one that needs least is taken.
+    pub fn memory_proportion(self, memory_proportion: f64) -> Self {
+        Self { memory_proportion, ..self }
+    }
+
+    /// How much larger each bucket of a dynamic plan is than an even share of the capacity, in place
+    /// of 0.3. Larger buckets spill less often. Any pattern within the capacity fits, even with 0.
+    pub fn oversize_proportion(self, oversize_proportion: f64) -> Self {
+        Self { oversize_proportion, ..self }
+    }
+
+    /// Whether to weigh the transposed product and the weight's gradient too, in choosing a plan for
+    /// a tile machine. They work with any plan, but may need far more memory without this.
+    pub fn gradients(self, gradients: bool) -> Self {
+        Self { gradients, ..self }
+    }
+
+    /// Remembers dynamic plans in `cache`, which saves time and changes no plan.
+    pub fn cache(self, cache: &PlanCache) -> Self {
+        Self { cache: Some(cache.clone()), ..self }
+    }
+
+    /// The type of a new output, in place of the dense operand's.
+    pub fn output_type(self, dtype: DType) -> Self {
+        Self { output_type: Some(dtype), ..self }
+    }
+
+    /// Work to do on each block of the product while it is still in cache.
+    pub fn epilogue(self, epilogue: Epilogue) -> Self {
+        Self { epilogue, ..self }
+    }
+}
