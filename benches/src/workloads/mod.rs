@@ -4,6 +4,7 @@ mod attention;
 mod copy;
 mod gemm;
 mod rows;
+mod spmm;
 
 use crate::Workload;
 
@@ -21,5 +22,11 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("packed-attention", attention::on_host),
     Workload::new("packed-attention-mk2", attention::planned_for_mk2),
     Workload::new("compile-attention-mk2", attention::compiling_for_mk2),
+    Workload::new("spmm-90", spmm::fixed::<10, 1>),
+    Workload::new("spmm-99", spmm::fixed::<1, 1>),
+    Workload::new("spmm-block16-90", spmm::fixed::<10, 16>),
+    Workload::new("spmm-90-dynamic", spmm::dynamic::<10, 1>),
+    Workload::new("spmm-99-dynamic", spmm::dynamic::<1, 1>),
+    Workload::new("spmm-block16-90-dynamic", spmm::dynamic::<10, 16>),
     Workload::new("limit-copy", copy::prepare),
 ];

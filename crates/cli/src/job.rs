@@ -89,6 +89,16 @@ pub(crate) fn find_target(name: &str) -> tilegraph::Result<Target> {
     }
 }
 
+/// The target for one of PopLibs' device types, for a `--device-type` flag.
+pub(crate) fn device_type(name: &str) -> Result<&'static str> {
+    match &*name.to_ascii_lowercase() {
+        "cpu" => Ok("host"),
+        "ipumodel2" | "sim2" | "hw" => Ok("mk2"),
+        "ipumodel21" | "sim21" => Ok("c600"),
+        _ => anyhow::bail!("choose Cpu, IpuModel2, IpuModel21, Sim2, Sim21 or Hw"),
+    }
+}
+
 /// One command's compiling and running. It prints text as it goes, or else JSON when it finishes.
 pub(crate) struct Job<'a> {
     flags: &'a JobFlags,

@@ -63,7 +63,7 @@ fn compare(actual: &Array, expected: &Array, is_live: impl Fn(usize) -> bool) ->
 }
 
 /// ‖actual − expected‖ / ‖expected‖, which is zero for equal vectors even if they are zero.
-fn relative_error(actual: &[f64], expected: &[f64]) -> f64 {
+pub(super) fn relative_error(actual: &[f64], expected: &[f64]) -> f64 {
     let difference: f64 = actual.iter().zip(expected).map(|(a, e)| (a - e).powi(2)).sum();
     let size: f64 = expected.iter().map(|e| e * e).sum();
     if difference == 0.0 { 0.0 } else { (difference / size).sqrt() }

@@ -1,6 +1,7 @@
 //! Checks of the `tilegraph` program against results that other people recorded.
 
 mod attention;
+mod matrices;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ const CHECKS: &[Check] = &[
     Check::new("attention half mk2", "bert-slicing", |c| attention::check(c, DType::F16, "mk2")),
     Check::new("attention float host", "bert-slicing", |c| attention::check(c, DType::F32, "host")),
     Check::new("attention float mk2", "bert-slicing", |c| attention::check(c, DType::F32, "mk2")),
+    Check::new("matrices", "matrices", matrices::check),
 ];
 
 #[derive(clap::Args)]

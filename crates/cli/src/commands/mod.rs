@@ -2,6 +2,7 @@
 
 mod attention;
 mod matmul;
+mod spmm;
 mod targets;
 
 use std::io::Write;
@@ -16,6 +17,8 @@ pub(crate) enum Command {
     Attention(attention::Attention),
     /// Plan a matrix product, run it on random operands and check it
     Matmul(matmul::Matmul),
+    /// Multiply a sparse matrix by a dense one, or a chain of them across chips, and check it
+    Spmm(spmm::Spmm),
 }
 
 impl Command {
@@ -24,6 +27,7 @@ impl Command {
             Self::Targets(command) => command.run(out),
             Self::Attention(command) => command.run(out),
             Self::Matmul(command) => command.run(out),
+            Self::Spmm(command) => command.run(out),
         }
     }
 }

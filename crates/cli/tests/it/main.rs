@@ -3,6 +3,7 @@
 mod attention;
 mod matmul;
 mod profile;
+mod spmm;
 
 use assert_cmd::cargo::cargo_bin_cmd;
 
