@@ -25,6 +25,7 @@ mod map;
 mod math;
 mod nn;
 mod reduce;
+mod rows;
 mod simd;
 mod sparse;
 mod view;
@@ -40,6 +41,7 @@ pub use map::{
 };
 pub use nn::{Attention, RowOp, RowOperands};
 pub use reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
+pub use rows::{RowOp, Rows};
 pub use simd::{ParseSimdLevelError, SimdLevel};
 pub use sparse::{Bucket, BucketWriter, Spmm, Window};
 pub use view::{Layout, MAX_RANK, View, ViewMut};

@@ -4,6 +4,7 @@ mod copy;
 mod dtype;
 mod gemm;
 mod map;
+mod rows;
 mod sparse;
 mod strided;
 mod view;
