@@ -56,8 +56,7 @@ impl ReducePlan {
         self.stages.len()
     }
 
-    /// The modelled cycles, if every tile has to fetch its block. Data that already lies where it
-    /// is needed costs less.
+    /// The modelled cycles, exchanges included, for an input that is mapped linearly.
     pub fn cycles(&self) -> u64 {
         self.stages.iter().fold(0, |sum, stage| sum.saturating_add(stage.cycles))
     }
@@ -94,6 +93,8 @@ pub(crate) struct Problem {
     reduced: Vec<usize>,
     /// Whether neighbouring outputs have neighbouring elements, in row-major order.
     kept_innermost: bool,
+    /// Which of the input's dimensions go, unless it holds partial results.
+    is_reduced: Option<Vec<bool>>,
 }
 
 /// One step: each block of outputs is reduced in one or more splits, each on a tile of its own.
@@ -123,6 +124,7 @@ impl Problem {
             kept,
             reduced,
             kept_innermost: dims.innermost_reduced == 1,
+            is_reduced: Some(dims.is_reduced()),
         }
     }
 
@@ -140,13 +142,16 @@ impl Problem {
         };
         let kept = Cuts::new(&self.kept, self.most_blocks(graph) / reduced.blocks(), grain);
         let mut stage = Stage { problem: self.clone(), kept, reduced, cycles: 0 };
-        stage.cycles = stage.cycles_with(target, stage.block().0);
+        stage.cycles = stage.cycles_with(target, stage.block().0, stage.held(graph));
         stage
     }
 
+    fn len(&self) -> usize {
+        self.kept.iter().chain(&self.reduced).product()
+    }
+
     fn most_blocks(&self, graph: &Graph) -> usize {
-        let len = self.kept.iter().chain(&self.reduced).product::<usize>();
-        (len / LEAST_BLOCK[usize::from(!graph.target().is_host())]).clamp(1, graph.tiles())
+        (self.len() / LEAST_BLOCK[usize::from(!graph.target().is_host())]).clamp(1, graph.tiles())
     }
 
     fn cheapest(&self, graph: &Graph, stages: usize) -> ReducePlan {
@@ -173,6 +178,7 @@ impl Problem {
             input: self.partials,
             reduced: vec![splits],
             kept_innermost: true,
+            is_reduced: None,
             ..self.clone()
         }
     }
@@ -200,18 +206,31 @@ impl Stage {
             return outputs / 8 <= self.block().0;
         }
         let sending = target.exchange_cycles(0, bytes(outputs, self.problem.partials));
-        self.cycles_with(target, outputs)
+        self.cycles_with(target, outputs, 0)
             <= self.cycles.saturating_add(self.cycles / 2).saturating_add(sending)
     }
 
-    fn cycles_with(&self, target: &Target, outputs: usize) -> u64 {
+    /// The elements of its block that a tile is sure to hold already, if the input is mapped
+    /// linearly: half of its share, provided that a block is one run of positions.
+    fn held(&self, graph: &Graph) -> usize {
+        let Some(is_reduced) = &self.problem.is_reduced else { return 0 };
+        let mut sides = [self.kept.dims.iter(), self.reduced.dims.iter()];
+        let dims = is_reduced.iter().filter_map(|&side| sides[usize::from(side)].next());
+        let mut inner = dims.skip_while(|(size, parts, _)| size == parts).skip(1);
+        let is_one_run = inner.all(|&(_, parts, _)| parts == 1);
+        if is_one_run { self.problem.len() / graph.tiles() / 2 } else { 0 }
+    }
+
+    fn cycles_with(&self, target: &Target, outputs: usize, held: usize) -> u64 {
         let (Problem { op, order, input, .. }, depth) = (&self.problem, self.block().1);
         let compute = fold_cycles(target, *op, *order, *input, outputs, depth);
         if target.is_host() {
             let turns = (self.kept.blocks() * self.reduced.blocks()).div_ceil(HOST_CORES);
             return compute.saturating_mul(turns as u64).saturating_add(HOST_STEP_CYCLES);
         }
-        compute.saturating_add(target.exchange_cycles(0, bytes(outputs * depth, *input)))
+        compute.saturating_add(
+            target.exchange_cycles(0, bytes((outputs * depth).saturating_sub(held), *input)),
+        )
     }
 }
 

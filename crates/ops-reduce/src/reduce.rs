@@ -112,7 +112,8 @@ fn pad(
 ) -> Result<Tensor> {
     let x = &reduction.input;
     let padded = graph.clone_tensor(&dims.passing_extents(x), "padded")?;
-    fill(graph, &padded, reduction.op.identity(x.dtype()), program, "pad")?;
+    // All of it, since a write under an extent leaves only what was written in full.
+    fill(graph, &padded.without_extents(), reduction.op.identity(x.dtype()), program, "pad")?;
     program.add(Program::copy(x, &padded)?);
     Ok(padded)
 }

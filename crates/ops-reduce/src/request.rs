@@ -141,6 +141,11 @@ impl Dims {
         })
     }
 
+    /// For each dimension, whether it goes.
+    pub(crate) fn is_reduced(&self) -> Vec<bool> {
+        (0..self.kept.len() + self.reduced.len()).map(|dim| self.reduced.contains(&dim)).collect()
+    }
+
     pub(crate) fn outputs(&self) -> usize {
         self.kept_shape.iter().product()
     }
