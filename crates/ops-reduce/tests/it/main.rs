@@ -1,0 +1,9 @@
+//! Reductions against plain loops.
+
+mod errors;
+#[path = "../../../ops-elementwise/tests/it/harness.rs"]
+mod harness;
+mod lines;
+mod plans;
+mod reduce;
+mod reference;
