@@ -1,5 +1,6 @@
 //! The project's checks and benchmarks, run as `cargo xtask`.
 
+mod accuracy;
 mod bench;
 mod ci;
 mod conformance;
@@ -19,6 +20,8 @@ enum Task {
     Conformance(conformance::Args),
     /// Time the workloads, alone or against other libraries.
     Bench(bench::Args),
+    /// Check the error bounds of the element-wise functions over the range of `f32`.
+    Accuracy(accuracy::Args),
 }
 
 fn main() -> ExitCode {
@@ -26,6 +29,7 @@ fn main() -> ExitCode {
         Task::Ci(args) => ci::run(&args),
         Task::Conformance(args) => conformance::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Accuracy(args) => accuracy::run(&args),
     };
     if let Err(error) = result {
         eprintln!("error: {error:#}");
