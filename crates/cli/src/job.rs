@@ -40,7 +40,7 @@ pub(crate) struct JobFlags {
     allow_out_of_memory: bool,
     /// Print the profile: memory, exchange and cycles on the target, and times on this CPU
     #[arg(long)]
-    profile: bool,
+    pub(crate) profile: bool,
     /// Write profile.json, profile.html and trace.json in this folder
     #[arg(long, value_name = "DIR")]
     profile_dir: Option<PathBuf>,

@@ -20,7 +20,8 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = Cli::parse().command.run(&mut io::stdout().lock()) else {
+    let cli = commands::with_options_files(std::env::args_os()).map(Cli::parse_from);
+    let Err(error) = cli.and_then(|cli| cli.command.run(&mut io::stdout().lock())) else {
         return ExitCode::SUCCESS;
     };
     // A reader that stops early, such as `head`, is no failure.

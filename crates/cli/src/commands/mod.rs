@@ -4,10 +4,12 @@ mod attention;
 mod matmul;
 mod spmm;
 mod targets;
+mod unary;
 
 use std::io::Write;
 
 use anyhow::Result;
+pub(crate) use unary::with_options_files;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -19,6 +21,8 @@ pub(crate) enum Command {
     Matmul(matmul::Matmul),
     /// Multiply a sparse matrix by a dense one, or a chain of them across chips, and check it
     Spmm(spmm::Spmm),
+    /// Run one element-wise operation or cast on any shape and tile mapping, and check it
+    Unary(unary::Unary),
 }
 
 impl Command {
@@ -28,6 +32,7 @@ impl Command {
             Self::Attention(command) => command.run(out),
             Self::Matmul(command) => command.run(out),
             Self::Spmm(command) => command.run(out),
+            Self::Unary(command) => command.run(out),
         }
     }
 }

@@ -4,6 +4,7 @@ mod attention;
 mod matmul;
 mod profile;
 mod spmm;
+mod unary;
 
 use assert_cmd::cargo::cargo_bin_cmd;
 
