@@ -2,6 +2,7 @@
 
 mod attention;
 mod copy;
+mod elementwise;
 mod gemm;
 mod rows;
 mod spmm;
@@ -19,6 +20,14 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("gemm-bert-f16", gemm::half),
     Workload::new("softmax", rows::softmax),
     Workload::new("layernorm", rows::layer_norm),
+    Workload::new("unary-exp", elementwise::exp),
+    Workload::new("unary-tanh", elementwise::tanh),
+    Workload::new("unary-gelu-erf", elementwise::gelu_erf),
+    Workload::new("cast-f32-f16", elementwise::cast_to_half),
+    Workload::new("fused-chain", elementwise::fused_chain),
+    Workload::new("sum-partials", elementwise::sums::<4, { 1 << 24 }, 0>),
+    Workload::new("sum-columns", elementwise::sums::<16384, 4096, 0>),
+    Workload::new("sum-rows", elementwise::sums::<16384, 4096, 1>),
     Workload::new("packed-attention", attention::on_host),
     Workload::new("packed-attention-mk2", attention::planned_for_mk2),
     Workload::new("compile-attention-mk2", attention::compiling_for_mk2),
