@@ -39,7 +39,7 @@ pub use half::{bf16, f16};
 pub use map::{
     BinaryOp, Distribution, MapBuilder, MapProgram, MapValue, Scalar, TernaryOp, UnaryOp,
 };
-pub use nn::{Attention, RowOp, RowOperands};
+pub use nn::{Attention, RowFn, RowOperands};
 pub use reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
 pub use rows::{RowOp, Rows};
 pub use simd::{ParseSimdLevelError, SimdLevel};

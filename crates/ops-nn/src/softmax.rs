@@ -1,6 +1,6 @@
 //! Softmax and its logarithm, along any dimension.
 
-use kernels::RowOp;
+use kernels::RowFn;
 use tilegraph::{Graph, Sequence, Tensor};
 
 use crate::call::{Call, live_with};
@@ -18,7 +18,7 @@ pub fn softmax(
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
-    Call::build(graph, program, name, |call| along(call, RowOp::Softmax, x, None, None, dim))
+    Call::build(graph, program, name, |call| along(call, RowFn::Softmax, x, None, None, dim))
 }
 
 /// Like [`softmax`], but writes `output`, which is given tiles if it has none.
@@ -30,7 +30,7 @@ pub fn softmax_into(
     program: &mut Sequence,
     name: &str,
 ) -> Result<()> {
-    let op = RowOp::Softmax;
+    let op = RowFn::Softmax;
     Call::build(graph, program, name, |call| along(call, op, x, None, Some(output), dim).map(drop))
 }
 
@@ -54,7 +54,7 @@ pub fn softmax_grad(
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
-    let op = RowOp::SoftmaxGrad;
+    let op = RowFn::SoftmaxGrad;
     Call::build(graph, program, name, |call| along(call, op, y, Some(y_grad), None, dim))
 }
 
@@ -66,7 +66,7 @@ pub fn log_softmax(
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
-    Call::build(graph, program, name, |call| along(call, RowOp::LogSoftmax, x, None, None, dim))
+    Call::build(graph, program, name, |call| along(call, RowFn::LogSoftmax, x, None, None, dim))
 }
 
 /// Like [`log_softmax`], but writes `output`, which is given tiles if it has none.
@@ -78,7 +78,7 @@ pub fn log_softmax_into(
     program: &mut Sequence,
     name: &str,
 ) -> Result<()> {
-    let op = RowOp::LogSoftmax;
+    let op = RowFn::LogSoftmax;
     Call::build(graph, program, name, |call| along(call, op, x, None, Some(output), dim).map(drop))
 }
 
@@ -102,7 +102,7 @@ pub fn log_softmax_grad(
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
-    let op = RowOp::LogSoftmaxGrad;
+    let op = RowFn::LogSoftmaxGrad;
     Call::build(graph, program, name, |call| along(call, op, y, Some(y_grad), None, dim))
 }
 
@@ -117,7 +117,7 @@ pub(crate) fn rows_along(call: &Call, tensor: &Tensor, dim: usize) -> Result<Ten
 
 fn along(
     call: &mut Call,
-    op: RowOp,
+    op: RowFn,
     x: &Tensor,
     grad: Option<&Tensor>,
     output: Option<&Tensor>,

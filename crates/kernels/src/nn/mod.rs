@@ -9,4 +9,4 @@ mod rows;
 mod staging;
 
 pub use attention::Attention;
-pub use rows::{RowOp, RowOperands};
+pub use rows::{RowFn, RowOperands};

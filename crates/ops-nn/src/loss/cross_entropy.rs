@@ -1,6 +1,6 @@
 //! Softmax cross-entropy against integer labels.
 
-use kernels::RowOp;
+use kernels::RowFn;
 use ops_elementwise::{Expr, Operand};
 use tilegraph::{Graph, Sequence, Tensor};
 
@@ -65,7 +65,7 @@ pub fn cross_entropy_loss_with(
         let problem = Problem::new(call, logits, labels, options)?;
         let name = if reduction == Reduction::None { "" } else { "terms" };
         let terms = call.variable(reduction.term_type(logits.dtype()), labels.shape(), name)?;
-        let mut rowwise = problem.rowwise(call, RowOp::CrossEntropy)?;
+        let mut rowwise = problem.rowwise(call, RowFn::CrossEntropy)?;
         rowwise.results[0] = Some(terms.clone());
         rowwise.emit(call)?;
         let terms = terms.with_extents_of(&problem.classes)?;
@@ -110,7 +110,7 @@ pub fn cross_entropy_loss_grad_with(
         let weights = call.map(&weights, &inputs, "weights")?.broadcast_to(labels.shape())?;
 
         let grad = call.variable(logits.dtype(), logits.shape(), "")?;
-        let mut rowwise = problem.rowwise(call, RowOp::CrossEntropyGrad)?;
+        let mut rowwise = problem.rowwise(call, RowFn::CrossEntropyGrad)?;
         rowwise.values[1] = Some(weights.clone());
         rowwise.output = Some(rows_along(call, &grad, problem.dim)?);
         rowwise.emit(call)?;
@@ -152,7 +152,7 @@ impl<'a> Problem<'a> {
         Ok(Self { logits, dim, classes, ignores: options.ignored_label.is_some() })
     }
 
-    fn rowwise(&self, call: &Call, op: RowOp) -> Result<Rowwise> {
+    fn rowwise(&self, call: &Call, op: RowFn) -> Result<Rowwise> {
         let mut rowwise = Rowwise::new(op, rows_along(call, self.logits, self.dim)?);
         rowwise.values[0] = Some(self.classes.clone());
         Ok(rowwise)

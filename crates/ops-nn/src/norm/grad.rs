@@ -1,6 +1,6 @@
 //! The gradients of a norm's operand, scale and bias.
 
-use kernels::RowOp;
+use kernels::RowFn;
 use ops_elementwise::Expr;
 use tilegraph::{Graph, Sequence, Tensor};
 
@@ -25,7 +25,7 @@ pub fn norm_grad(
     Call::build(graph, program, name, |call| {
         check(call, kind, x, scale, [mean, inv_std_dev], output_grad)?;
         let scale = spread(call, kind, "the scale", scale, x)?;
-        let op = RowOp::NormGrad { centred: kind.centred, unbiased: kind.unbiased };
+        let op = RowFn::NormGrad { centred: kind.centred, unbiased: kind.unbiased };
         let mut rowwise = Rowwise::new(op, kind.rows(call, x)?);
         rowwise.inputs[1] = Some(kind.rows(call, output_grad)?);
         rowwise.inputs[2] = scale.as_ref().map(|scale| kind.rows(call, scale)).transpose()?;

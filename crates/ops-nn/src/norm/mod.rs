@@ -4,7 +4,7 @@ mod grad;
 mod options;
 
 pub use grad::{norm_bias_grad, norm_grad, norm_scale_grad};
-use kernels::RowOp;
+use kernels::RowFn;
 pub use options::Norm;
 use tilegraph::{Graph, Sequence, Tensor};
 
@@ -105,7 +105,7 @@ fn normalise(
     let (scale, bias) =
         (spread(call, kind, "the scale", scale, x)?, spread(call, kind, "the bias", bias, x)?);
     let &Norm { centred, unbiased, epsilon, .. } = kind;
-    let mut rowwise = Rowwise::new(RowOp::Norm { centred, unbiased, epsilon }, kind.rows(call, x)?);
+    let mut rowwise = Rowwise::new(RowFn::Norm { centred, unbiased, epsilon }, kind.rows(call, x)?);
     for (slot, parameter) in rowwise.inputs[1..].iter_mut().zip([&scale, &bias]) {
         *slot = parameter.as_ref().map(|parameter| kind.rows(call, parameter)).transpose()?;
     }

@@ -1,6 +1,6 @@
 //! The vertex of every row-wise operation.
 
-use kernels::{RowOp, RowOperands};
+use kernels::{RowFn, RowOperands};
 use tilegraph::{Codelet, CodeletError, DType, Field, Tensor, Vertex, VertexInfo};
 
 use super::try_map;
@@ -64,15 +64,15 @@ struct Slot {
     dtype: DType,
 }
 
-/// A [`RowOp`] on rows along the last dimension of its fields. Its argument is their first column.
+/// A [`RowFn`] on rows along the last dimension of its fields. Its argument is their first column.
 #[derive(Debug)]
 pub(super) struct Rows {
-    op: RowOp,
+    op: RowFn,
     slots: Slots<Slot>,
 }
 
 impl Rows {
-    pub(super) fn new(op: RowOp, tensors: &Slots<Tensor>) -> Self {
+    pub(super) fn new(op: RowFn, tensors: &Slots<Tensor>) -> Self {
         let mut fields = 0;
         let slots = tensors.try_map(|tensor| {
             fields += 1;
@@ -102,13 +102,13 @@ impl Rows {
         let (measures, applies) = (self.slots.sums.is_none(), self.slots.output.is_some());
         // Counts of arithmetic, exponentials and reductions.
         let (measure, apply) = match self.op {
-            RowOp::Softmax | RowOp::CrossEntropyGrad if measures => ([1, 1, 2], [1, 0, 0]),
-            RowOp::Softmax | RowOp::CrossEntropyGrad => ([0, 0, 0], [2, 1, 0]),
-            RowOp::LogSoftmax | RowOp::CrossEntropy => ([1, 1, 2], [2, 0, 0]),
-            RowOp::SoftmaxGrad => ([1, 0, 1], [2, 0, 0]),
-            RowOp::LogSoftmaxGrad => ([0, 0, 1], [2, 1, 0]),
-            RowOp::Norm { centred: false, .. } => ([0, 0, 1], [2, 0, 0]),
-            RowOp::Norm { .. } => ([1, 0, 2], [4, 0, 0]),
+            RowFn::Softmax | RowFn::CrossEntropyGrad if measures => ([1, 1, 2], [1, 0, 0]),
+            RowFn::Softmax | RowFn::CrossEntropyGrad => ([0, 0, 0], [2, 1, 0]),
+            RowFn::LogSoftmax | RowFn::CrossEntropy => ([1, 1, 2], [2, 0, 0]),
+            RowFn::SoftmaxGrad => ([1, 0, 1], [2, 0, 0]),
+            RowFn::LogSoftmaxGrad => ([0, 0, 1], [2, 1, 0]),
+            RowFn::Norm { centred: false, .. } => ([0, 0, 1], [2, 0, 0]),
+            RowFn::Norm { .. } => ([1, 0, 2], [4, 0, 0]),
             _ => ([4, 0, 2], [7, 0, 0]),
         };
         let count =
@@ -120,13 +120,13 @@ impl Rows {
 impl Codelet for Rows {
     fn name(&self) -> &str {
         match self.op {
-            RowOp::Softmax => "Softmax",
-            RowOp::LogSoftmax => "LogSoftmax",
-            RowOp::SoftmaxGrad => "SoftmaxGrad",
-            RowOp::LogSoftmaxGrad => "LogSoftmaxGrad",
-            RowOp::CrossEntropy => "CrossEntropy",
-            RowOp::CrossEntropyGrad => "CrossEntropyGrad",
-            RowOp::Norm { .. } => "Norm",
+            RowFn::Softmax => "Softmax",
+            RowFn::LogSoftmax => "LogSoftmax",
+            RowFn::SoftmaxGrad => "SoftmaxGrad",
+            RowFn::LogSoftmaxGrad => "LogSoftmaxGrad",
+            RowFn::CrossEntropy => "CrossEntropy",
+            RowFn::CrossEntropyGrad => "CrossEntropyGrad",
+            RowFn::Norm { .. } => "Norm",
             _ => "NormGrad",
         }
     }
@@ -169,11 +169,11 @@ impl Codelet for Rows {
     }
 
     fn scratch_bytes(&self, vertex: &VertexInfo<'_>) -> usize {
-        let Some(slot) = self.wide().next() else { return RowOp::scratch_bytes(DType::F64, 0, 0) };
+        let Some(slot) = self.wide().next() else { return RowFn::scratch_bytes(DType::F64, 0, 0) };
         let (rows, len) = self.size(vertex);
         let block = if vertex.target().is_host() { HOST_BLOCK.div_ceil(len).min(rows) } else { 1 };
         let operands = self.wide().count() + usize::from(self.slots.in_place);
-        RowOp::scratch_bytes(computed_in(slot.dtype), operands, block * len)
+        RowFn::scratch_bytes(computed_in(slot.dtype), operands, block * len)
     }
 
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {

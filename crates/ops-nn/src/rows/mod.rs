@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use codelet::{Rows, Slots};
-use kernels::RowOp;
+use kernels::RowFn;
 use placement::Share;
 pub(crate) use placement::map_in_memory_order;
 use tilegraph::{MAX_RANK, Region, Tensor};
@@ -15,9 +15,9 @@ use tilegraph::{MAX_RANK, Region, Tensor};
 use crate::Result;
 use crate::call::{Call, computed_in, live_with, outline};
 
-/// The operands of a [`RowOp`]. Written ones that have no tiles are put where they are computed.
+/// The operands of a [`RowFn`]. Written ones that have no tiles are put where they are computed.
 pub(crate) struct Rowwise {
-    pub(crate) op: RowOp,
+    pub(crate) op: RowFn,
     /// Of shape `[rows, len]`. The first is present.
     pub(crate) inputs: [Option<Tensor>; 3],
     /// One element for each row, in any shape.
@@ -29,7 +29,7 @@ pub(crate) struct Rowwise {
 }
 
 impl Rowwise {
-    pub(crate) fn new(op: RowOp, x: Tensor) -> Self {
+    pub(crate) fn new(op: RowFn, x: Tensor) -> Self {
         let (values, results) = Default::default();
         Self { op, inputs: [Some(x), None, None], values, output: None, results }
     }
@@ -71,7 +71,7 @@ impl Rowwise {
             let live_rows = live_rows.as_ref().map(column).transpose()?;
             Ok(Some(live_with(&sums, &live_rows)?))
         };
-        let (partial, total) = (sums(parts * RowOp::SUMS, "parts")?, sums(RowOp::SUMS, "sums")?);
+        let (partial, total) = (sums(parts * RowFn::SUMS, "parts")?, sums(RowFn::SUMS, "sums")?);
         let Slots { inputs, values, output, results, .. } = whole;
 
         let (new_sums, read) = (partial.clone(), Slots { inputs, values, ..Slots::default() });
@@ -82,9 +82,9 @@ impl Rowwise {
             &Slots { new_sums, ..read.clone() },
             &shares,
             |slots, columns| {
-                let first = columns.start / part_len * RowOp::SUMS;
+                let first = columns.start / part_len * RowFn::SUMS;
                 let own =
-                    slots.new_sums.as_ref().map(|all| all.slice(1, first..first + RowOp::SUMS));
+                    slots.new_sums.as_ref().map(|all| all.slice(1, first..first + RowFn::SUMS));
                 Ok(Slots { new_sums: own.transpose()?, ..slots.columns(columns)? })
             },
         )?;
@@ -105,7 +105,7 @@ impl Rowwise {
 /// Adds a compute set with each share's rows of `slots`, which `narrow` cuts down to its columns.
 fn step(
     call: &mut Call,
-    op: RowOp,
+    op: RowFn,
     name: &str,
     slots: &Slots<Tensor>,
     shares: &[Share],

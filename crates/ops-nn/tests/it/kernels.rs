@@ -1,6 +1,6 @@
 //! The kernels are public, so they must refuse what the codelets never give them.
 
-use kernels::{Attention, DType, RowOp, RowOperands, SimdLevel, View, ViewMut};
+use kernels::{Attention, DType, RowFn, RowOperands, SimdLevel, View, ViewMut};
 
 use crate::case::Outcome;
 
@@ -9,15 +9,15 @@ fn operands_that_do_not_agree_are_refused() -> Outcome {
     let (level, floats, doubles) = (SimdLevel::detect(), [1.0f32; 6], [1.0f64; 6]);
     let (x, wide) = (View::new(&floats, &[2, 3])?, View::new(&doubles, &[2, 3])?);
     let (mut y, mut log_sum_exp) = ([0.0f32; 6], [0.0f32; 4]);
-    let mut scratch = vec![0; RowOp::scratch_bytes(DType::F32, 3, 3)];
+    let mut scratch = vec![0; RowFn::scratch_bytes(DType::F32, 3, 3)];
     let mut errors = Vec::new();
     let row_calls = [
-        (RowOp::SoftmaxGrad, x, scratch.len()),
-        (RowOp::Softmax, x.slice(0, 0..1)?, scratch.len()),
-        (RowOp::Softmax, x.slice(1, 0..2)?, scratch.len()),
-        (RowOp::Softmax, wide, scratch.len()),
-        (RowOp::Softmax, x.reinterpret(DType::I32)?, scratch.len()),
-        (RowOp::Softmax, x, 8),
+        (RowFn::SoftmaxGrad, x, scratch.len()),
+        (RowFn::Softmax, x.slice(0, 0..1)?, scratch.len()),
+        (RowFn::Softmax, x.slice(1, 0..2)?, scratch.len()),
+        (RowFn::Softmax, wide, scratch.len()),
+        (RowFn::Softmax, x.reinterpret(DType::I32)?, scratch.len()),
+        (RowFn::Softmax, x, 8),
     ];
     for (op, input, bytes) in row_calls {
         let mut operands = RowOperands::default();

@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::RowOp;
+use super::RowFn;
 use crate::nn::arithmetic::{Arithmetic, Real, for_vectors};
 
 /// What sums up a row or a part of one:
@@ -12,7 +12,7 @@ use crate::nn::arithmetic::{Arithmetic, Real, for_vectors};
 /// | softmax, cross-entropy | the maximum, the sum of `exp(x - maximum)`, the class's element |
 /// | norm | the length, the mean, the sum of squared deviations |
 /// | the other gradients | the length, the sum of the gradient, its product with the row |
-pub(super) type Sums = [f64; RowOp::SUMS];
+pub(super) type Sums = [f64; RowFn::SUMS];
 
 pub(super) struct Row<'a, S> {
     /// All of one length, or empty where absent.
@@ -34,14 +34,14 @@ impl<S> Row<'_, S> {
 }
 
 /// The sums of two parts together.
-pub(super) fn merge(op: RowOp, left: Sums, right: Sums) -> Sums {
+pub(super) fn merge(op: RowFn, left: Sums, right: Sums) -> Sums {
     match op {
-        RowOp::Softmax | RowOp::LogSoftmax | RowOp::CrossEntropy | RowOp::CrossEntropyGrad => {
+        RowFn::Softmax | RowFn::LogSoftmax | RowFn::CrossEntropy | RowFn::CrossEntropyGrad => {
             let maximum = left[0].max(right[0]);
             let share = |part: Sums| part[1] * libm::exp(part[0] - shift_for(maximum));
             [maximum, share(left) + share(right), left[2] + right[2]]
         }
-        RowOp::Norm { .. } => {
+        RowFn::Norm { .. } => {
             let (len, gap) = (left[0] + right[0], right[1] - left[1]);
             let weight = right[0] / len.max(1.0);
             [len, left[1] + gap * weight, left[2] + right[2] + gap * gap * left[0] * weight]
@@ -60,20 +60,20 @@ fn shift_for(maximum: f64) -> f64 {
 #[inline(always)]
 pub(super) fn compute<A: Arithmetic>(
     a: A,
-    op: RowOp,
+    op: RowFn,
     row: &Row<A::Scalar>,
     known: Option<Sums>,
     output: Option<&mut [A::Scalar]>,
 ) -> (Sums, [f64; 2]) {
     match op {
-        RowOp::Softmax | RowOp::CrossEntropyGrad => {
-            (softmax(a, op == RowOp::CrossEntropyGrad, row, known, output), [0.0; 2])
+        RowFn::Softmax | RowFn::CrossEntropyGrad => {
+            (softmax(a, op == RowFn::CrossEntropyGrad, row, known, output), [0.0; 2])
         }
-        RowOp::LogSoftmax | RowOp::CrossEntropy => log_softmax(a, row, known, output),
-        RowOp::SoftmaxGrad | RowOp::LogSoftmaxGrad => {
-            (softmax_grad(a, op == RowOp::LogSoftmaxGrad, row, known, output), [0.0; 2])
+        RowFn::LogSoftmax | RowFn::CrossEntropy => log_softmax(a, row, known, output),
+        RowFn::SoftmaxGrad | RowFn::LogSoftmaxGrad => {
+            (softmax_grad(a, op == RowFn::LogSoftmaxGrad, row, known, output), [0.0; 2])
         }
-        RowOp::Norm { centred, unbiased, epsilon } => {
+        RowFn::Norm { centred, unbiased, epsilon } => {
             let sums @ [len, mean, squares] = match known {
                 Some(sums) => sums,
                 None => moments(a, centred, row),
@@ -84,7 +84,7 @@ pub(super) fn compute<A: Arithmetic>(
             }
             (sums, [mean, inv_std_dev])
         }
-        RowOp::NormGrad { centred, unbiased } => {
+        RowFn::NormGrad { centred, unbiased } => {
             (norm_grad(a, centred, unbiased, row, known, output), [0.0; 2])
         }
     }

@@ -15,20 +15,20 @@ const KERNEL: &str = "a row operation";
 /// `f32`, `f16` and `bf16`, or else all in `f64`. Bits never depend on strides or on other rows.
 ///
 /// ```
-/// use kernels::{DType, RowOp, RowOperands, SimdLevel, View, ViewMut};
+/// use kernels::{DType, RowFn, RowOperands, SimdLevel, View, ViewMut};
 ///
 /// let (x, mut y) = ([7.0f32, 7.0, 0.0, f32::NEG_INFINITY], [0.0f32; 4]);
 /// let mut operands = RowOperands::default();
 /// operands.inputs[0] = Some(View::new(&x, &[2, 2])?);
 /// operands.output = Some(ViewMut::new(&mut y, &[2, 2])?);
-/// let mut scratch = vec![0; RowOp::scratch_bytes(DType::F32, 2, 2)];
-/// RowOp::Softmax.run(SimdLevel::detect(), operands, &mut scratch)?;
+/// let mut scratch = vec![0; RowFn::scratch_bytes(DType::F32, 2, 2)];
+/// RowFn::Softmax.run(SimdLevel::detect(), operands, &mut scratch)?;
 /// assert_eq!(y, [0.5, 0.5, 1.0, 0.0]);
 /// # Ok::<(), kernels::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub enum RowOp {
+pub enum RowFn {
     /// From the input `x` to `exp(x) / sum(exp(x))`.
     Softmax,
     /// From the input `x` to `x - log(sum(exp(x)))`.
@@ -55,14 +55,14 @@ pub enum RowOp {
     /// From the inputs `x`, the output's gradient and optional `scale`, and the values `mean` and
     /// `inv_std_dev`, to the gradient of `x`.
     NormGrad {
-        /// As in [`RowOp::Norm`].
+        /// As in [`RowFn::Norm`].
         centred: bool,
-        /// As in [`RowOp::Norm`].
+        /// As in [`RowFn::Norm`].
         unbiased: bool,
     },
 }
 
-/// The operands of a [`RowOp`], all of one rank, with rows along the last dimension.
+/// The operands of a [`RowFn`], all of one rank, with rows along the last dimension.
 ///
 /// The rows that are computed are those of the written operands, and the others may have more. A
 /// row too long for one call is done in parts: write each part's `new_sums`, and then give all of
@@ -74,13 +74,13 @@ pub struct RowOperands<'a> {
     pub inputs: [Option<View<'a>>; 3],
     /// One float or `i32` for each row. An absent one is zero.
     pub values: [Option<View<'a>>; 2],
-    /// [`RowOp::SUMS`] floats for each part of each row, used in place of summing the inputs.
+    /// [`RowFn::SUMS`] floats for each part of each row, used in place of summing the inputs.
     pub sums: Option<View<'a>>,
     /// The new rows.
     pub output: Option<ViewMut<'a>>,
     /// One float for each row.
     pub results: [Option<ViewMut<'a>>; 2],
-    /// [`RowOp::SUMS`] floats for each row.
+    /// [`RowFn::SUMS`] floats for each row.
     pub new_sums: Option<ViewMut<'a>>,
     /// Whether the output is also the first input.
     pub in_place: bool,
@@ -88,7 +88,7 @@ pub struct RowOperands<'a> {
     pub first_column: usize,
 }
 
-impl RowOp {
+impl RowFn {
     /// How many numbers sum up a row, or a part of one.
     pub const SUMS: usize = 3;
 

@@ -3,14 +3,14 @@
 use std::slice;
 
 use super::formulas::{self, Row, Sums};
-use super::{KERNEL, RowOp, RowOperands};
+use super::{KERNEL, RowFn, RowOperands};
 use crate::nn::arithmetic::{Arithmetic, Job, Real};
 use crate::nn::staging::{Scratch, Stager};
 use crate::{DType, Element, Layout, Result, SimdLevel, View, ViewMut, bf16, f16};
 
 /// A call whose operands have been checked: each has all of `rows`, and is wide enough.
 pub(super) struct Walk<'a, 'b> {
-    pub(super) op: RowOp,
+    pub(super) op: RowFn,
     pub(super) level: SimdLevel,
     pub(super) operands: RowOperands<'a>,
     pub(super) in_place: bool,
@@ -151,14 +151,14 @@ impl Job for Walk<'_, '_> {
             inputs[0] = output;
         }
         let inputs = inputs.map(|input| input.filter(|_| len > 0));
-        let parts = sums.and_then(|sums| sums.shape().last().copied()).unwrap_or(0) / RowOp::SUMS;
+        let parts = sums.and_then(|sums| sums.shape().last().copied()).unwrap_or(0) / RowFn::SUMS;
         let (outer, rows) = match rows.shape() {
             [outer @ .., rows, _] => (outer, *rows),
             _ => (&[][..], 1),
         };
 
         let buffers = inputs.iter().chain([&output]).flatten().count();
-        let bytes = |rows: usize| RowOp::scratch_bytes(A::Scalar::DTYPE, buffers, rows * len);
+        let bytes = |rows: usize| RowFn::scratch_bytes(A::Scalar::DTYPE, buffers, rows * len);
         let mut scratch = Scratch::new(KERNEL, scratch, bytes(1))?;
         let block = (scratch.0.len() - bytes(0)).checked_div(bytes(1) - bytes(0)).unwrap_or(rows);
         let block = block.min(rows);
@@ -210,7 +210,7 @@ impl Job for Walk<'_, '_> {
                         };
                         let known = sums.map(|sums| {
                             let part = |part: usize| -> Sums {
-                                std::array::from_fn(|i| sums.get(at, part * RowOp::SUMS + i))
+                                std::array::from_fn(|i| sums.get(at, part * RowFn::SUMS + i))
                             };
                             (1..parts).fold(part(0), |sum, i| formulas::merge(op, sum, part(i)))
                         });
@@ -220,7 +220,7 @@ impl Job for Walk<'_, '_> {
                             result.inspect(|result| result.set(at, 0, answer));
                         }
                         if let Some(new_sums) = new_sums {
-                            (0..RowOp::SUMS).for_each(|i| new_sums.set(at, i, sums[i]));
+                            (0..RowFn::SUMS).for_each(|i| new_sums.set(at, i, sums[i]));
                         }
                     }
                 }
