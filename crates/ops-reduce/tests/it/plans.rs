@@ -26,8 +26,8 @@ fn stages_follow_the_shape() {
             let executable = graph.compile(program).unwrap();
             if !target.is_host() {
                 let (counted, planned) = (executable.profile().cycles().total(), plan.cycles());
-                println!("{x} over {dims:?}: {counted} cycles, planned {planned}");
-                assert!(counted <= 2 * planned && planned <= 2 * counted);
+                let is_near = counted <= 2 * planned && planned <= 2 * counted;
+                assert!(is_near, "{x} over {dims:?}: {counted} cycles, but {planned} planned");
             }
             assert_eq!(graph.enumerated_runs(), 0, "{x} over {dims:?} on {target}");
         }
