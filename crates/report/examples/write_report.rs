@@ -46,7 +46,8 @@ fn resize(graph: &Graph, x: &Tensor, y: &Tensor, name: &str) -> tilegraph::Resul
     Ok(set.into())
 }
 
-/// Layers that share a function and save a little each, a loop, and a summary on one tile.
+/// Layers that share a function and each save a little on a few tiles, then a loop,
+/// and a summary on one tile.
 fn network(graph: &mut Graph, layers: usize, name: &str) -> tilegraph::Result<Sequence> {
     let (tiles, mut graph) = (graph.tiles(), graph.scope(name));
     let x = rows(&mut graph, [tiles, 16], "activations")?;
@@ -61,12 +62,16 @@ fn network(graph: &mut Graph, layers: usize, name: &str) -> tilegraph::Result<Se
     let (mut program, mut backward) = (Sequence::new(), Vec::new());
     for layer in 0..layers {
         let mut graph = graph.scope(&format!("layer{layer}"));
-        let saved = rows(&mut graph, [tiles.min(2 + layer % 7), 96], "saved")?;
+        let width = tiles.min(8 + 16 * (layer % 7));
+        let first = layer * (tiles - width + 1) / layers;
+        let (mut graph, x) =
+            (graph.on_tiles(first..first + width)?, x.slice(0, first..first + width)?);
+        let saved = rows(&mut graph, [width, 96], "saved")?;
         if layer % layers.div_ceil(8) == 0 {
             program.add(mix.clone());
         }
         program.add(resize(&graph, &x, &saved, "save")?);
-        backward.push(resize(&graph, &saved, &x.slice(0, 0..saved.shape()[0])?, "restore")?);
+        backward.push(resize(&graph, &saved, &x, "restore")?);
     }
     program.add(Program::repeat(3, mix));
     backward.into_iter().rev().for_each(|step| program.add(step));

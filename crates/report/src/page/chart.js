@@ -36,13 +36,17 @@ class View {
   }
 
   itemAt(position) {
-    return Math.min(this.items - 1, bisect(this.items, (at) => this.edges[at + 1] > position));
+    return Math.min(
+      this.items - 1,
+      bisect(this.items, (at) => this.edges[at + 1] > position),
+    );
   }
 
   /** Pans, if the item is out of sight. */
   reveal(item) {
     const [start, half] = [this.edges[item], (this.to - this.from) / 2];
-    if (this.edges[item + 1] <= this.from || start >= this.to) this.show(start - half, start + half);
+    if (this.edges[item + 1] <= this.from || start >= this.to)
+      this.show(start - half, start + half);
     else this.draw();
   }
 
@@ -53,7 +57,9 @@ class View {
 
 /**
  * `spec` has the chart's `label`, and functions: `height()`, `paint(chart)`, `chosen()` and
- * `choose(item)`, `describe(item, y)` for the tooltip, and `tick(position)` if it has an axis.
+ * `choose(item)`, and `describe(item, y)` for the tooltip. Optionally it has `tick(position,
+ * interval)` for an axis, whose ticks may be `centred()` on items; `weight(item)`, which picks the
+ * item under the pointer as `columns` does; and `bars`, if its items stand apart.
  */
 class Chart {
   constructor(view, spec) {
@@ -81,19 +87,27 @@ class Chart {
 
   eachVisible(visit) {
     const { view } = this;
-    for (let at = Math.max(0, view.itemAt(view.from)); at < view.items && view.edges[at] < view.to; at++) {
+    for (
+      let at = Math.max(0, view.itemAt(view.from));
+      at < view.items && view.edges[at] < view.to;
+      at++
+    ) {
       if (view.edges[at + 1] > view.edges[at]) visit(at, ...this.span(at));
     }
   }
 
-  /** The items in sight. Where several share a pixel the heaviest stands for all, so no peak is lost. */
+  /** The items in sight. Where several share a column the heaviest stands for all, so no peak is lost. */
   columns(weight) {
-    const columns = [];
+    // One full tile among thousands must be wide enough to see and to click.
+    const isCrowded = this.spec.bars && this.view.to - this.view.from > this.width / 3;
+    const [columns, grain] = [[], isCrowded ? 3 : 1];
+    const snap = (x) => GUTTER + Math.floor((x - GUTTER) / grain) * grain;
     this.eachVisible((item, left, right) => {
       const last = columns.at(-1);
-      [left, right] = [Math.floor(left), Math.max(Math.floor(left) + 1, Math.floor(right))];
+      [left, right] = [snap(left), Math.max(snap(left) + grain, snap(right))];
       if (last?.left !== left) columns.push({ item, left, right });
-      else if (weight(item) > weight(last.item) && right > last.right) columns.splice(-1, 1, { item, left, right });
+      else if (weight(item) > weight(last.item) && right > last.right)
+        columns.splice(-1, 1, { item, left, right });
       else if (weight(item) > weight(last.item)) last.item = item;
       else if (right > last.right) columns.push({ item, left: last.right, right });
     });
@@ -111,16 +125,19 @@ class Chart {
     this.context.fillText(text, x, y);
   }
 
-  /** A box with as much of its name as fits. */
+  /** A box with as much of its name as fits. A path loses its outer scopes, and a phrase its end. */
   labelledBox(colour, name, [left, right], top, height) {
     const width = right - left;
     this.rectangle(colour, left, top, width > 3 ? width - 1 : Math.max(width, 1), height);
     if (width < 36) return;
     const fits = (text) => this.context.measureText(text).width <= width - 10;
-    const ending = (length) => `…${name.slice(name.length - length)}`;
-    let text = fits(name) ? name : ending(bisect(name.length, (n) => !fits(ending(n + 1))));
-    // Half a scope's name is of no use.
-    if (text !== name) text = text.replace(/^…[^/]*\//, "…/");
+    const parts = /^[^/]* /.test(name) ? [name] : name.split("/");
+    const tail = (dropped) => (dropped ? "…/" : "") + parts.slice(dropped).join("/");
+    const head = (length) => `${parts.at(-1).slice(0, length)}…`;
+    const dropped = bisect(parts.length, (n) => fits(tail(n)));
+    const shortened = () => head(bisect(parts.at(-1).length, (n) => !fits(head(n + 1))));
+    const text =
+      dropped < parts.length ? tail(dropped) : fits(parts.at(-1)) ? parts.at(-1) : shortened();
     this.text(text, left + 5, top + height / 2, "left", "text");
   }
 
@@ -131,7 +148,12 @@ class Chart {
     const interval = 2 ** Math.max(0, Math.ceil(Math.log2(top / (this.floor / 28))));
     for (let value = 0; value <= top; value += interval) {
       this.rectangle("line", GUTTER, Math.round(y(value)) - 1, this.width, 1);
-      this.text(value ? bytes(value) : "0", GUTTER - 8, Math.min(y(value), this.height - 6), "right");
+      this.text(
+        value ? bytes(value) : "0",
+        GUTTER - 8,
+        Math.min(y(value), this.height - 6),
+        "right",
+      );
     }
     return y;
   }
@@ -139,10 +161,13 @@ class Chart {
   /** Draws each item's memory as a stack of its kinds. */
   stack(y, memoryOf) {
     for (const { item, left, right } of this.columns((item) => sum(memoryOf(item)))) {
-      const gap = this.spec.gaps && right - left >= 8 ? Math.ceil((right - left) / 12) : 0;
+      const gap = this.spec.bars && right - left >= 8 ? Math.ceil((right - left) / 12) : 0;
       let below = 0;
       for (const kind of STACKING) {
-        const [bottom, top] = [Math.round(y(below)), Math.round(y((below += memoryOf(item)[kind])))];
+        const [bottom, top] = [
+          Math.round(y(below)),
+          Math.round(y((below += memoryOf(item)[kind]))),
+        ];
         this.rectangle(memoryKinds[kind], left + (gap >> 1), top, right - left - gap, bottom - top);
       }
     }
@@ -151,6 +176,7 @@ class Chart {
   capacityLine(y) {
     const [level, label] = [Math.round(y(target.capacity)), `capacity ${bytes(target.capacity)}`];
     if (!target.capacity || level < 0) return;
+    this.rectangle("card", GUTTER, level - 1, this.width, 3);
     for (let x = GUTTER; x < this.width; x += 8) this.rectangle("bad", x, level, 5, 1);
     const width = this.context.measureText(label).width + 8;
     this.rectangle("card", this.width - width, level - 15, width, 14);
@@ -172,13 +198,16 @@ class Chart {
     spec.paint(this);
     if (spec.tick) this.drawAxis();
     this.drawChoice();
-    if (this.drag?.zooms) this.rectangle("accent", this.drag.from, 0, this.drag.to - this.drag.from, this.floor, 0.2);
+    if (this.drag?.zooms)
+      this.rectangle("accent", this.drag.from, 0, this.drag.to - this.drag.from, this.floor, 0.2);
   }
 
   drawAxis() {
     const { from, to } = this.view;
     const least = Math.max(1, (to - from) / ((this.width - GUTTER) / 90));
-    const interval = [1, 2, 5, 10].map((n) => n * 10 ** Math.floor(Math.log10(least))).find((n) => n >= least);
+    const interval = [1, 2, 5, 10]
+      .map((n) => n * 10 ** Math.floor(Math.log10(least)))
+      .find((n) => n >= least);
     const shift = this.spec.centred?.() ? 0.5 : 0;
     for (let tick = 0; tick <= (to - from) / interval; tick++) {
       const position = (Math.ceil((from - shift) / interval) + tick) * interval;
@@ -192,11 +221,12 @@ class Chart {
   drawChoice() {
     const [item, { edges, from, to }] = [this.spec.chosen(), this.view];
     if (item === null || edges[item] > to || edges[item + 1] < from) return;
-    const [left, right] = this.span(item).map(Math.round);
+    let [left, right] = this.span(item).map(Math.round);
+    // The outline must not hide a narrow item.
+    if (right - left < 8) [left, right] = [left - 4, Math.min(right + 4, this.width)];
     Object.assign(this.context, { strokeStyle: this.colour("text"), globalAlpha: 0.65 });
-    this.context.strokeRect(Math.min(left, this.width - 2) + 0.5, 0.5, Math.max(right - left - 1, 1), this.floor - 1);
+    this.context.strokeRect(left + 0.5, 0.5, right - left - 1, this.floor - 1);
     this.context.globalAlpha = 1;
-    if (right - left < 8) this.rectangle("text", (left + right) / 2 - 3, 0, 7, 4);
   }
 
   /** The item that is drawn at `x`. */
@@ -226,7 +256,8 @@ class Chart {
     canvas.onpointerup = () => {
       const { drag } = this;
       this.drag = null;
-      if (drag?.zooms) view.show(...[drag.from, drag.to].sort((a, b) => a - b).map((x) => this.position(x)));
+      if (drag?.zooms)
+        view.show(...[drag.from, drag.to].sort((a, b) => a - b).map((x) => this.position(x)));
       else if (drag) spec.choose(this.itemUnder(drag.from));
     };
     canvas.onpointerleave = canvas.onpointercancel = (input) => {
@@ -237,8 +268,10 @@ class Chart {
     canvas.onwheel = (input) => {
       const across = input.deltaX || (input.shiftKey ? input.deltaY : 0);
       const shift = (across / this.width) * (view.to - view.from);
-      if (input.ctrlKey || input.metaKey) view.zoom(1.01 ** clamp(input.deltaY, -40, 40), this.position(xOf(input)));
-      else if (input.shiftKey || Math.abs(across) > Math.abs(input.deltaY)) view.show(view.from + shift, view.to + shift);
+      if (input.ctrlKey || input.metaKey)
+        view.zoom(1.01 ** clamp(input.deltaY, -40, 40), this.position(xOf(input)));
+      else if (input.shiftKey || Math.abs(across) > Math.abs(input.deltaY))
+        view.show(view.from + shift, view.to + shift);
       else return;
       input.preventDefault();
     };

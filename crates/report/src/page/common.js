@@ -51,7 +51,8 @@ const mappingOf = once((list) => new Mapping(profile.lists[list]));
 const sharedSpreadOf = once(spreadOf);
 for (const variable of variables) variable.mapping = mappingOf(variable.runs);
 for (const step of steps) {
-  for (const key of ["compute", "sent", "received", "copied"]) step[key] = sharedSpreadOf(step[key]);
+  for (const key of ["compute", "sent", "received", "copied"])
+    step[key] = sharedSpreadOf(step[key]);
   step.total = sum(step.cycles);
   step.firstEvent = null;
 }
@@ -62,7 +63,8 @@ const programs = blocks.filter((block) => block.depth === 0);
 const totalCycles = sum(profile.cycles);
 const isTimed = events.some((event) => event.measured);
 const isLive = (variable, event) =>
-  !variable.live || (event !== null && variable.live.some(([first, end]) => first <= event && event < end));
+  !variable.live ||
+  (event !== null && variable.live.some(([first, end]) => first <= event && event < end));
 
 // What is chosen.
 
@@ -107,31 +109,46 @@ const meanTime = ([runs, nanoseconds]) => nanoseconds / runs;
 
 function el(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children.flat(2).filter((child) => child instanceof Node || typeof child === "string"));
+  element.append(
+    ...children.flat(2).filter((child) => child instanceof Node || typeof child === "string"),
+  );
   return element;
 }
 
 const box = (className, ...children) => el("div", { className }, ...children);
 const note = (...children) => el("p", { className: "note" }, ...children);
 const named = (name) => el("span", { className: "name", title: name }, name);
-const link = (text, onclick) => el("button", { className: "link name", title: text, onclick }, text);
+const link = (text, onclick) => el("button", { className: "link", onclick }, text);
 const property = (kind) => `--${kind.replace(" ", "-")}`;
 const paint = (kind) => `background: var(${property(kind)});`;
 const swatch = (kind) => el("span", { className: "swatch", style: paint(kind) });
 const row = (label, value) => box("row", label, el("span", {}, value));
 const fill = (parent, ...children) => parent.replaceChildren(...box("", ...children).childNodes);
 
+/** A link by a name from the graph. Short of room, it keeps the last part, which says most. */
+function nameLink(name, onclick) {
+  const slash = name.lastIndexOf("/");
+  const cut = slash >= 0 && name.length - slash <= 20 ? slash : name.length;
+  const parts = [name.slice(0, cut), name.slice(cut)].map((part) =>
+    el("span", { className: "name" }, part),
+  );
+  return el("button", { className: "link path", title: name, onclick }, parts);
+}
+
 /** A row for each kind that is not zero. */
 const kindRows = (kinds, values, format) =>
-  kinds.flatMap((kind, at) => (values[at] > 0 ? row([swatch(kind), kind], format(values[at])) : []));
+  kinds.flatMap((kind, at) =>
+    values[at] > 0 ? row([swatch(kind), kind], format(values[at])) : [],
+  );
 
 /** A bar of the kinds, whose full length stands for `scale`. */
 function meter(kinds, values, scale) {
-  const part = (kind, at) => el("span", { style: `${paint(kind)} width: ${(100 * values[at]) / (scale || 1)}%` });
+  const part = (kind, at) =>
+    el("span", { style: `${paint(kind)} width: ${(100 * values[at]) / (scale || 1)}%` });
   return box("meter", kinds.map(part));
 }
 
-function legend(kinds, hint) {
+function legend(kinds, hint = "") {
   const entries = kinds.map((kind) => el("span", {}, swatch(kind), kind));
   return box("legend note", entries, el("span", { className: "hint" }, hint));
 }

@@ -5,8 +5,11 @@ const FIRST_TENSORS = 20;
 const describeTensor = ({ dtype, shape }) => `${dtype}[${shape.join(", ")}]`;
 
 function tensorLink(tensor) {
-  const change = { tensor, tile: tensor.mapping.on(chosen.tile) ? chosen.tile : tensor.mapping.fullest };
-  const button = link(tensor.name, () => goTo("memory", change));
+  const change = {
+    tensor,
+    tile: tensor.mapping.on(chosen.tile) ? chosen.tile : tensor.mapping.fullest,
+  };
+  const button = nameLink(tensor.name, () => goTo("memory", change));
   button.title = `${tensor.name}\n${describeTensor(tensor)}`;
   return button;
 }
@@ -15,27 +18,47 @@ function tensorLink(tensor) {
 function liveTensors(event, size) {
   const live = variables.filter((tensor) => size(tensor) > 0 && isLive(tensor, event));
   live.sort((a, b) => size(b) - size(a));
-  const line = (tensor) => row([swatch(tensor.live ? "temporaries" : "always live"), tensorLink(tensor)], bytes(size(tensor)));
+  const line = (tensor) =>
+    row(
+      [swatch(tensor.live ? "temporaries" : "always live"), tensorLink(tensor)],
+      bytes(size(tensor)),
+    );
   const rest = live.splice(FIRST_TENSORS);
-  const more = rest.length > 0 && row(link(`and ${whole(rest.length)} more`, expand), bytes(sum(rest.map(size))));
+  const more =
+    rest.length > 0 &&
+    row(link(`and ${whole(rest.length)} more`, expand), bytes(sum(rest.map(size))));
   function expand() {
     more.replaceWith(box("", rest.map(line)));
   }
-  return live.length > 0 ? [live.map(line), more] : note("None");
+  return live.length > 0 ? [live.map(line), more] : note("No tensors");
 }
 
 function addTilePanel() {
   const [body, size] = [el("div"), el("b")];
-  const input = el("input", { type: "number", min: 0, max: tiles.length - 1, required: true, ariaLabel: "Tile" });
+  const input = el("input", {
+    type: "number",
+    min: 0,
+    max: tiles.length - 1,
+    required: true,
+    ariaLabel: "Tile",
+  });
   input.oninput = () => input.validity.valid && choose({ tile: input.valueAsNumber });
   byId("tile").append(row(el("h2", {}, "Tile", input), size), body);
   watch(() => {
     const { memory, event, total } = peaks[chosen.tile];
     input.value = chosen.tile;
-    size.textContent = target.capacity ? `${bytes(total)} · ${percent(total, target.capacity)}` : bytes(total);
+    size.textContent = target.capacity
+      ? `${bytes(total)} · ${percent(total, target.capacity)}`
+      : bytes(total);
     size.className = target.capacity && total > target.capacity ? "bad" : "";
-    const when = event === null ? "every step" : link(steps[events[event].step].name, () => goTo("timeline", { event }));
-    const chip = target.chips > 1 ? `On chip ${Math.floor(chosen.tile / target.tilesPerChip)}; fullest` : "Fullest";
+    const when =
+      event === null
+        ? "every step"
+        : nameLink(steps[events[event].step].name, () => goTo("timeline", { event }));
+    const chip =
+      target.chips > 1
+        ? `On chip ${Math.floor(chosen.tile / target.tilesPerChip)}; fullest`
+        : "Fullest";
     fill(
       body,
       meter(memoryKinds, memory, Math.max(total, target.capacity)),
@@ -48,13 +71,23 @@ function addTilePanel() {
 
 /** One of a step's figures across the tiles. */
 function spreadBars(title, kind, { bars, most, tiles: used }, format) {
-  const bar = (value) => el("span", { style: `${paint(kind)} height: ${value ? Math.max(5, (100 * value) / most) : 0}%` });
-  return used > 0 && [row(title, `up to ${format(most)} on ${count(used, "tile")}`), box("bars", bars.map(bar))];
+  const bar = (value) =>
+    el("span", {
+      style: `${paint(kind)} height: ${value ? Math.max(5, (100 * value) / most) : 0}%`,
+    });
+  return (
+    used > 0 && [
+      row(title, `up to ${format(most)} on ${count(used, "tile")}`),
+      box("bars", bars.map(bar)),
+    ]
+  );
 }
 
 function describeStep(at) {
   const [event, step] = [events[at], steps[events[at].step]];
-  const codelets = step.codelets.map(([name, vertices]) => `${whole(vertices)} × ${name}`).join(", ");
+  const codelets = step.codelets
+    .map(([name, vertices]) => `${whole(vertices)} × ${name}`)
+    .join(", ");
   const spreads = [
     spreadBars("compute", "compute", step.compute, (cycles) => count(cycles, "cycle")),
     spreadBars("sent", "exchange", step.sent, bytes),
@@ -68,7 +101,10 @@ function describeStep(at) {
     meter(cycleKinds, step.cycles, step.total),
     box("pairs", kindRows(cycleKinds, step.cycles, whole)),
     el("h3", {}, "Here"),
-    row(`${count(step.total, "cycle")} × ${whole(event.executions)}`, event.executions ? share : "not the dearest case"),
+    row(
+      `${count(step.total, "cycle")} × ${whole(event.executions)}`,
+      event.executions ? share : "not the dearest case",
+    ),
     event.measured && row("on this CPU, each", duration(meanTime(event.measured))),
     step.linkBytes > 0 && row("between chips", bytes(step.linkBytes)),
     step.hostBytes > 0 && row("to or from the host", bytes(step.hostBytes)),
@@ -80,5 +116,10 @@ function describeStep(at) {
 }
 
 function addStepPanel() {
-  watch(() => fill(byId("step"), ...(chosen.event === null ? [note("No step to show.")] : describeStep(chosen.event))));
+  watch(() =>
+    fill(
+      byId("step"),
+      ...(chosen.event === null ? [note("No step to show.")] : describeStep(chosen.event)),
+    ),
+  );
 }

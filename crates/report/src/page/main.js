@@ -2,7 +2,10 @@
 
 function setDark(dark) {
   document.documentElement.classList.toggle("dark", dark);
-  Object.assign(byId("theme"), { textContent: dark ? "Light" : "Dark", onclick: () => setDark(!dark) });
+  Object.assign(byId("theme"), {
+    textContent: dark ? "Light" : "Dark",
+    onclick: () => setDark(!dark),
+  });
   watchers.forEach((update) => update());
 }
 

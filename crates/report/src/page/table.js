@@ -10,7 +10,11 @@ const collator = new Intl.Collator("en", { numeric: true });
 function addTable(section, { rows, columns, sortBy, noun, isChosen }) {
   let [order, descending, shown, sorted] = [null, false, FIRST_ROWS, rows];
   const [body, footer] = [el("tbody"), note()];
-  const filter = el("input", { type: "search", placeholder: "Filter", ariaLabel: `Filter ${noun}s` });
+  const filter = el("input", {
+    type: "search",
+    placeholder: "Filter",
+    ariaLabel: `Filter ${noun}s`,
+  });
   const isText = (column) => typeof column.value(rows[0]) === "string";
   const className = (column) => (column.format ? "number" : "");
 
@@ -22,9 +26,15 @@ function addTable(section, { rows, columns, sortBy, noun, isChosen }) {
 
   function render() {
     const wanted = filter.value.trim().toLowerCase();
-    const matches = (item) => columns.some((c) => isText(c) && c.value(item).toLowerCase().includes(wanted));
+    const matches = (item) =>
+      columns.some((c) => isText(c) && c.value(item).toLowerCase().includes(wanted));
     const matching = wanted ? sorted.filter(matches) : sorted;
-    const line = (item) => el("tr", { item }, columns.map((column) => cell(column, item)));
+    const line = (item) =>
+      el(
+        "tr",
+        { item },
+        columns.map((column) => cell(column, item)),
+      );
     fill(body, matching.slice(0, shown).map(line));
     markChoice();
     const more = () => {
@@ -32,7 +42,8 @@ function addTable(section, { rows, columns, sortBy, noun, isChosen }) {
       render();
     };
     const total = count(matching.length, wanted ? `matching ${noun}` : noun);
-    if (shown < matching.length) fill(footer, `${whole(shown)} of ${total}`, link("Show more", more));
+    if (shown < matching.length)
+      fill(footer, `${whole(shown)} of ${total}`, link("Show more", more));
     else fill(footer, total);
   }
 
@@ -44,20 +55,31 @@ function addTable(section, { rows, columns, sortBy, noun, isChosen }) {
     const text = rows.length > 0 && isText(column);
     [order, descending] = [column, column === order ? !descending : !text];
     const compare = text ? collator.compare : (a, b) => a - b;
-    sorted = rows.toSorted((a, b) => (descending ? -1 : 1) * compare(column.value(a), column.value(b)));
+    sorted = rows.toSorted(
+      (a, b) => (descending ? -1 : 1) * compare(column.value(a), column.value(b)),
+    );
     const direction = descending ? "descending" : "ascending";
-    headings.forEach((heading, at) => (heading.ariaSort = columns[at] === column ? direction : null));
+    headings.forEach(
+      (heading, at) => (heading.ariaSort = columns[at] === column ? direction : null),
+    );
     render();
   }
 
   const headings = columns.map((column) => {
-    const button = el("button", { onclick: () => sort(column), title: column.help ?? "" }, column.title);
+    const button = el(
+      "button",
+      { onclick: () => sort(column), title: column.help ?? "" },
+      column.title,
+    );
     return el("th", { className: className(column) }, button);
   });
   filter.oninput = render;
   footer.classList.add("more");
   section.querySelector(".toolbar").append(filter);
-  section.append(box("scroller", el("table", {}, el("thead", {}, el("tr", {}, headings)), body)), footer);
+  section.append(
+    box("scroller", el("table", {}, el("thead", {}, el("tr", {}, headings)), body)),
+    footer,
+  );
   sort(columns.find((column) => column.title === sortBy));
   watch(markChoice);
 }
@@ -65,30 +87,58 @@ function addTable(section, { rows, columns, sortBy, noun, isChosen }) {
 function addStepTable() {
   const inAll = (step) => step.total * step.executions;
   const dearest = greatest(steps.map(inAll));
-  const name = (step) => link(step.name, () => goTo("timeline", { event: step.firstEvent }));
+  const name = (step) => nameLink(step.name, () => goTo("timeline", { event: step.firstEvent }));
   const columns = [
     { title: "Name", value: (step) => step.name, cell: name },
-    { title: "Codelets", value: (step) => step.codelets.map(([name]) => name).join(", ") || step.kind },
-    { title: "Times", value: (step) => step.executions, format: whole, cell: (step) => whole(step.executions) },
+    {
+      title: "Codelets",
+      value: (step) => step.codelets.map(([name]) => name).join(", ") || step.kind,
+    },
+    {
+      title: "Times",
+      value: (step) => step.executions,
+      format: whole,
+      cell: (step) => whole(step.executions),
+    },
     { title: "Cycles each", value: (step) => step.total, format: whole },
-    { title: "Share", help: "Of all cycles", value: inAll, format: (cycles) => percent(cycles, totalCycles) },
+    {
+      title: "Share",
+      help: "Of all cycles",
+      value: inAll,
+      format: (cycles) => percent(cycles, totalCycles),
+    },
     {
       title: "Cycles in all",
       value: inAll,
       cell: (step) => meter(cycleKinds, step.cycles, dearest / step.executions),
     },
-    { title: "Tiles", help: "Those that compute", value: (step) => step.compute.tiles, format: whole },
+    {
+      title: "Tiles",
+      help: "Those that compute",
+      value: (step) => step.compute.tiles,
+      format: whole,
+    },
     {
       title: "Balance",
       help: "The compute cycles of the mean tile, as a share of the slowest's",
       value: (step) => step.compute.total / tiles.length / (step.compute.most || 1),
       format: (share) => percent(share, 1),
     },
-    { title: "Received", help: "From other tiles, each time", value: (step) => step.received.total, format: bytes },
+    {
+      title: "Received",
+      help: "From other tiles, each time",
+      value: (step) => step.received.total,
+      format: bytes,
+    },
   ];
   if (isTimed) {
     const value = (step) => (step.measured ? meanTime(step.measured) : 0);
-    columns.push({ title: "This CPU", help: "The measured mean of one execution", value, format: duration });
+    columns.push({
+      title: "This CPU",
+      help: "The measured mean of one execution",
+      value,
+      format: duration,
+    });
   }
   const isChosen = (step) => step === steps[events[chosen.event]?.step];
   addTable(byId("steps"), { rows: steps, columns, sortBy: "Share", noun: "step", isChosen });
@@ -105,7 +155,10 @@ function addTensorTable() {
     }
     const style = ([first, end]) =>
       `${colour} left: min(${percent(first, events.length)}, 100% - 2px); width: ${percent(end - first, events.length)}`;
-    return box("meter", spans.map((span) => el("span", { className: "span", style: style(span) })));
+    return box(
+      "meter",
+      spans.map((span) => el("span", { className: "span", style: style(span) })),
+    );
   };
   const columns = [
     { title: "Name", value: (tensor) => tensor.name, cell: tensorLink },

@@ -18,9 +18,11 @@ const AXES = {
     hint: "Every step is equally wide, in every case of every branch.",
   },
   "This CPU": {
-    width: (event, at) => (event.measured?.[1] ?? 0) / (programs.find(({ end }) => at < end)?.measured?.[0] || 1),
+    width: (event, at) =>
+      (event.measured?.[1] ?? 0) / (programs.find(({ end }) => at < end)?.measured?.[0] || 1),
     tick: (nanoseconds, interval) => {
-      const [unit, name] = interval >= 1e6 ? [1e6, "ms"] : interval >= 1e3 ? [1e3, "µs"] : [1, "ns"];
+      const [unit, name] =
+        interval >= 1e6 ? [1e6, "ms"] : interval >= 1e3 ? [1e3, "µs"] : [1, "ns"];
       return `${whole(nanoseconds / unit)} ${name}`;
     },
     hint: "Measured time in a mean run. A loop's body is drawn once, as wide as all its passes.",
@@ -33,18 +35,33 @@ const blockAround = (event, depth) =>
 function describeBlock(block) {
   const measured = block.measured && row("this CPU, each", duration(meanTime(block.measured)));
   const share = row("share of the run", percent(block.cycles * block.executions, totalCycles));
-  return [el("b", {}, prose(block.name)), row("times", whole(block.executions)), row("cycles each", whole(block.cycles)), share, measured];
+  return [
+    el("b", {}, prose(block.name)),
+    row("times", whole(block.executions)),
+    row("cycles each", whole(block.cycles)),
+    share,
+    measured,
+  ];
 }
 
 function describeEvent(at) {
   const [event, step] = [events[at], steps[events[at].step]];
   const measured = event.measured && row("this CPU, each", duration(meanTime(event.measured)));
-  return [el("b", {}, step.name), row("times", whole(event.executions)), kindRows(cycleKinds, step.cycles, whole), measured];
+  return [
+    el("b", {}, step.name),
+    row("times", whole(event.executions)),
+    kindRows(cycleKinds, step.cycles, whole),
+    measured,
+  ];
 }
 
 function describeLiveMemory(at) {
   const { step, memory, fullest } = events[at];
-  return [el("b", {}, steps[step].name), kindRows(memoryKinds, memory, bytes), row("on the fullest tile", bytes(fullest))];
+  return [
+    el("b", {}, steps[step].name),
+    kindRows(memoryKinds, memory, bytes),
+    row("on the fullest tile", bytes(fullest)),
+  ];
 }
 
 /** A lane for each kind of cycle. A pixel is as strong as the share of it that the kind takes. */
@@ -57,14 +74,20 @@ function paintPhases(chart, lanes, top) {
     for (const [kind, cycles] of step.phases) {
       const left = chart.x(position);
       const right = chart.x((position += ((edges[at + 1] - edges[at]) * cycles) / step.total));
-      for (let x = Math.floor(left); x < right; x++) cover.get(kind)[x] += Math.min(right, x + 1) - Math.max(left, x);
+      for (let x = Math.floor(left); x < right; x++)
+        cover.get(kind)[x] += Math.min(right, x + 1) - Math.max(left, x);
     }
   });
   lanes.forEach((kind, lane) => {
     const y = top + lane * LANE;
     chart.text(kind, GUTTER - 8, y + LANE / 2 - 1, "right");
     chart.rectangle("wash", GUTTER, y, chart.width, LANE - 2, 0.6);
-    cover.get(kind).forEach((share, x) => share > 0 && chart.rectangle(kind, x, y, 1, LANE - 2, Math.min(1, 0.2 + share)));
+    cover
+      .get(kind)
+      .forEach(
+        (share, x) =>
+          share > 0 && chart.rectangle(kind, x, y, 1, LANE - 2, Math.min(1, 0.2 + share)),
+      );
   });
 }
 
@@ -98,15 +121,32 @@ function addTimeline() {
       chart.text("control", GUTTER - 8, ROW / 2, "right");
       chart.text("steps", GUTTER - 8, (depths + 0.5) * ROW, "right");
       for (const { name, depth, first, end } of blocks) {
-        const [span, label] = [chart.span(first, end), hasBackticks ? name : name.replaceAll("`", "")];
-        if (depth < depths && span[1] > span[0]) chart.labelledBox("control", label, span, depth * ROW + 1, ROW - 2);
+        const [span, label] = [
+          chart.span(first, end),
+          hasBackticks ? name : name.replaceAll("`", ""),
+        ];
+        if (depth < depths && span[1] > span[0])
+          chart.labelledBox("control", label, span, depth * ROW + 1, ROW - 2);
       }
-      for (const { item, left, right } of chart.columns((at) => view.edges[at + 1] - view.edges[at])) {
-        chart.labelledBox("step", steps[events[item].step].name, [left, right], depths * ROW + 1, ROW - 2);
+      for (const { item, left, right } of chart.columns(
+        (at) => view.edges[at + 1] - view.edges[at],
+      )) {
+        chart.labelledBox(
+          "step",
+          steps[events[item].step].name,
+          [left, right],
+          depths * ROW + 1,
+          ROW - 2,
+        );
       }
       const top = (depths + 1) * ROW + 4;
       if (axis !== AXES["This CPU"]) paintPhases(chart, lanes, top);
-      else chart.text("Phases are modelled, so they have no place on this axis.", GUTTER, top + LANE / 2);
+      else
+        chart.text(
+          "Phases are modelled, so they have no place on this axis.",
+          GUTTER,
+          top + LANE / 2,
+        );
     },
   });
   const live = new Chart(view, {
@@ -123,16 +163,26 @@ function addTimeline() {
   const fullest = new Chart(view, {
     ...shared,
     label: "The memory of the fullest tile during each step",
-    height: () => 90,
+    height: () => 84,
     weight: (at) => events[at].fullest,
     describe: describeLiveMemory,
     paint: (chart) => {
       const most = Math.max(peaks[profile.fullestTile].total, nearCapacity ? target.capacity : 0);
       const y = chart.byteScale(most);
       for (const { item, left, right } of chart.columns((at) => events[at].fullest)) {
-        const [top, over] = [y(events[item].fullest), target.capacity && events[item].fullest > target.capacity];
-        chart.rectangle(over ? "bad" : "reserved", left, top, right - left, chart.floor - top, 0.35);
-        chart.rectangle(over ? "bad" : "dim", left, top, right - left, 1.5);
+        const [top, over] = [
+          Math.round(y(events[item].fullest)),
+          target.capacity && events[item].fullest > target.capacity,
+        ];
+        chart.rectangle(
+          over ? "bad" : "reserved",
+          left,
+          top,
+          right - left,
+          chart.floor - top,
+          0.35,
+        );
+        chart.rectangle(over ? "bad" : "dim", left, top, right - left, 2);
       }
       chart.capacityLine(y);
     },
@@ -146,7 +196,13 @@ function addTimeline() {
   const labels = Object.keys(AXES).filter((label) => isTimed || label !== "This CPU");
   charts.firstChild.append(view.reset, choice(labels, arrange, labels[totalCycles > 0 ? 0 : 1]));
   const title = (text) => el("h3", {}, text);
-  charts.append(hint, flow.canvas, title("Live memory on all tiles"), live.canvas);
-  charts.append(title("On the fullest tile of the moment"), fullest.canvas, legend(memoryKinds, ""));
+  charts.append(
+    hint,
+    flow.canvas,
+    title("Live memory on all tiles"),
+    live.canvas,
+    legend(memoryKinds),
+  );
+  charts.append(title("On the fullest tile of the moment"), fullest.canvas);
   watch(() => (chosen.event === null ? view.draw() : view.reveal(chosen.event)));
 }
