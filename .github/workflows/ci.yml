@@ -22,6 +22,8 @@ jobs:
       - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --profile minimal -c rustfmt -c clippy
       - uses: Swatinem/rust-cache@v2
       - run: cargo xtask ci
+      # Ubuntu lets Chrome, but not an unpackaged Chromium, start its sandbox.
+      - run: cargo xtask browser --chromium google-chrome
 
   test:
     strategy:

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod bench;
+mod browser;
 mod ci;
 mod conformance;
 mod process;
@@ -18,6 +19,8 @@ enum Task {
     Ci(ci::Args),
     /// Check the `tilegraph` program against outside data.
     Conformance(conformance::Args),
+    /// Test the profile page in headless Chromium.
+    Browser(browser::Args),
     /// Time the workloads, alone or against other libraries.
     Bench(bench::Args),
     /// Check the error bounds of the element-wise functions over the range of `f32`.
@@ -28,6 +31,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Ci(args) => ci::run(&args),
         Task::Conformance(args) => conformance::run(&args),
+        Task::Browser(args) => browser::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Accuracy(args) => accuracy::run(&args),
     };
