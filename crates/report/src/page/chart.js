@@ -116,7 +116,10 @@ class Chart {
 
   rectangle(colour, left, top, width, height, opacity = 1) {
     Object.assign(this.context, { fillStyle: this.colour(colour), globalAlpha: opacity });
-    this.context.fillRect(left, top, width, height);
+    // On a display scaled by a fraction, edges between its pixels would show as seams.
+    const snap = (value) => Math.round(value * devicePixelRatio) / devicePixelRatio;
+    const [x, y] = [snap(left), snap(top)];
+    this.context.fillRect(x, y, snap(left + width) - x, snap(top + height) - y);
     this.context.globalAlpha = 1;
   }
 
