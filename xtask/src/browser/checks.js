@@ -153,6 +153,7 @@ window.alert = () => problems.push("a name ran as a script");
     },
 
     names() {
+      for (const table of ["#steps", "#tensors"]) type(`${table} input`, "");
       for (const share of [0.2, 0.5, 0.9])
         all("canvas").forEach((canvas) => point(canvas, ["move", share]));
       expect(

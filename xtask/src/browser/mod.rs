@@ -11,9 +11,10 @@ use serde_json::json;
 
 use crate::process;
 
-/// A name that would end, or add to, any markup or script that it was pasted into.
+/// A name that would end, or add to, any markup or script that it was pasted into. The tags
+/// come first, or the comment would hide them.
 const HOSTILE: &str =
-    "</script><!--<script>\"'`${0}\\\u{2028}&lt;<img src=x onerror=alert(1)><b class=injected>";
+    "<img src=x onerror=alert(1)><b class=injected></script><!--<script>\"'`${0}\\\u{2028}&lt;";
 /// Chips, tiles on each, layers, and the name of the network that the report's example builds.
 const CASES: [(usize, usize, usize, &str); 2] = [(1, 4, 3, HOSTILE), (4, 1472, 1500, "net")];
 /// How `checks.js` starts the page's title when it has finished.
