@@ -142,6 +142,25 @@ fn grows_linearly(what: &str, size: usize, work: impl Fn(usize) -> Result<()>) -
     Ok(())
 }
 
+/// Every tile gets a little from every other: part of a matrix transposed, and one row repeated.
+fn profile_all_to_all(tiles: usize) -> Result<()> {
+    let mut graph = Graph::new(Target::mk2().with_tiles_per_chip(tiles)?);
+    let side = 3 * tiles + 1;
+    let x =
+        graph.add_mapped_variable(DType::F32, [side, 2 * side + 5], "x")?.slice(1, 3..3 + side)?;
+    let y = graph.add_mapped_variable(DType::F32, [side, side], "y")?;
+    let column = x.slice(1, 0..1)?.transpose()?.broadcast_to([side, side])?;
+    let copies = [Program::copy(&x.transpose()?, &y)?, Program::copy(&column, &y)?];
+    assert_eq!(
+        graph.compile_with(copies, &CompileOptions::new())?.profile().steps()[0]
+            .inputs
+            .sent
+            .tiles(),
+        tiles
+    );
+    Ok(())
+}
+
 fn append(count: usize, dim: usize) -> Result<()> {
     let mut graph = Graph::new(Target::mk2());
     let mut all = graph.add_variable(DType::F32, [2, 2], "all")?;
@@ -191,5 +210,6 @@ fn main() -> Result<()> {
     grows_linearly("appending rows", 2500, |count| append(count, 0))?;
     grows_linearly("appending columns", 2500, |count| append(count, 1))?;
     grows_linearly("mapping rows", 500, map_rows_one_by_one)?;
+    grows_linearly("profiling", 200, profile_all_to_all)?;
     grows_linearly("compiling", 1000, compile_a_long_program)
 }

@@ -47,23 +47,34 @@ impl Index {
 
     /// The numbers of the sets that a canonical set may meet: all that it does, and few others.
     pub(crate) fn candidates(&self, query: &Set) -> SmallVec<[usize; 8]> {
+        let mut found = SmallVec::new();
+        self.any_candidate(query, |number| {
+            found.push(number);
+            false
+        });
+        found
+    }
+
+    /// Whether one of the candidates passes `test`. The search stops at the first that does.
+    pub(crate) fn any_candidate(&self, query: &Set, mut test: impl FnMut(usize) -> bool) -> bool {
         let wanted = bounds(query, &self.moduli);
         let separated = query.first_collision().is_none();
         let meets = |other: &Bounds| {
             wanted.iter().zip(other).all(|(a, b)| a.0 <= b.1 && b.0 <= a.1)
                 && (!separated || has_member_within(query, other[0]))
         };
-        let mut found = SmallVec::new();
         let mut pending: SmallVec<[_; 32]> = SmallVec::from_elem((1, &self.items[..]), 1);
         while let Some((node, items)) = pending.pop() {
             if items.len() <= LEAF_SIZE {
-                found.extend(items.iter().filter(|item| meets(&item.0)).map(|item| item.1));
+                if items.iter().any(|item| meets(&item.0) && test(item.1)) {
+                    return true;
+                }
             } else if meets(&self.nodes[node]) {
                 let (left, right) = items.split_at(items.len() / 2);
                 pending.extend([(2 * node + 1, right), (2 * node, left)]);
             }
         }
-        found
+        false
     }
 }
 

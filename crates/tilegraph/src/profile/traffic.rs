@@ -141,16 +141,14 @@ impl Uses {
     /// How many members of `local` some other tile than `tile` uses.
     fn used_by_others(&self, tile: usize, local: &Set, index: &Index, owners: &Owners<'_>) -> i64 {
         let mut shared = Vec::new();
-        for (set, only) in index.candidates(local).into_iter().map(|number| self.set(number)) {
+        let all = index.any_candidate(local, |number| {
+            let ((set, only), before) = (self.set(number), shared.len());
             if only != Some(tile) {
-                let before = shared.len();
                 intersection(local, set, owners.meter, |part| shared.push(part.clone()));
-                if members(&shared[before..]) == local.len() {
-                    return local.len();
-                }
             }
-        }
-        members(&disjoint(shared, owners.meter))
+            members(&shared[before..]) == local.len()
+        });
+        if all { local.len() } else { members(&disjoint(shared, owners.meter)) }
     }
 
     fn between_chips(&self, owners: &Owners<'_>, size: u64, chip_tiles: usize, ends: &mut Ends) {
