@@ -2,3 +2,4 @@
 
 mod bert_slicing;
 mod packed_attention;
+mod ragged_chain;

@@ -10,7 +10,7 @@ const FEW_INPUTS: usize = 6;
 
 /// Runs a program over strided views of one shape: the output, then the inputs.
 ///
-/// Only the output has extents. If the program reads positions, the vertex's arguments are the
+/// All have the same extents. If the program reads positions, the vertex's arguments are the
 /// first position and then the stride in positions of each dimension.
 #[derive(Debug)]
 pub(crate) struct Map(pub(crate) MapProgram);
@@ -65,13 +65,7 @@ impl Map {
         let output = vertex.view_mut(0)?;
         let mut inputs = SmallVec::<Views>::new();
         for field in 1..=self.0.input_types().len() {
-            let mut input = vertex.view(field)?;
-            for (dim, &live) in output.shape().iter().enumerate() {
-                if live < input.shape()[dim] {
-                    input = input.slice(dim, 0..live)?;
-                }
-            }
-            inputs.push(input);
+            inputs.push(vertex.view(field)?);
         }
         let (&first, steps) = vertex.args().split_first().unwrap_or((&0, &[]));
         let mut strides = [0; MAX_RANK];

@@ -183,7 +183,10 @@ fn emit(
     let (codelet, mut set) = (Arc::new(Map(code)), graph.compute_set(name));
     for (tile, region) in graph.tile_mapping(output)?.iter() {
         for part in region.split_strided(&operands)? {
-            let views = operands.iter().map(|operand| operand.select(&part));
+            // With the output's extents, an input that is only partly written can be a temporary.
+            let live = output.select(&part)?;
+            let inputs = spread.iter().map(|input| input.select(&part)?.with_extents_of(&live));
+            let views = std::iter::once(Ok(live.clone())).chain(inputs);
             let views = views.collect::<Result<Vec<_>, _>>()?;
             let mut positions = Vec::new();
             if codelet.0.reads_position() {

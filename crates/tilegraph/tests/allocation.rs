@@ -197,7 +197,7 @@ fn compile_a_long_program(steps: usize) -> Result<()> {
         program =
             Sequence::from_iter([program, Program::copy(&row, &between)?, fill, again]).into();
     }
-    graph.compile(program).map(drop)
+    graph.compile_with([program], &CompileOptions::new().allow_out_of_memory(true)).map(drop)
 }
 
 fn main() -> Result<()> {
