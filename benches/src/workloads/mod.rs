@@ -3,6 +3,7 @@
 mod attention;
 mod copy;
 mod elementwise;
+mod embedding;
 mod gemm;
 mod rows;
 mod spmm;
@@ -37,5 +38,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("spmm-90-dynamic", spmm::dynamic::<10, 1>),
     Workload::new("spmm-99-dynamic", spmm::dynamic::<1, 1>),
     Workload::new("spmm-block16-90-dynamic", spmm::dynamic::<10, 16>),
+    Workload::new("gather-embedding", embedding::gather),
+    Workload::new("scatter-add", embedding::scatter_add),
     Workload::new("limit-copy", copy::prepare),
 ];

@@ -62,21 +62,30 @@ impl Call {
         self.require(matches, role, tensor, format_args!("be {}{shape:?}", like.dtype()))
     }
 
+    /// An error unless `dims` are distinct dimensions of `shape`.
+    pub(crate) fn dims(&self, shape: &[usize], dims: &[usize]) -> Result<()> {
+        let is_new = |(i, dim): (usize, &usize)| *dim < shape.len() && !dims[..i].contains(dim);
+        if dims.iter().enumerate().all(is_new) {
+            return Ok(());
+        }
+        Err(self.bad_dims(shape, dims, "each must be below the rank and appear once"))
+    }
+
+    pub(crate) fn bad_dims(&self, shape: &[usize], dims: &[usize], rule: &'static str) -> Error {
+        let (op, name) = (self.op, self.name.clone());
+        Error::BadDims { op, name, shape: shape.into(), dims: dims.into(), rule }
+    }
+
     /// An error unless `dims` are distinct dimensions of `shape`, and `sizes` fit in them.
     pub(crate) fn window(&self, shape: &[usize], dims: &[usize], sizes: &[usize]) -> Result<()> {
-        let is_new = |(i, dim): (usize, &usize)| *dim < shape.len() && !dims[..i].contains(dim);
-        let rule = if dims.len() != sizes.len() {
-            "give one size for each dimension"
-        } else if !dims.iter().enumerate().all(is_new) {
-            "each dimension must be below the rank and appear once"
-        } else if dims.iter().zip(sizes).any(|(&dim, &size)| size > shape[dim]) {
-            "no size may exceed its dimension"
-        } else {
+        self.dims(shape, dims)?;
+        let fits = |(&dim, &size): (&usize, &usize)| size <= shape[dim];
+        if dims.len() == sizes.len() && dims.iter().zip(sizes).all(fits) {
             return Ok(());
-        };
+        }
         let (op, name) = (self.op, self.name.clone());
         let (shape, dims, sizes) = (shape.into(), dims.into(), sizes.into());
-        Err(Error::BadWindow { op, name, shape, dims, sizes, rule })
+        Err(Error::BadWindow { op, name, shape, dims, sizes })
     }
 }
 

@@ -3,13 +3,14 @@
 //! The figures for tiles follow the estimators of Graphcore's PopLibs. Those for the host are rough
 //! counts of CPU cycles for data that is not in the nearest caches.
 
-use tilegraph::Target;
+use tilegraph::{DType, Target};
 
 /// The bytes that a CPU core moves in a cycle.
 const HOST_BYTES_PER_CYCLE: usize = 4;
 /// The bytes that a tile's worker loads or stores at once.
 const VECTOR_BYTES: usize = 8;
-const WORD_BYTES: usize = 4;
+/// The smallest store of a tile, and so the grain of its columns.
+pub(crate) const WORD_BYTES: usize = 4;
 
 /// A window of `rows` rows, whose workers share the columns.
 pub(crate) fn window(target: &Target, rows: usize, row_bytes: usize) -> u64 {
@@ -35,4 +36,67 @@ pub(crate) fn fill(target: &Target, bytes: usize) -> u64 {
         return (bytes / (2 * HOST_BYTES_PER_CYCLE)) as u64;
     }
     (target.workers() * 26 + bytes / VECTOR_BYTES) as u64
+}
+
+/// Checking `indices`, and turning them into row numbers.
+pub(crate) fn resolve(target: &Target, indices: usize) -> u64 {
+    if target.is_host() {
+        return (100 + 3 * indices) as u64;
+    }
+    let workers = target.workers();
+    (12 + workers * (37 + 4 * indices.div_ceil(workers))) as u64
+}
+
+/// What a vertex of a multi-slice or multi-update works on.
+#[derive(Clone, Copy)]
+pub(crate) struct Lookups {
+    pub(crate) count: usize,
+    /// How many of them name a row that the vertex has.
+    pub(crate) hits: usize,
+    pub(crate) columns: usize,
+    pub(crate) dtype: DType,
+}
+
+impl Lookups {
+    fn on_host(&self, passes: usize) -> u64 {
+        let row = 10 + passes * self.columns * self.dtype.size() / HOST_BYTES_PER_CYCLE;
+        (self.hits as u64).saturating_mul(row as u64).saturating_add(200 + 2 * self.count as u64)
+    }
+}
+
+/// Copying rows out of a table. The workers share the lookups.
+pub(crate) fn gather(target: &Target, lookups: Lookups) -> u64 {
+    if target.is_host() {
+        return lookups.on_host(1);
+    }
+    let workers = target.workers();
+    let (hits, misses) = (lookups.hits.div_ceil(workers), (lookups.count - lookups.hits) / workers);
+    on_workers(target, 30 + 8 * misses, hits, 19 + 2 * lookups.columns.div_ceil(2))
+}
+
+/// Copying rows into a table, or joining them to it. The workers share the table's rows, so each
+/// looks at every index.
+pub(crate) fn scatter(target: &Target, lookups: Lookups, combines: bool) -> u64 {
+    if target.is_host() {
+        return lookups.on_host(2);
+    }
+    let hits = lookups.hits.div_ceil(target.workers());
+    let (misses, words) =
+        (lookups.count - hits, (lookups.columns * lookups.dtype.size()).div_ceil(WORD_BYTES));
+    match combines {
+        true => on_workers(target, 35 + 5 * misses, hits, 9 + 3 * words),
+        false => on_workers(target, 30 + 8 * misses, hits, 19 + 2 * lookups.columns.div_ceil(2)),
+    }
+}
+
+/// Joining `partials` blocks of `len` elements to one.
+pub(crate) fn fold(target: &Target, partials: usize, len: usize, dtype: DType) -> u64 {
+    let vectors = (len * dtype.size()).div_ceil(2 * VECTOR_BYTES * target.workers());
+    33 + on_workers(target, 20, vectors, 2 * partials + 8)
+}
+
+/// The tile's cycles while each worker spends `fixed` of its own, and `each` on `items` things.
+fn on_workers(target: &Target, fixed: usize, items: usize, each: usize) -> u64 {
+    let worker = (items as u64).saturating_mul(each as u64).saturating_add(fixed as u64);
+    worker.saturating_mul(target.workers() as u64)
 }

@@ -23,7 +23,8 @@ pub enum Error {
         needed: String,
     },
     #[error(
-        "{op} `{name}`: dimensions {dims:?} and sizes {sizes:?} do not suit shape {shape:?}: {rule}"
+        "{op} `{name}`: the sizes {sizes:?} do not fit the dimensions {dims:?} of shape {shape:?}; \
+         give one for each, no greater than it"
     )]
     BadWindow {
         op: &'static str,
@@ -31,8 +32,23 @@ pub enum Error {
         shape: Box<[usize]>,
         dims: Box<[usize]>,
         sizes: Box<[usize]>,
+    },
+    #[error("{op} `{name}`: the dimensions {dims:?} do not suit shape {shape:?}: {rule}")]
+    BadDims {
+        op: &'static str,
+        name: DebugName,
+        shape: Box<[usize]>,
+        dims: Box<[usize]>,
         rule: &'static str,
     },
+    #[error("cannot plan an embedding: {problem}")]
+    BadEmbedding { problem: String },
+    #[error(
+        "`{name}`: the plan needs {needed} tiles, but this graph has {tiles}; plan on this graph"
+    )]
+    TooFewTiles { name: DebugName, needed: usize, tiles: usize },
+    #[error(transparent)]
+    Elementwise(#[from] ops_elementwise::Error),
     #[error(transparent)]
     Graph(#[from] tilegraph::Error),
 

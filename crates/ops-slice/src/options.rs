@@ -1,5 +1,53 @@
 //! The choices that slices and updates offer.
 
+use kernels::{RowOp, Scalar};
+use ops_elementwise::Operand;
+
+use crate::EmbeddingPlan;
+
+/// What [`multi_update_with`](crate::multi_update_with) does with a row and its slice.
+///
+/// All but `Replace` take every type except `bool`, and count every slice that names the row.
+/// Integers wrap and NaN spreads. A row of 16-bit floats is accumulated in `f32` and rounded once,
+/// or once in each pass of an [`EmbeddingPlan`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Update {
+    /// The row becomes the slice. Of several slices, the last wins.
+    Replace,
+    /// The slice, times any [scale](SliceOptions::scale), is added to the row.
+    Add,
+    /// The row is multiplied by the slice.
+    Mul,
+    /// Each element keeps the greater.
+    Max,
+    /// Each element keeps the lesser.
+    Min,
+}
+
+impl Update {
+    /// The kernel's operation, unless this is a plain copy.
+    pub(crate) fn op(self, scale: Scalar) -> Option<RowOp> {
+        match self {
+            Self::Replace => None,
+            Self::Add => Some(RowOp::Add(scale)),
+            Self::Mul => Some(RowOp::Mul),
+            Self::Max => Some(RowOp::Max),
+            Self::Min => Some(RowOp::Min),
+        }
+    }
+
+    /// The slice that changes no row. Cast to an integer type, it is still that.
+    pub(crate) fn identity(self) -> f64 {
+        match self {
+            Self::Replace | Self::Add => -0.0,
+            Self::Mul => 1.0,
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+        }
+    }
+}
+
 /// What becomes of an index, an offset or a run of rows that is out of range.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -15,12 +63,15 @@ pub enum OutOfRange {
     Clip,
 }
 
-/// Options for the operations that take run-time indices.
+/// Options for the operations that take run-time indices. Each ignores those that are not for it.
 #[derive(Clone, Debug, Default)]
 pub struct SliceOptions {
     pub(crate) out_of_range: OutOfRange,
     pub(crate) negative_from_end: bool,
     pub(crate) zero_unused: bool,
+    pub(crate) group_dims: usize,
+    pub(crate) scale: Option<Operand>,
+    pub(crate) plan: Option<EmbeddingPlan>,
 }
 
 impl SliceOptions {
@@ -44,6 +95,25 @@ impl SliceOptions {
     /// values.
     pub fn zero_unused(self, zero_unused: bool) -> Self {
         Self { zero_unused, ..self }
+    }
+
+    /// Makes a multi-slice or multi-update grouped: the table, the indices and the slices share
+    /// this many leading dimensions, and each group's indices look in that group's own table. The
+    /// default is none.
+    pub fn group_dims(self, group_dims: usize) -> Self {
+        Self { group_dims, ..self }
+    }
+
+    /// The number, or tensor of one element, by which [`Update::Add`] multiplies the slices. For a
+    /// table of floats it may be any type of float, and is used as `f32` or, for `f64`, as that.
+    pub fn scale(self, scale: impl Into<Operand>) -> Self {
+        Self { scale: Some(scale.into()), ..self }
+    }
+
+    /// The plan that made the table of a multi-slice or multi-update. Without one, the work follows
+    /// the table's columns if each lies on one tile, and is otherwise planned afresh.
+    pub fn plan(self, plan: &EmbeddingPlan) -> Self {
+        Self { plan: Some(plan.clone()), ..self }
     }
 
     pub(crate) fn bounds(&self, size: usize) -> Bounds {

@@ -79,6 +79,19 @@ impl Strip {
         parts.iter().map(|part| Ok([strip(a, part)?, strip(b, part)?])).collect()
     }
 
+    /// [`pairs`](Self::pairs) of all the columns.
+    pub(crate) fn all_pairs(a: &Tensor, b: &Tensor) -> Result<Vec<[Self; 2]>> {
+        if a.strides().is_some() && b.strides().is_some() {
+            return Ok(vec![[a, b].map(|matrix| Self {
+                tensor: matrix.clone(),
+                depth: 1,
+                strided: true,
+            })]);
+        }
+        let columns = [a, b].into_iter().find_map(|matrix| matrix.index(0).ok()?.all_positions());
+        columns.map_or(Ok(Vec::new()), |columns| Self::pairs(a, b, &columns))
+    }
+
     /// The strip of a tensor whose first dimension is the rows.
     fn new(tensor: Tensor) -> Result<Self> {
         let factors = tensor.dim_factors().filter(|factors| {

@@ -1,0 +1,64 @@
+use ops_slice::{
+    EmbeddingOptions, EmbeddingPlan, SliceOptions, Update, multi_slice_with, multi_update_with,
+};
+use tilegraph::{DType, Graph, Sequence, Target};
+
+use crate::support::Outcome;
+
+/// The two embeddings of Graphcore's benchmarks, and a narrow, a huge, a grouped and a cramped one.
+fn plans(graph: &Graph) -> Outcome<Vec<EmbeddingPlan>> {
+    let usual = EmbeddingOptions::new();
+    let problems = [
+        ([1000, 200], 21_600, usual.clone()),
+        ([100_000, 200], 1440, usual.clone()),
+        ([1501, 8], 10, usual.clone()),
+        ([50_000_000, 4], 256, usual.clone().used_for_update(None)),
+        ([500, 64], 100, usual.clone().groups(26)),
+        ([100_000, 200], 20_000, usual.available_memory_proportion(0.1)),
+    ];
+    let plan = |(shape, lookups, options)| {
+        EmbeddingPlan::with_options(graph, DType::F16, shape, lookups, &options)
+    };
+    Ok(problems.into_iter().map(plan).collect::<Result<_, _>>()?)
+}
+
+#[test]
+fn plans_print() -> Outcome {
+    let plans = plans(&Graph::new(Target::mk2()))?;
+    insta::assert_snapshot!(
+        Vec::from_iter(plans.iter().map(EmbeddingPlan::to_string)).join("\n\n")
+    );
+    Ok(())
+}
+
+#[test]
+fn a_planned_table_is_spread_evenly_and_builds_symbolically() -> Outcome {
+    for plan in &plans(&Graph::new(Target::mk2()))?[..5] {
+        let (mut graph, mut program) = (Graph::new(Target::mk2()), Sequence::new());
+        let (table, slices) =
+            (plan.create_table(&mut graph, "table")?, plan.create_slices(&mut graph, "slices")?);
+        let fullest =
+            graph.tile_mapping(&table)?.iter().map(|(_, region)| region.len()).max().unwrap();
+        assert!(fullest <= (2 * table.len().div_ceil(graph.tiles())).max(32), "{plan}");
+
+        let (indices, dim) =
+            (plan.create_indices(&mut graph, DType::U32, "indices")?, table.rank() - 2);
+        let options = SliceOptions::new().plan(plan).group_dims(dim);
+        multi_slice_with(&mut graph, &table, &indices, dim, &options, &mut program, "slice")?;
+        multi_update_with(
+            &mut graph,
+            &table,
+            &slices,
+            &indices,
+            dim,
+            Update::Add,
+            &options,
+            &mut program,
+            "add",
+        )?;
+        let listing = graph.compile(program)?.to_string();
+        assert!(!listing.contains("gathered"), "{listing}");
+        assert_eq!(graph.enumerated_runs(), 0, "{plan}");
+    }
+    Ok(())
+}
