@@ -1,5 +1,6 @@
 use ops_slice::{
-    EmbeddingOptions, EmbeddingPlan, SliceOptions, Update, multi_slice_with, multi_update_with,
+    EmbeddingOptions, EmbeddingPlan, SliceOptions, Update, create_sliceable, dynamic_slice,
+    multi_slice, multi_slice_with, multi_update_add, multi_update_with,
 };
 use tilegraph::{DType, Graph, Sequence, Target};
 
@@ -12,7 +13,7 @@ fn plans(graph: &Graph) -> Outcome<Vec<EmbeddingPlan>> {
         ([1000, 200], 21_600, usual.clone()),
         ([100_000, 200], 1440, usual.clone()),
         ([1501, 8], 10, usual.clone()),
-        ([50_000_000, 4], 256, usual.clone().used_for_update(None)),
+        ([50_000_000, 4], 256, usual.clone()),
         ([500, 64], 100, usual.clone().groups(26)),
         ([100_000, 200], 20_000, usual.available_memory_proportion(0.1)),
     ];
@@ -32,8 +33,8 @@ fn plans_print() -> Outcome {
 }
 
 #[test]
-fn a_planned_table_is_spread_evenly_and_builds_symbolically() -> Outcome {
-    for plan in &plans(&Graph::new(Target::mk2()))?[..5] {
+fn a_plan_spreads_its_table_and_costs_what_the_profile_shows() -> Outcome {
+    for plan in &plans(&Graph::new(Target::mk2()))? {
         let (mut graph, mut program) = (Graph::new(Target::mk2()), Sequence::new());
         let (table, slices) =
             (plan.create_table(&mut graph, "table")?, plan.create_slices(&mut graph, "slices")?);
@@ -56,9 +57,26 @@ fn a_planned_table_is_spread_evenly_and_builds_symbolically() -> Outcome {
             &mut program,
             "add",
         )?;
-        let listing = graph.compile(program)?.to_string();
+        let executable = graph.compile(program)?;
+        let (listing, profile) = (executable.to_string(), executable.profile());
+        let (counted, planned) = (profile.cycles().total(), plan.cycles());
+        assert!(counted.abs_diff(planned) <= counted / 100, "{counted} cycles for {plan}");
+        assert!(profile.overflow().is_none(), "{plan}");
         assert!(!listing.contains("gathered"), "{listing}");
         assert_eq!(graph.enumerated_runs(), 0, "{plan}");
     }
+    Ok(())
+}
+
+#[test]
+fn slicing_a_sliceable_tensor_exchanges_only_the_indices() -> Outcome {
+    let (graph, program) = (&mut Graph::new(Target::mk2()), &mut Sequence::new());
+    let table = create_sliceable(graph, DType::F32, [50, 200, 40], &[0, 2], 2, "table")?;
+    let indices = graph.add_mapped_variable(DType::U32, [2], "indices")?;
+    dynamic_slice(graph, &table, &indices, &[0, 2], &[5, 7], program, "window")?;
+    let rows = multi_slice(graph, &table, &indices, 0, program, "rows")?;
+    multi_update_add(graph, &table, &rows, &indices, 0, 2, program, "add")?;
+    // The 99 other tiles get two indices three times, and the scale once.
+    assert_eq!(graph.compile(program.clone())?.profile().exchange_bytes(), 99 * (3 * 8 + 4));
     Ok(())
 }
