@@ -46,11 +46,15 @@ impl Random {
 }
 
 /// ‖actual − expected‖ / ‖expected‖ over `(actual, expected)` pairs, or 0 if they are all equal.
+/// A NaN or an infinity that both sides have is left out.
 pub(crate) fn relative_error(pairs: impl IntoIterator<Item = (f64, f64)>) -> f64 {
     let square = |(error, norm): (f64, f64), (actual, expected): (f64, f64)| {
         (error + (actual - expected).powi(2), norm + expected.powi(2))
     };
-    let (error, norm) = pairs.into_iter().fold((0.0, 0.0), square);
+    let agree_beyond_numbers =
+        |&(a, e): &(f64, f64)| (a.is_nan() && e.is_nan()) || (a == e && a.is_infinite());
+    let (error, norm) =
+        pairs.into_iter().filter(|pair| !agree_beyond_numbers(pair)).fold((0.0, 0.0), square);
     if error == 0.0 { 0.0 } else { (error / norm).sqrt() }
 }
 

@@ -160,10 +160,7 @@ impl Job<'_> {
                 overflow.capacity
             )?,
             Some(overflow) => match self.profile.is_some().then(|| self.report()) {
-                // A reader that stops early must not turn the overflow into a success.
-                Some(Err(error)) if !error.is::<io::Error>() => {
-                    bail!("{overflow}\nalso, {error:#}")
-                }
+                Some(Err(error)) => bail!("{overflow}\nalso, {error:#}"),
                 _ => bail!("{overflow}"),
             },
             None => {}
@@ -220,7 +217,6 @@ impl Job<'_> {
 
     fn report(&mut self) -> Result<()> {
         if let Some(profile) = self.profile.take() {
-            // The files come first, in case the reader of the text stops early.
             if let Some(folder) = &self.flags.profile_dir {
                 write_profile(folder, &profile)?;
                 self.say(format_args!("wrote the profile; open {}", folder.join(PAGE).display()))?;

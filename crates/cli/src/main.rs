@@ -19,15 +19,31 @@ struct Cli {
     command: commands::Command,
 }
 
+/// Standard output. A reader that stops early, such as `head`, changes neither what the command
+/// does nor its exit status.
+struct Stdout(io::StdoutLock<'static>);
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        unless_unread(self.0.write(bytes), bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        unless_unread(self.0.flush(), ())
+    }
+}
+
+fn unless_unread<T>(result: io::Result<T>, done: T) -> io::Result<T> {
+    result.or_else(
+        |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(done) } else { Err(error) },
+    )
+}
+
 fn main() -> ExitCode {
     let cli = commands::with_options_files(std::env::args_os()).map(Cli::parse_from);
-    let Err(error) = cli.and_then(|cli| cli.command.run(&mut io::stdout().lock())) else {
+    let Err(error) = cli.and_then(|cli| cli.command.run(&mut Stdout(io::stdout().lock()))) else {
         return ExitCode::SUCCESS;
     };
-    // A reader that stops early, such as `head`, is no failure.
-    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
     let _ = writeln!(io::stderr(), "error: {error:#}");
     ExitCode::FAILURE
 }

@@ -70,3 +70,18 @@ fn bad_files_are_explained_and_write_nothing() {
     });
     insta::assert_snapshot!(errors.concat());
 }
+
+#[test]
+fn overflow_fails_the_check_but_a_nan_that_was_given_passes_through() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |first: f32| {
+        let tokens = Array::from_vec(&[5, 2], [vec![first], vec![1.0; 9]].concat()).unwrap();
+        write_inputs(folder.path(), Some(("tokens", tokens)));
+        tilegraph_in(folder.path(), "attention --input . --output out.npy")
+    };
+    assert!(run(1000.0).failure(1).contains("wider --data-type"));
+    assert!(!folder.path().join("out.npy").exists());
+    run(f32::NAN).success();
+    let output = npy::read(folder.path().join("out.npy")).unwrap().to_f64();
+    assert!(output[0].is_nan() && output[6] == 32.0);
+}

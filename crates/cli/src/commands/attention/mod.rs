@@ -7,7 +7,7 @@ use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use formats::{Array, npy};
 use tilegraph::{DType, Engine, Graph, with_element};
 use tilegraph_cli::packed_attention::PackedAttention;
@@ -50,9 +50,6 @@ impl Attention {
         let Some(mut engine) = job.engine(&executable)? else { return job.finish() };
 
         let output = compute(&mut job, &mut engine, &attention, &inputs)?;
-        if let Some(path) = &self.output {
-            npy::write(path, &output)?;
-        }
         let error =
             data::relative_error(output.to_f64().into_iter().zip(reference::attention(&inputs)));
         let tolerance = data::tolerance(self.data_type, inputs.terms());
@@ -63,16 +60,13 @@ impl Attention {
             if passed { "ok" } else { "inexact" }
         ))?;
         job.finish()?;
-        match (passed, &self.input) {
-            (true, _) => Ok(()),
-            (false, None) => bail!("the result does not match the f64 reference"),
-            // The user's values may be beyond the type, which is no fault of the program's.
-            (false, Some(_)) => Ok(writeln!(
-                std::io::stderr(),
-                "warning: these values overflow, underflow or cancel in {}; try a wider --data-type",
-                self.data_type
-            )?),
-        }
+        ensure!(
+            passed,
+            "the result does not match the f64 reference; values that overflow, underflow or cancel in {} \
+             need a wider --data-type",
+            self.data_type
+        );
+        Ok(self.output.map_or(Ok(()), |path| npy::write(path, &output))?)
     }
 }
 

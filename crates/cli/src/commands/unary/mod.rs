@@ -51,7 +51,7 @@ pub(crate) struct Unary {
     random_seed: u64,
     /// PopLibs' name for the target: Cpu is host, IpuModel21 and Sim21 are c600, and IpuModel2,
     /// Sim2 and Hw are mk2
-    #[arg(long, value_name = "NAME", value_parser = device_type, conflicts_with = "target")]
+    #[arg(long, value_name = "NAME", value_parser = crate::job::device_type, conflicts_with = "target")]
     device_type: Option<&'static str>,
     /// Print the input and the result
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
@@ -74,15 +74,6 @@ pub(crate) struct Unary {
     options_file: Option<PathBuf>,
     #[command(flatten)]
     job: JobFlags,
-}
-
-fn device_type(name: &str) -> Result<&'static str> {
-    match &*name.to_ascii_lowercase() {
-        "cpu" => Ok("host"),
-        "ipumodel2" | "sim2" | "hw" => Ok("mk2"),
-        "ipumodel21" | "sim21" => Ok("c600"),
-        _ => anyhow::bail!("choose Cpu, IpuModel2, IpuModel21, Sim2, Sim21 or Hw"),
-    }
 }
 
 impl Unary {
