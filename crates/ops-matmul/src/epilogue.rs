@@ -12,8 +12,7 @@ pub(crate) const MAX_OPERANDS: usize = 8;
 /// bits that separate operations would. Their tensors, at most 8, broadcast to the output's shape.
 ///
 /// ```
-/// use ops_elementwise::UnaryOp;
-/// use ops_matmul::{Epilogue, MatMulOptions, matmul_with};
+/// use ops_matmul::{Epilogue, MatMulOptions, UnaryOp, matmul_with};
 /// use tilegraph::{Engine, Graph, Sequence, Target};
 ///
 /// let (mut graph, mut program) = (Graph::new(Target::host()), Sequence::new());
@@ -48,7 +47,8 @@ impl Epilogue {
         self.map([tensor], |x, [addend]| x + addend)
     }
 
-    /// Applies a function, such as [`UnaryOp::Relu`].
+    /// Applies a function, such as [`UnaryOp::Relu`]. For an activation of `ops-nn` that has
+    /// parameters, give its expression to [`map`](Self::map).
     pub fn activation(self, op: UnaryOp) -> Self {
         self.map([], |x, []| x.unary(op))
     }

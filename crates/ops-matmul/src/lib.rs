@@ -37,6 +37,7 @@ mod product;
 pub use epilogue::Epilogue;
 pub use error::{Error, Result};
 pub use layout::{create_lhs, create_output, create_rhs};
+pub use ops_elementwise::{Expr, UnaryOp};
 pub use options::{MatMulOptions, Scale};
 pub use plan::{Plan, PlanCache};
 pub use product::{matmul, matmul_accumulate, matmul_into, matmul_with};

@@ -1,7 +1,7 @@
 //! The mean and the mean square of each column of a long table, and its three greatest values.
 
 use ops_elementwise::{Distribution, random};
-use ops_reduce::{ReduceOp, ReduceOptions, Reduction, plan_reduce, reduce_many, top_k};
+use ops_reduce::{ReduceOp, ReduceOptions, ReduceRequest, plan_reduce, reduce_many, top_k};
 use tilegraph::{DType, Engine, Graph, Sequence, Target};
 
 const ROWS: usize = 100_000;
@@ -13,8 +13,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("{}", plan_reduce(&graph, &x, [0], ReduceOp::Add)?);
 
     let mean = ReduceOptions::new().scale(1.0 / ROWS as f64);
-    let both =
-        [ReduceOp::Add, ReduceOp::SquareAdd].map(|op| Reduction::new(&x, [0], op).options(&mean));
+    let both = [ReduceOp::Add, ReduceOp::SquareAdd]
+        .map(|op| ReduceRequest::new(&x, [0], op).options(&mean));
     let moments = reduce_many(&mut graph, &both, &mut program, "moments")?;
     let (greatest, _) = top_k(&mut graph, &x.flatten(), 0, 3, &mut program, "greatest")?;
 

@@ -46,5 +46,5 @@ pub use error::{Error, Result};
 pub use op::ReduceOp;
 pub use plan::{ReducePlan, plan_reduce};
 pub use reduce::{reduce, reduce_into, reduce_into_with, reduce_many, reduce_with};
-pub use request::{ReduceOptions, Reduction};
+pub use request::{ReduceOptions, ReduceRequest};
 pub use top_k::{NO_INDEX, TopKOptions, argmax, argmin, top_k, top_k_with};

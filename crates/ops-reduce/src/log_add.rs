@@ -6,12 +6,12 @@ use ops_elementwise::{Expr, map, map_into};
 use tilegraph::{DType, Graph, Sequence, Tensor};
 
 use crate::request::Dims;
-use crate::{ReduceOp, Reduction, Result, reduce};
+use crate::{ReduceOp, ReduceRequest, Result, reduce};
 
 /// Adds a checked log-add, and returns its result.
 pub(crate) fn log_add(
     graph: &mut Graph,
-    reduction: &Reduction,
+    reduction: &ReduceRequest,
     dims: &Dims,
     program: &mut Sequence,
     name: &str,

@@ -6,7 +6,7 @@ use tilegraph::{Graph, Program, Sequence, Tensor};
 use crate::log_add::log_add;
 use crate::request::Dims;
 use crate::stages::Steps;
-use crate::{Error, ReduceOp, ReduceOptions, Reduction, Result};
+use crate::{Error, ReduceOp, ReduceOptions, ReduceRequest, Result};
 
 /// Combines the elements of `x` along `dims`, in any order, and removes those dimensions.
 pub fn reduce(
@@ -30,7 +30,7 @@ pub fn reduce_with(
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
-    let reduction = Reduction::new(x, dims, op).options(options);
+    let reduction = ReduceRequest::new(x, dims, op).options(options);
     Ok(reduce_many(graph, &[reduction], program, name)?.remove(0))
 }
 
@@ -62,7 +62,7 @@ pub fn reduce_into_with(
     program: &mut Sequence,
     name: &str,
 ) -> Result<()> {
-    let reduction = Reduction::new(x, dims, op).output(output).options(options);
+    let reduction = ReduceRequest::new(x, dims, op).output(output).options(options);
     reduce_many(graph, &[reduction], program, name).map(drop)
 }
 
@@ -70,7 +70,7 @@ pub fn reduce_into_with(
 /// None may use another's output. Each log-add has steps of its own.
 pub fn reduce_many(
     graph: &mut Graph,
-    reductions: &[Reduction],
+    reductions: &[ReduceRequest],
     program: &mut Sequence,
     name: &str,
 ) -> Result<Vec<Tensor>> {
@@ -106,7 +106,7 @@ pub fn reduce_many(
 /// can follow, such as a length for each of the rows that are being summed.
 fn pad(
     graph: &mut Graph,
-    reduction: &Reduction,
+    reduction: &ReduceRequest,
     dims: &Dims,
     program: &mut Sequence,
 ) -> Result<Tensor> {

@@ -38,7 +38,7 @@ impl ReduceOptions {
 
 /// One of the reductions of [`reduce_many`](crate::reduce_many).
 #[derive(Clone, Debug)]
-pub struct Reduction {
+pub struct ReduceRequest {
     pub(crate) input: Tensor,
     pub(crate) dims: Vec<usize>,
     pub(crate) op: ReduceOp,
@@ -46,7 +46,7 @@ pub struct Reduction {
     pub(crate) options: ReduceOptions,
 }
 
-impl Reduction {
+impl ReduceRequest {
     /// Reduces dimensions `dims` of `x` into a new tensor.
     pub fn new(x: &Tensor, dims: impl AsRef<[usize]>, op: ReduceOp) -> Self {
         let (input, dims) = (x.clone(), dims.as_ref().into());

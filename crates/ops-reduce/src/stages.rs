@@ -8,7 +8,7 @@ use crate::codelet::Reduce;
 use crate::place::{IdleTiles, Placement, for_each_vertex, heads, split_of};
 use crate::plan::{Problem, Stage};
 use crate::request::Dims;
-use crate::{Reduction, Result};
+use crate::{ReduceRequest, Result};
 
 /// One compute set for each stage of the longest plan so far.
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl Steps {
     pub(crate) fn add(
         &mut self,
         graph: &mut Graph,
-        reduction: &Reduction,
+        reduction: &ReduceRequest,
         dims: &Dims,
         name: &str,
     ) -> Result<Tensor> {
@@ -91,7 +91,7 @@ impl Step {
         stage: &Stage,
         input: &Tensor,
         output: &Tensor,
-        reduction: &Reduction,
+        reduction: &ReduceRequest,
     ) -> Result<()> {
         // An output that has tiles gets the work. One that has none goes where its elements are.
         let is_mapped = graph.is_mapped(output);

@@ -1,5 +1,5 @@
 use ops_reduce::{
-    ReduceOp, ReduceOptions, Reduction, reduce, reduce_into_with, reduce_many, reduce_with,
+    ReduceOp, ReduceOptions, ReduceRequest, reduce, reduce_into_with, reduce_many, reduce_with,
 };
 use tilegraph::{DType, SimdLevel, Target};
 
@@ -172,7 +172,7 @@ fn many_reductions_give_what_each_would() {
         (case.rng.values(DType::F32, &shape), [vec![0, 1], vec![0], vec![1], vec![1]]);
     let x = case.tensor(DType::F32, &shape, &values);
     let reductions =
-        Vec::from_iter(ops.iter().zip(&dims).map(|(&op, dims)| Reduction::new(&x, dims, op)));
+        Vec::from_iter(ops.iter().zip(&dims).map(|(&op, dims)| ReduceRequest::new(&x, dims, op)));
     let results = reduce_many(&mut case.graph, &reductions, &mut case.program, "all").unwrap();
     for ((found, op), dims) in case.run(&Vec::from_iter(&results)).iter().zip(ops).zip(dims) {
         let expected = groups(&shape, &dims)

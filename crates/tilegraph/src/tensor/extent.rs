@@ -52,7 +52,9 @@ impl Tensor {
     ///
     /// The extent stays with views, clones and the results of operations. Vertices and copies see
     /// only the live part, so it alone costs time, and the rest is neither read nor changed. The
-    /// host's reads, writes and streams always move the whole tensor. An empty tensor has no extents.
+    /// host's reads, writes and streams always move the whole tensor. An empty tensor has no
+    /// extents. A field that needs a gather is gathered whole, and a slice at a run-time offset
+    /// ignores the extents of its source.
     ///
     /// A variable that is written and then read under the same unchanged `counts` can be a
     /// temporary. If such a read reaches positions that the write left dead, as it could with the
