@@ -1,5 +1,7 @@
 //! The rearrangements that plans ask for. The rate counts each byte once.
 
+#![allow(missing_docs, reason = "criterion's macros make public functions")]
+
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};

@@ -3,6 +3,8 @@
 //! `cargo bench -p tilegraph-kernels --bench gemm --features gemm-baseline` also times the `gemm`
 //! crate, on the whole of each `f32` product.
 
+#![allow(missing_docs, reason = "criterion's macros make public functions")]
+
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};

@@ -1,5 +1,7 @@
 //! The time to map and compile one copy on Mk2, with 10 million and with 10 billion elements.
 
+#![allow(missing_docs, reason = "criterion's macros make public functions")]
+
 #[path = "../tests/it/blocked_copy.rs"]
 mod blocked_copy;
 
