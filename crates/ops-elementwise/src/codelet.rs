@@ -2,7 +2,7 @@
 
 use kernels::{MAX_RANK, MapProgram};
 use smallvec::{Array, SmallVec};
-use tilegraph::{Codelet, CodeletError, Field, Vertex, VertexInfo, View};
+use tilegraph::{Codelet, CodeletError, Field, Target, Vertex, VertexInfo, View};
 
 /// A codelet has at most 128 fields, and one is the output.
 pub(crate) const MAX_INPUTS: usize = 127;
@@ -13,7 +13,16 @@ const FEW_INPUTS: usize = 6;
 /// All have the same extents. If the program reads positions, the vertex's arguments are the
 /// first position and then the stride in positions of each dimension.
 #[derive(Debug)]
-pub(crate) struct Map(pub(crate) MapProgram);
+pub(crate) struct Map(pub(crate) MapProgram, pub(crate) TileRate);
+
+/// What an element costs a tile's worker.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum TileRate {
+    /// The sum over the program's operations.
+    OfProgram,
+    /// A tile has one instruction for the whole program, which takes this many cycles.
+    Fused(f64),
+}
 
 impl Codelet for Map {
     fn fields(&self) -> Vec<Field> {
@@ -37,9 +46,15 @@ impl Codelet for Map {
     }
 
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
-        let (program, len) = (&self.0, vertex.len(0));
-        let rows = len / vertex.shape(0).last().map_or(1, |&row| row.max(1));
-        if vertex.target().is_host() {
+        self.cycles_over(vertex.target(), vertex.shape(0))
+    }
+}
+
+impl Map {
+    pub(crate) fn cycles_over(&self, target: &Target, shape: &[usize]) -> u64 {
+        let (program, len) = (&self.0, shape.iter().product::<usize>());
+        let rows = len / shape.last().map_or(1, |&row| row.max(1));
+        if target.is_host() {
             // A core has wider vectors than a tile, and none of its very slow functions.
             let arithmetic = program.cycles_per_element().min(160.0) / 8.0;
             let types = program.input_types().iter().copied().chain([program.result_type()]);
@@ -47,15 +62,17 @@ impl Codelet for Map {
             return (100.0 + 10.0 * rows as f64 + len as f64 * (arithmetic + memory)) as u64;
         }
         // Each worker takes a share, and sets up a pointer for each operand.
-        let workers = vertex.target().workers();
+        let workers = target.workers();
         let setup = 5 + 12 * (program.input_types().len() + usize::from(program.reads_output()));
         let turns = 4 * (rows.saturating_sub(1) / workers);
-        let work = (program.cycles_per_element() * len.div_ceil(workers) as f64).ceil();
+        let each = match self.1 {
+            TileRate::OfProgram => program.cycles_per_element(),
+            TileRate::Fused(cycles) => cycles,
+        };
+        let work = (each * len.div_ceil(workers) as f64).ceil();
         (20.0 + workers as f64 * ((setup + turns) as f64 + work)) as u64
     }
-}
 
-impl Map {
     /// `Views` is room on the stack for every input.
     #[inline(never)]
     fn run_with<'a, Views: Array<Item = View<'a>>>(

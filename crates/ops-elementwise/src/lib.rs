@@ -44,7 +44,7 @@ pub use error::{Error, Result};
 pub use expr::Expr;
 pub use generate::{fill, iota, random, random_into};
 pub use kernels::{BinaryOp, Distribution, Scalar, TernaryOp, UnaryOp};
-pub use map::{broadcast_shape, map, map_in_place, map_into};
+pub use map::{broadcast_shape, map, map_cycles, map_in_place, map_into};
 pub use operand::Operand;
 pub use scaled::{add_in_place, scale_and_add_in_place, scaled_add_in_place};
 pub use single::{

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use kernels::MapProgram;
-use tilegraph::{CloneMethod, DType, DebugName, Graph, Sequence, Tensor, TileMapping};
+use tilegraph::{CloneMethod, DType, DebugName, Graph, Sequence, Target, Tensor, TileMapping};
 
-use crate::codelet::{MAX_INPUTS, Map};
+use crate::codelet::{MAX_INPUTS, Map, TileRate};
 use crate::{Error, Expr, Result};
 
 /// A new tensor that holds `expr` at each position, where [`Expr::input`] numbers `inputs`.
@@ -29,7 +29,7 @@ pub fn map(
         None => graph.add_mapped_variable(code.result_type(), &shape, name)?,
     };
     let output = live_part(&output, inputs)?;
-    emit(graph, code, inputs, &output, program, name)?;
+    emit(graph, Map(code, TileRate::OfProgram), inputs, &output, program, name)?;
     Ok(output)
 }
 
@@ -38,6 +38,18 @@ pub fn map(
 pub fn map_into(
     graph: &mut Graph,
     expr: &Expr,
+    inputs: &[&Tensor],
+    output: &Tensor,
+    program: &mut Sequence,
+    name: &str,
+) -> Result<()> {
+    map_at_rate(graph, expr, TileRate::OfProgram, inputs, output, program, name)
+}
+
+pub(crate) fn map_at_rate(
+    graph: &mut Graph,
+    expr: &Expr,
+    rate: TileRate,
     inputs: &[&Tensor],
     output: &Tensor,
     program: &mut Sequence,
@@ -57,7 +69,7 @@ pub fn map_into(
     }
     let others = inputs.iter().zip(is_output).filter(|(_, is_output)| !is_output);
     let others: Vec<&Tensor> = others.map(|(&input, _)| input).collect();
-    emit(graph, code, &others, &live_part(output, inputs)?, program, name)
+    emit(graph, Map(code, rate), &others, &live_part(output, inputs)?, program, name)
 }
 
 /// Like [`map`], but replaces the values of the first of `tensors`.
@@ -70,6 +82,16 @@ pub fn map_in_place(
 ) -> Result<()> {
     let first = tensors.first().ok_or_else(|| Error::NoTensors { name: graph.debug_name(name) })?;
     map_into(graph, expr, tensors, first, program, name)
+}
+
+/// The modelled cycles of a [`map`] on a tile that holds a block of this shape, for planners.
+pub fn map_cycles(
+    target: &Target,
+    expr: &Expr,
+    input_types: &[DType],
+    block: impl AsRef<[usize]>,
+) -> Result<u64> {
+    Ok(Map(expr.compile(input_types)?, TileRate::OfProgram).cycles_over(target, block.as_ref()))
 }
 
 /// The shape to which all of `tensors` broadcast, by NumPy's rule.
@@ -171,7 +193,7 @@ fn live_part(output: &Tensor, inputs: &[&Tensor]) -> Result<Tensor> {
 /// Adds a vertex for each part of a tile's share over which every operand is strided.
 fn emit(
     graph: &Graph,
-    code: MapProgram,
+    codelet: Map,
     inputs: &[&Tensor],
     output: &Tensor,
     program: &mut Sequence,
@@ -180,7 +202,7 @@ fn emit(
     let spread = inputs.iter().map(|input| input.without_extents().broadcast_to(output.shape()));
     let spread = spread.collect::<Result<Vec<_>, _>>()?;
     let operands: Vec<&Tensor> = std::iter::once(output).chain(&spread).collect();
-    let (codelet, mut set) = (Arc::new(Map(code)), graph.compute_set(name));
+    let (codelet, mut set) = (Arc::new(codelet), graph.compute_set(name));
     for (tile, region) in graph.tile_mapping(output)?.iter() {
         for part in region.split_strided(&operands)? {
             // With the output's extents, an input that is only partly written can be a temporary.

@@ -2,7 +2,9 @@
 
 use tilegraph::{DType, Graph, Sequence, Tensor};
 
-use crate::{BinaryOp, Error, Expr, Operand, Result, binary_in_place, map_in_place};
+use crate::codelet::TileRate;
+use crate::map::map_at_rate;
+use crate::{BinaryOp, Error, Expr, Operand, Result, binary_in_place};
 
 /// `a += b`, where `b` broadcasts to the shape of `a`.
 pub fn add_in_place(
@@ -72,7 +74,13 @@ fn combine(
             None => term,
         }
     });
-    map_in_place(graph, &(first + second).cast(a.dtype()), &inputs, program, name)
+    // A tile scales and adds floats in one instruction, so this costs what an addition does.
+    let widest = if b.dtype().size() > a.dtype().size() { b.dtype() } else { a.dtype() };
+    let rate = match both_float(a, b) {
+        true => TileRate::Fused(BinaryOp::Add.cycles_per_element(widest)),
+        false => TileRate::OfProgram,
+    };
+    map_at_rate(graph, &(first + second).cast(a.dtype()), rate, &inputs, a, program, name)
 }
 
 fn both_float(a: &Tensor, b: &Tensor) -> bool {
