@@ -19,6 +19,8 @@ const OUT: usize = 2;
 pub(crate) struct MatMul {
     /// `output` is the type of the `out` field, which may be that of the partials.
     pub(crate) types: Types,
+    /// Which operands a tile has to turn round first. The host's kernel follows any strides.
+    pub(crate) transposed: [bool; 2],
     pub(crate) accumulate: bool,
     pub(crate) constant_scale: Option<f32>,
     pub(crate) epilogue: Option<MapProgram>,
@@ -79,7 +81,13 @@ impl Codelet for MatMul {
 
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
         let epilogue = self.epilogue.as_ref().map_or(0.0, MapProgram::cycles_per_element);
+        let turn = |field: usize, dtype: DType| match self.transposed[field] {
+            true => cost::transpose_cycles(vertex.target(), vertex.len(field) * dtype.size()),
+            false => 0,
+        };
         cost::block_cycles(vertex.target(), self.types, block(vertex))
+            + turn(LHS, self.types.lhs)
+            + turn(RHS, self.types.rhs)
             + (epilogue * vertex.len(OUT) as f64) as u64
     }
 }

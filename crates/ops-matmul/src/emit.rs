@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use kernels::{Gemm, MapProgram};
 use ops_elementwise::{Expr, map_in_place, map_into};
-use ops_reduce::{ReduceOp, reduce_into};
-use tilegraph::{CloneMethod, ComputeSet, Graph, Sequence, Tensor, TileMapping};
+use ops_reduce::{ReduceOp, ReduceOptions, reduce_into_with};
+use tilegraph::{ComputeSet, Graph, Sequence, Tensor, TileMapping};
 
 use crate::codelet::MatMul;
 use crate::options::Factor;
@@ -40,7 +40,7 @@ enum Destination<'a> {
 impl Product {
     pub(crate) fn emit(&self, graph: &mut Graph, name: &str) -> Result<Sequence> {
         let (graph, mut program) = (&mut *graph.scope(name), Sequence::new());
-        let Plan { problem, split } = &self.plan;
+        let Plan { problem, split, .. } = &self.plan;
         let epilogue = self.compile_epilogue(graph)?;
         if self.output.is_empty() {
             return Ok(program);
@@ -50,9 +50,11 @@ impl Product {
             Some(Factor::Constant(scale)) => Some(scale),
             Some(Factor::Tensor(_)) => None,
         };
+        let transposed = self.transposed_operands()?;
         let codelet = |output, accumulate, epilogue| {
             Arc::new(MatMul {
                 types: Types { output, ..problem.types },
+                transposed,
                 accumulate,
                 constant_scale,
                 epilogue,
@@ -88,6 +90,17 @@ impl Product {
             map_in_place(graph, expr, &tensors, &mut program, "epilogue")?;
         }
         Ok(program)
+    }
+
+    /// Which operands lie by columns on a tile machine, going by the last block of each.
+    fn transposed_operands(&self) -> Result<[bool; 2]> {
+        let Plan { problem, split, .. } = &self.plan;
+        let [groups, rows, inner, columns] =
+            Dim::ALL.map(|dim| split.span(dim, split.parts(dim) - 1..split.parts(dim)));
+        let lhs = self.lhs.block([groups.clone(), rows, inner.clone()])?;
+        let rhs = self.rhs.block([groups, inner, columns])?;
+        let by_columns = |block: Tensor| block.strides().is_some_and(|of| of[2].abs() > 1);
+        Ok([lhs, rhs].map(|block| !problem.target.is_host() && by_columns(block)))
     }
 
     fn compile_epilogue(&self, graph: &Graph) -> Result<Option<MapProgram>> {
@@ -146,15 +159,20 @@ impl Product {
         output: &Tensor,
         program: &mut Sequence,
     ) -> Result<()> {
-        let mut sums = partials.index(0)?;
         if partials.shape()[0] > 1 {
-            if self.scale.is_none() {
-                reduce_into(graph, partials, [0], ReduceOp::Add, output, program, "sum")?;
-                return Ok(());
-            }
-            sums = graph.clone_as(output, partials.dtype(), CloneMethod::default(), "sums")?;
-            reduce_into(graph, partials, [0], ReduceOp::Add, &sums, program, "sum")?;
+            let (add, options) = (ReduceOp::Add, ReduceOptions::new().update(self.scale.is_some()));
+            return Ok(reduce_into_with(
+                graph,
+                partials,
+                [0],
+                add,
+                output,
+                &options,
+                program,
+                "sum",
+            )?);
         }
+        let sums = partials.index(0)?;
         if self.scale.is_none() {
             return Ok(map_into(
                 graph,
@@ -232,9 +250,8 @@ impl Product {
                 let panels = rhs.without_extents_along(2).slice(2, 0..whole)?;
                 Ok(panels.reshape_partial(2..3, [whole / width, width])?.move_dim(2, 1)?)
             };
-            match rhs
-                .strides()
-                .is_none()
+            // Panels follow this CPU's vectors, which a tile machine's vertices must not.
+            match (self.plan.problem.target.is_host() && rhs.strides().is_none())
                 .then(panels)
                 .transpose()?
                 .filter(|panels| panels.strides().is_some())

@@ -115,7 +115,7 @@ impl Plan {
             return Ok(tensor);
         }
         let grain = graph.target().vector_width(dtype);
-        let [down, across] = shares(split, dims, shared_by, grain);
+        let [down, across] = split.shares(dims, shared_by, grain);
         let cuts = [
             cuts(split, Dim::Groups, 1, 1),
             cuts(split, dims[0], down, 1),
@@ -132,17 +132,6 @@ impl Plan {
         graph.set_tile_mapping(&tensor, &mapping)?;
         Ok(tensor)
     }
-}
-
-/// Into how many pieces, down and across, a block is cut to share it most evenly among the tiles
-/// along `shared_by`. Pieces are whole multiples of `grain` across.
-fn shares(split: &Split, dims: [Dim; 2], shared_by: Dim, grain: usize) -> [usize; 2] {
-    let (block, tiles) = (split.block(), split.parallel[shared_by]);
-    let (height, grains) = (block[dims[0]].max(1), block[dims[1]].div_ceil(grain).max(1));
-    let options = (1..=tiles.min(height)).rev().map(|down| [down, (tiles / down).min(grains)]);
-    options
-        .min_by_key(|&[down, across]| height.div_ceil(down) * grains.div_ceil(across))
-        .unwrap_or([1, 1])
 }
 
 /// The boundaries of a dimension's parts, each cut again into `pieces` at multiples of `grain`.

@@ -84,7 +84,7 @@ fn plan(
         rhs: rhs.info(),
         problem,
     };
-    Ok(Plan::solve(problem.map_err(refuse)?, options))
+    Ok(Plan::solve(graph, problem.map_err(refuse)?, options))
 }
 
 /// Checks the arguments, gives every tensor a dimension of groups, and works out the output's

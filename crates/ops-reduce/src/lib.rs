@@ -44,7 +44,7 @@ mod top_k;
 pub use cumsum::{CumsumOptions, cumsum, cumsum_with};
 pub use error::{Error, Result};
 pub use op::ReduceOp;
-pub use plan::{ReducePlan, plan_reduce};
+pub use plan::{ReducePlan, partial_sum_cycles, plan_reduce};
 pub use reduce::{reduce, reduce_into, reduce_into_with, reduce_many, reduce_with};
 pub use request::{ReduceOptions, ReduceRequest};
 pub use top_k::{NO_INDEX, TopKOptions, argmax, argmin, top_k, top_k_with};

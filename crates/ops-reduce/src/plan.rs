@@ -50,6 +50,28 @@ pub fn plan_reduce(
         .plan(graph))
 }
 
+/// The modelled cycles of summing a stack of `partials` tensors of `shape`, for the planners of
+/// operations that end so, and have no tensors yet.
+///
+/// The output has at most `share` elements on a tile, and each tile holds one partial of its own.
+pub fn partial_sum_cycles(
+    graph: &Graph,
+    dtype: DType,
+    partials: usize,
+    shape: impl AsRef<[usize]>,
+    share: usize,
+) -> u64 {
+    let (target, dims) = (graph.target(), Dims::stacked(partials, shape.as_ref()));
+    let plan = Problem::new(&dims, FoldOp::Sum, dtype, dtype).plan(graph);
+    match &plan.stages[..] {
+        [earlier @ .., last] if last.suits(target, share) => {
+            let held = if earlier.is_empty() { share } else { 0 };
+            (plan.cycles() - last.cycles).saturating_add(last.cycles_with(target, share, held))
+        }
+        _ => plan.cycles().saturating_add(target.exchange_cycles(0, bytes(share, dtype))),
+    }
+}
+
 impl ReducePlan {
     /// The number of stages, each of which is one step of the program.
     pub fn stages(&self) -> usize {

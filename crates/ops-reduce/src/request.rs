@@ -150,6 +150,17 @@ impl Dims {
         self.kept_shape.iter().product()
     }
 
+    /// Those of `depth` tensors of `shape`, stacked along a first dimension that goes.
+    pub(crate) fn stacked(depth: usize, shape: &[usize]) -> Self {
+        Self {
+            kept: (1..=shape.len()).collect(),
+            reduced: vec![0],
+            kept_shape: shape.into(),
+            reduced_shape: vec![depth],
+            innermost_reduced: if shape.iter().any(|&size| size > 1) { 1 } else { depth },
+        }
+    }
+
     /// `x` with the kept dimensions merged into its first, and the reduced ones after that.
     pub(crate) fn arrange(&self, x: &Tensor) -> Result<Tensor> {
         Ok(x.permute([&self.kept[..], &self.reduced].concat())?.flatten_dims(0..self.kept.len())?)

@@ -1,7 +1,9 @@
-//! What a split costs. The codelet's own estimate is [`block_cycles`], so a plan and a profile
-//! count the same cycles.
+//! What a split costs. The codelet's own estimate is [`block_cycles`], and the sum and the cast
+//! are costed by the crates that do them, so a plan and a profile count the same cycles.
 
-use tilegraph::{DType, Target};
+use ops_elementwise::{Expr, map_cycles};
+use ops_reduce::partial_sum_cycles;
+use tilegraph::{DType, Graph, Target};
 
 use super::problem::{Dim, PerDim, Problem, Types};
 use super::split::Split;
@@ -11,7 +13,7 @@ pub(super) const HOST_CORES: usize = 64;
 /// A host plan also has to suit few cores, where the total work matters and not the longest block.
 const FEW_CORES: u64 = 4;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Estimate {
     /// Bringing the operands' blocks to their tiles.
     pub(super) exchange: u64,
@@ -24,51 +26,71 @@ pub(super) struct Estimate {
 }
 
 impl Estimate {
+    /// Quick to find, since `finish` is only the least that it can be: that of sending the partials.
+    pub(super) fn bound(problem: &Problem, split: &Split) -> Self {
+        let (target, types, block) = (&problem.target, problem.types, split.block());
+        let (PerDim([groups, rows, inner, columns]), steps) =
+            (block, split.serial.product() as u64);
+        let compute = steps * block_cycles(target, types, block);
+        let (outputs, partials) = (groups * rows * columns, split.parallel[Dim::Inner]);
+        if target.is_host() {
+            let finish = if partials > 1 { 2_000 + outputs as u64 } else { 0 };
+            let (longest, tiles) = (compute + finish, split.parallel.product() as u64);
+            let score = longest.saturating_mul(tiles) / FEW_CORES + longest;
+            return Self { exchange: 0, compute, finish, temporary_bytes: 0, score };
+        }
+
+        // A tile already holds its own share of each block.
+        let remote = |bytes: usize, sharers: usize| bytes - bytes / sharers;
+        let lhs = remote(groups * rows * inner * types.lhs.size(), split.parallel[Dim::Columns]);
+        let rhs = remote(groups * inner * columns * types.rhs.size(), split.parallel[Dim::Rows]);
+        let exchange = steps * target.exchange_cycles(0, (lhs + rhs) as u64);
+
+        let (mut finish, mut temporary_bytes) = (0, lhs + rhs);
+        if split.has_partials(problem) {
+            let partial_bytes = outputs * types.partials.size();
+            let moved = remote(partial_bytes, partials);
+            finish = split.output_steps() as u64 * target.exchange_cycles(moved as u64, 0);
+            temporary_bytes = temporary_bytes.max(moved) + partial_bytes;
+        }
+        Self { exchange, compute, finish, temporary_bytes, score: exchange + compute + finish }
+    }
+
+    /// Raises a [`bound`](Self::bound) to the estimate itself.
+    pub(super) fn complete(self, graph: &Graph, problem: &Problem, split: &Split) -> Self {
+        if problem.target.is_host() || !split.has_partials(problem) {
+            return self;
+        }
+        let each = finish_cycles(graph, problem.types, split);
+        let finish = self.finish.max(each.saturating_mul(split.output_steps() as u64));
+        Self { finish, score: (self.exchange + self.compute).saturating_add(finish), ..self }
+    }
+
     pub(super) fn cycles(&self) -> u64 {
-        self.exchange + self.compute + self.finish
+        (self.exchange + self.compute).saturating_add(self.finish)
     }
 }
 
-pub(super) fn estimate(problem: &Problem, split: &Split) -> Estimate {
-    let (target, types, block) = (&problem.target, problem.types, split.block());
-    let (PerDim([groups, rows, inner, columns]), steps) = (block, split.serial.product() as u64);
-    let compute = steps * block_cycles(target, types, block);
-    let (outputs, partials) = (groups * rows * columns, split.parallel[Dim::Inner]);
-    if target.is_host() {
-        let finish = if partials > 1 { 2_000 + outputs as u64 } else { 0 };
-        let (longest, tiles) = (compute + finish, split.parallel.product() as u64);
-        let score = longest.saturating_mul(tiles) / FEW_CORES + longest;
-        return Estimate { exchange: 0, compute, finish, temporary_bytes: 0, score };
+/// Making one step's part of the output from its partials.
+fn finish_cycles(graph: &Graph, types: Types, split: &Split) -> u64 {
+    let (PerDim([groups, rows, _, columns]), target) = (split.block(), graph.target());
+    if split.parallel[Dim::Inner] == 1 {
+        let cast = Expr::input(0).cast(types.output);
+        return map_cycles(target, &cast, &[types.partials], [groups, rows, columns])
+            .expect("every type can be cast to every other");
     }
-
-    // A tile already holds its own share of each block.
-    let remote = |bytes: usize, sharers: usize| bytes - bytes / sharers;
-    let lhs = remote(groups * rows * inner * types.lhs.size(), split.parallel[Dim::Columns]);
-    let rhs = remote(groups * inner * columns * types.rhs.size(), split.parallel[Dim::Rows]);
-    let exchange = steps * exchange_cycles(target, lhs + rhs);
-
-    let (mut finish, mut temporary_bytes) = (0, lhs + rhs);
-    if split.has_partials(problem) {
-        let partial_bytes = outputs * types.partials.size();
-        let received = remote(partial_bytes, partials);
-        let sum = sum_cycles(target, types.partials, outputs.div_ceil(partials), partials);
-        finish =
-            steps / split.serial[Dim::Inner] as u64 * (exchange_cycles(target, received) + sum);
-        temporary_bytes = temporary_bytes.max(received) + partial_bytes;
-    }
-    Estimate { exchange, compute, finish, temporary_bytes, score: exchange + compute + finish }
+    let grain = target.vector_width(types.output);
+    let [down, across] = split.shares([Dim::Rows, Dim::Columns], Dim::Inner, grain);
+    let width = (columns.div_ceil(grain).div_ceil(across) * grain).min(columns);
+    let last_step = PerDim::from_fn(|dim| split.serial[dim] - 1);
+    let shape = [Dim::Groups, Dim::Rows, Dim::Columns].map(|d| split.step_span(d, last_step).len());
+    let share = groups * rows.div_ceil(down) * width;
+    partial_sum_cycles(graph, types.partials, split.parallel[Dim::Inner], shape, share)
 }
 
-fn exchange_cycles(target: &Target, bytes: usize) -> u64 {
-    target.exchange_cycles(0, bytes as u64)
-}
-
-fn sum_cycles(target: &Target, dtype: DType, outputs: usize, partials: usize) -> u64 {
-    let (workers, at_once) = (target.workers(), 2 * target.vector_width(dtype));
-    if partials == 1 {
-        return (12 + workers * (37 + outputs.div_ceil(2 * workers))) as u64;
-    }
-    (33 + workers * (20 + outputs.div_ceil(workers * at_once) * (2 * partials + 8))) as u64
+/// Turning a transposed block round on its tile, a square of vectors at a time.
+pub(crate) fn transpose_cycles(target: &Target, bytes: usize) -> u64 {
+    target.copy_cycles(bytes as u64, bytes as u64)
 }
 
 /// The cycles that one tile takes over one block.
@@ -79,7 +101,8 @@ pub(crate) fn block_cycles(target: &Target, types: Types, block: PerDim) -> u64 
     }
     let (workers, data) = (target.workers(), types.data());
     let each_output = 7 + inner.div_ceil(target.vector_width(data));
-    let dot_products = 50 + workers * (groups * rows * columns).div_ceil(workers) * each_output;
+    let each_worker = 30 + (groups * rows * columns).div_ceil(workers) * each_output;
+    let dot_products = 50 + workers * each_worker;
     if !matches!(data, DType::F16 | DType::BF16 | DType::F32) {
         return dot_products as u64;
     }

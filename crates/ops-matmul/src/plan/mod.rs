@@ -36,6 +36,7 @@ use crate::{Error, MatMulOptions, Result};
 pub struct Plan {
     pub(crate) problem: Problem,
     pub(crate) split: Split,
+    estimate: cost::Estimate,
 }
 
 impl Plan {
@@ -51,15 +52,15 @@ impl Plan {
         let problem = Problem::new(graph, (dtype, lhs), (dtype, rhs), options);
         let refuse =
             |problem| Error::BadProblem { dtype, lhs: lhs.into(), rhs: rhs.into(), problem };
-        Ok(Self::solve(problem.map_err(refuse)?, options))
+        Ok(Self::solve(graph, problem.map_err(refuse)?, options))
     }
 
-    pub(crate) fn solve(problem: Problem, options: &MatMulOptions) -> Self {
-        let split = match &options.cache {
-            Some(cache) => cache.get_or_search(&problem),
-            None => search::best_split(&problem),
+    pub(crate) fn solve(graph: &Graph, problem: Problem, options: &MatMulOptions) -> Self {
+        let (split, estimate) = match &options.cache {
+            Some(cache) => cache.get_or_search(graph, &problem),
+            None => search::best_split(graph, &problem),
         };
-        Self { problem, split }
+        Self { problem, split, estimate }
     }
 
     /// The number of tiles that have work.
@@ -72,21 +73,21 @@ impl Plan {
         self.split.serial.product()
     }
 
-    /// An estimate of the cycles, for operands that the plan created. On the host it is a rough
-    /// count for one core to each tile.
+    /// An estimate of the cycles that a profile will show, for operands that the plan created. On
+    /// the host it is a rough count for one core to each tile.
     pub fn cycles(&self) -> u64 {
-        cost::estimate(&self.problem, &self.split).cycles()
+        self.estimate.cycles()
     }
 
     /// An estimate of the most temporary memory on any tile.
     pub fn temporary_bytes(&self) -> usize {
-        cost::estimate(&self.problem, &self.split).temporary_bytes
+        self.estimate.temporary_bytes
     }
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { problem, split } = self;
+        let Self { problem, split, estimate } = self;
         let (PerDim([g, m, k, n]), Types { lhs, rhs, partials, output }) =
             (problem.sizes, problem.types);
         let g = if problem.grouped { format!("{g}, ") } else { String::new() };
@@ -107,7 +108,6 @@ impl fmt::Display for Plan {
         if problem.target.is_host() {
             return Ok(());
         }
-        let estimate = cost::estimate(problem, split);
         let cost::Estimate { exchange, compute, finish, temporary_bytes, .. } = estimate;
         writeln!(
             f,

@@ -1,24 +1,27 @@
 //! Finding the cheapest split that fits.
 
-use super::cost::{Estimate, HOST_CORES, estimate};
+use tilegraph::Graph;
+
+use super::cost::{Estimate, HOST_CORES};
 use super::problem::{Dim, PerDim, Problem};
 use super::split::Split;
 
 /// Each step repeats every vertex, so their number is kept modest.
 const STEP_COUNTS: [usize; 11] = [2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 64];
 
-pub(super) fn best_split(problem: &Problem) -> Split {
+pub(super) type Candidate = (Split, Estimate);
+
+pub(super) fn best_split(graph: &Graph, problem: &Problem) -> Candidate {
     let whole = Split::whole(problem);
+    let unsplit = (whole, Estimate::bound(problem, &whole));
     if problem.sizes.product() == 0 {
-        return whole;
+        return unsplit;
     }
     let mut candidates = Vec::new();
     add_parallel_splits(problem, whole, &mut candidates);
-    let fastest = fastest_within(&candidates, usize::MAX);
-    let Some(budget) =
-        problem.budget.filter(|&budget| fastest.is_some_and(|c| c.1.temporary_bytes > budget))
-    else {
-        return fastest.map_or(whole, |candidate| candidate.0);
+    let fastest = fastest_within(graph, problem, &mut candidates, usize::MAX).unwrap_or(unsplit);
+    let Some(budget) = problem.budget.filter(|&budget| fastest.1.temporary_bytes > budget) else {
+        return fastest;
     };
 
     for dim in Dim::ALL {
@@ -33,15 +36,34 @@ pub(super) fn best_split(problem: &Problem) -> Split {
     while budget < least {
         budget = budget.saturating_mul(2);
     }
-    fastest_within(&candidates, budget).map_or(whole, |candidate| candidate.0)
+    fastest_within(graph, problem, &mut candidates, budget).unwrap_or(fastest)
 }
 
-/// Ties go to the earliest, which has the fewest steps.
-fn fastest_within(candidates: &[(Split, Estimate)], bytes: usize) -> Option<&(Split, Estimate)> {
-    candidates.iter().filter(|c| c.1.temporary_bytes <= bytes).min_by_key(|c| c.1.score)
+/// Completes the candidates' bounds, lowest first, until none of the rest can win. Of equal bounds
+/// the earliest goes first, which has the fewest steps.
+fn fastest_within(
+    graph: &Graph,
+    problem: &Problem,
+    candidates: &mut Vec<Candidate>,
+    bytes: usize,
+) -> Option<Candidate> {
+    candidates.retain(|candidate| candidate.1.temporary_bytes <= bytes);
+    candidates.sort_by_key(|candidate| candidate.1.score);
+    let mut best: Option<Candidate> = None;
+    for (split, bound) in candidates {
+        let beats_best = |estimate: &Estimate| best.is_none_or(|b| estimate.score < b.1.score);
+        if !beats_best(bound) {
+            break;
+        }
+        let estimate = bound.complete(graph, problem, split);
+        if beats_best(&estimate) {
+            best = Some((*split, estimate));
+        }
+    }
+    best
 }
 
-fn add_parallel_splits(problem: &Problem, base: Split, candidates: &mut Vec<(Split, Estimate)>) {
+fn add_parallel_splits(problem: &Problem, base: Split, candidates: &mut Vec<Candidate>) {
     let is_host = problem.target.is_host();
     let tiles = if is_host { problem.tiles.min(HOST_CORES) } else { problem.tiles };
     let options = |dim: Dim, tiles| useful_counts(base.grain_count(dim) / base.serial[dim], tiles);
@@ -52,7 +74,7 @@ fn add_parallel_splits(problem: &Problem, base: Split, candidates: &mut Vec<(Spl
                 let columns = options(Dim::Columns, tiles / groups / rows / inner);
                 for columns in columns.take(if is_host { usize::MAX } else { 1 }) {
                     let split = Split { parallel: PerDim([groups, rows, inner, columns]), ..base };
-                    candidates.push((split, estimate(problem, &split)));
+                    candidates.push((split, Estimate::bound(problem, &split)));
                 }
             }
         }

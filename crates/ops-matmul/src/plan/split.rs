@@ -72,6 +72,22 @@ impl Split {
         })
     }
 
+    /// Into how many pieces, down and across, a block is cut to share it most evenly among the tiles
+    /// along `shared_by`. Pieces are whole multiples of `grain` across.
+    pub(crate) fn shares(&self, dims: [Dim; 2], shared_by: Dim, grain: usize) -> [usize; 2] {
+        let (block, tiles) = (self.block(), self.parallel[shared_by]);
+        let (height, grains) = (block[dims[0]].max(1), block[dims[1]].div_ceil(grain).max(1));
+        let options = (1..=tiles.min(height)).rev().map(|down| [down, (tiles / down).min(grains)]);
+        options
+            .min_by_key(|&[down, across]| height.div_ceil(down) * grains.div_ceil(across))
+            .unwrap_or([1, 1])
+    }
+
+    /// The number of parts of the output that are finished one after another.
+    pub(super) fn output_steps(&self) -> usize {
+        self.serial.product() / self.serial[Dim::Inner]
+    }
+
     /// The tile with this index along each parallel split. Neighbours share their left operand.
     pub(crate) fn tile(&self, place: PerDim) -> usize {
         Dim::ALL.iter().fold(0, |tile, &dim| tile * self.parallel[dim] + place[dim])

@@ -5,5 +5,6 @@ mod errors;
 mod harness;
 mod lines;
 mod plans;
+mod profiles;
 mod reduce;
 mod reference;

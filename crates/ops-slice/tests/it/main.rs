@@ -5,5 +5,6 @@ mod embedding;
 mod errors;
 mod lookup;
 mod pad;
+mod profiles;
 mod sequence;
 mod support;

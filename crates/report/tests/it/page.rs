@@ -36,6 +36,6 @@ fn tensors_are_exact_and_steps_are_drawn_as_bars() {
     let (copy, mut last_bar) = (&data["steps"][0], vec![0; 2 + 96]);
     (last_bar[0], last_bar[1], last_bar[97]) = (400, 1, 400);
     assert_eq!(list(&data, &copy["received"]), &json!(last_bar));
-    assert_eq!(copy["phases"], json!([["sync", 125], ["exchange", 100]]));
+    assert_eq!(copy["phases"], json!([["sync", 125], ["exchange", 1000 + 100]]));
     assert!(copy["compute"].is_null());
 }

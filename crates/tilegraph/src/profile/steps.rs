@@ -197,7 +197,7 @@ impl<'a> Accountant<'a> {
 
         let (target, host_bytes) = (self.target, transfer.bytes() as u64);
         let link = target.cycles_at(host_bytes, target.figures.host_bytes_per_second);
-        let host = link.max(target.sync_and_transfer(tiles.max(), 0).1);
+        let host = link.max(tiles.max().div_ceil(target.exchange_bytes_per_cycle() as u64));
         let cycles = Cycles { sync: target.global_sync_cycles(), host, ..Cycles::default() };
         Step { cycles, host_bytes, ..Step::new(name, StepKind::Host) }
     }

@@ -14,7 +14,7 @@ use crate::Target;
 /// ```
 /// use tilegraph::{DType, Target};
 /// let mk2 = Target::mk2();
-/// assert_eq!(mk2.exchange_cycles(400, 4000), mk2.sync_cycles() + 1000);
+/// assert_eq!(mk2.exchange_cycles(400, 4004) - mk2.exchange_cycles(4, 4), 1000);
 /// assert_eq!(mk2.peak_macs_per_cycle(DType::F16, DType::F16), 64.0);
 /// ```
 impl Target {
@@ -33,8 +33,8 @@ impl Target {
         self.figures.sync_cycles + self.figures.global_sync_cycles
     }
 
-    /// An exchange within chips, its sync included, given the most bytes that any tile sends and
-    /// that any receives. Bytes that go to many tiles are sent once.
+    /// An exchange within chips, its sync and start included, given the most bytes that any tile
+    /// sends and that any receives. Bytes that go to many tiles are sent once.
     pub fn exchange_cycles(&self, sent: u64, received: u64) -> u64 {
         self.exchange_cycles_between_chips(sent, received, 0)
     }
@@ -93,12 +93,13 @@ impl Target {
     /// The two parts of an exchange, given the bytes of its busiest tile and busiest chip's links.
     pub(crate) fn sync_and_transfer(&self, tile_bytes: u64, link_bytes: u64) -> (u64, u64) {
         let sync = match (tile_bytes, link_bytes) {
-            (0, 0) => 0,
+            (0, 0) => return (0, 0),
             (_, 0) => self.sync_cycles(),
             _ => self.global_sync_cycles(),
         };
         let link = self.cycles_at(link_bytes, self.figures.link_bytes_per_second);
-        (sync, tile_bytes.div_ceil(self.exchange_bytes_per_cycle() as u64).max(link))
+        let transfer = tile_bytes.div_ceil(self.exchange_bytes_per_cycle() as u64).max(link);
+        (sync, transfer.saturating_add(self.figures.exchange_start_cycles))
     }
 
     /// The cycles that `bytes` take at a rate that does not follow the clock.

@@ -50,6 +50,8 @@ figures! {
     vector_bytes: usize = 1..=1024,
     /// What a tile can send, and at the same time receive, in a cycle.
     exchange_bytes_per_cycle: usize = 1..=4096,
+    /// What an exchange takes after its sync, however little it moves: set-up and latency.
+    exchange_start_cycles: u64 = 1..=10_000_000,
     /// Synchronising the tiles of one chip.
     sync_cycles: u64 = 1..=10_000_000,
     /// Synchronising the chips with each other, or with the host, on top of that.
@@ -100,6 +102,8 @@ impl Figures {
             workers: 6,
             vector_bytes: 8,
             exchange_bytes_per_cycle: 4,
+            // The one fitted figure: see docs/calibration.md.
+            exchange_start_cycles: 1000,
             sync_cycles: 125,
             global_sync_cycles: 600,
             link_bytes_per_second: 160_000_000_000,
@@ -154,6 +158,7 @@ impl Figures {
             // A cache line, so that two threads seldom write the same one.
             vector_bytes: 64,
             exchange_bytes_per_cycle: 16,
+            exchange_start_cycles: 1,
             copy_bytes_per_cycle: 16,
             copy_start_cycles: 50,
             ..Self::mk2()

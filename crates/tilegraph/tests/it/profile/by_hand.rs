@@ -5,7 +5,7 @@ use tilegraph::{
     CompileOptions, DType, Engine, Function, Graph, Profile, Program, Target, Tensor, TileMapping,
 };
 
-use super::{copy, machine, on_tile, sequence, work};
+use super::{START, copy, machine, on_tile, sequence, work};
 
 fn profile(graph: &Graph, program: Program) -> Profile {
     let options = CompileOptions::new().allow_out_of_memory(true);
@@ -41,7 +41,7 @@ fn one_send_feeds_many_tiles_and_each_receives_once() {
     assert_eq!(pairs(&step.inputs.received), [(1, 240), (2, 200)]);
     assert_eq!(pairs(&step.outputs.sent), [(2, 40)]);
     assert_eq!(pairs(&step.outputs.received), [(3, 40)]);
-    assert_eq!(cycles(profile.cycles()), [2 * 125, 240 / 4 + 40 / 4, 0, 2 * 1000, 0]);
+    assert_eq!(cycles(profile.cycles()), [2 * 125, 2 * START + 240 / 4 + 40 / 4, 0, 2 * 1000, 0]);
     assert_eq!(profile.exchange_bytes(), 480);
 
     // A vertex has a word for its codelet and two for each field.
@@ -60,13 +60,13 @@ fn a_copy_is_exchange_or_local_and_never_compute() {
     let (near, far) =
         (on_tile(&mut graph, 0, [20, 50], "near"), on_tile(&mut graph, 1, [20, 50], "far"));
     let cost = |from: &Tensor, to| cycles(profile(&graph, copy(from, to)).cycles());
-    assert_eq!(cost(&x, &far), [125, 4000 / 4, 0, 0, 0]);
+    assert_eq!(cost(&x, &far), [125, START + 4000 / 4, 0, 0, 0]);
     assert_eq!(cost(&x, &near), [0, 0, 288 + 4000 / 8, 0, 0]);
     // A transposition moves one element at a time.
     assert_eq!(cost(&x.transpose().unwrap(), &near), [0, 0, 288 + 4000 / 4, 0, 0]);
     // One row arrives, and fills the other nineteen on the tile.
     let rows = x.index(0).unwrap().broadcast_to([20, 50]).unwrap();
-    assert_eq!(cost(&rows, &far), [125, 200 / 4, 288 + 3800 / 8, 0, 0]);
+    assert_eq!(cost(&rows, &far), [125, START + 200 / 4, 288 + 3800 / 8, 0, 0]);
     assert_eq!(bytes(profile(&graph, copy(&x, &far)).tiles()[1].memory), [0, 4000, 0, 0, 64, 256]);
 }
 
@@ -94,7 +94,7 @@ fn links_carry_an_element_once_to_each_chip_that_needs_it() {
     assert_eq!(pairs(&exchange.link_sent), [(0, 800_000)]);
     assert_eq!(pairs(&exchange.link_received), [(1, 400_000), (2, 400_000)]);
     // 800 kB at 160 GB/s is 5 us, or 6650 cycles at 1.33 GHz; a tile needs only 1000.
-    assert_eq!(cycles(profile.cycles()), [125 + 600, 6650, 0, 0, 0]);
+    assert_eq!(cycles(profile.cycles()), [125 + 600, START + 6650, 0, 0, 0]);
     let planned = graph.target().exchange_cycles_between_chips(4000, 4000, 800_000);
     assert_eq!((profile.cycles().total(), profile.link_bytes()), (planned, 800_000));
 }
@@ -111,9 +111,12 @@ fn repeats_multiply_and_a_branch_counts_its_dearest_case() {
     let profile = profile(&graph, sequence([Program::repeat(5, branch), looping, never]));
 
     // Tile 1 gets the flag's 4 bytes before each of the six tests.
-    assert_eq!(cycles(profile.cycles()), [6 * 125, 6, 0, 5 * 30 + 200 + 4000, 0]);
+    assert_eq!(cycles(profile.cycles()), [6 * 125, 6 * (START + 1), 0, 5 * 30 + 200 + 4000, 0]);
     let timeline: Vec<_> = profile.events().iter().map(|e| (e.start, e.executions)).collect();
-    assert_eq!(timeline, [(0, 5), (126, 0), (126, 5), (780, 1), (980, 1), (1106, 1)]);
+    let test = 125 + START + 1;
+    let after = 5 * (test + 30);
+    assert_eq!(timeline[..3], [(0, 5), (test, 0), (test, 5)]);
+    assert_eq!(timeline[3..], [(after, 1), (after + 200, 1), (after + 200 + test, 1)]);
     let of_steps: u64 = profile.steps().iter().map(|step| step.total_cycles()).sum();
     assert_eq!(of_steps, profile.cycles().total());
 }

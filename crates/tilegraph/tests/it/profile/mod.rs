@@ -32,6 +32,9 @@ impl Codelet for Work {
     }
 }
 
+/// The cycles that an exchange takes to start on a Mk2.
+const START: u64 = 1000;
+
 /// Chips of Mk2 tiles: 4 bytes a cycle, 125 cycles a sync, and 600 more between chips.
 fn machine(chips: usize, tiles: usize) -> Graph {
     Graph::new(Target::mk2().with_chips(chips).unwrap().with_tiles_per_chip(tiles).unwrap())

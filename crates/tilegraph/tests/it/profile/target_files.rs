@@ -38,6 +38,7 @@ fn builtin_targets_have_their_published_peaks() {
 fn the_profile_follows_the_file() {
     let text = (Target::mk2().to_toml())
         .replace("exchange_bytes_per_cycle = 4", "exchange_bytes_per_cycle = 16")
+        .replace(&format!("exchange_start_cycles = {}", super::START), "exchange_start_cycles = 7")
         .replace("\nsync_cycles = 125", "\nsync_cycles = 1e3")
         .replace("bytes_per_tile = 638976", "bytes_per_tile = 2_048");
     let compile = |len| {
@@ -45,7 +46,7 @@ fn the_profile_follows_the_file() {
         let (x, y) = (on_tile(&mut graph, 0, [len], "x"), on_tile(&mut graph, 1, [len], "y"));
         graph.compile(copy(&x, &y))
     };
-    assert_eq!(compile(400).unwrap().profile().cycles().total(), 1000 + 1600 / 16);
+    assert_eq!(compile(400).unwrap().profile().cycles().total(), 1000 + 7 + 1600 / 16);
     assert!(matches!(compile(500), Err(Error::TileOverflow(_))));
 }
 
