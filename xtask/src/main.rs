@@ -3,6 +3,7 @@
 mod accuracy;
 mod bench;
 mod browser;
+mod calibrate;
 mod ci;
 mod conformance;
 mod process;
@@ -25,6 +26,9 @@ enum Task {
     Bench(bench::Args),
     /// Check the error bounds of the element-wise functions over the range of `f32`.
     Accuracy(accuracy::Args),
+    /// Set the device model's figures beside those of a table of benchmarks.
+    #[command(disable_help_flag = true)]
+    Calibrate(calibrate::Args),
 }
 
 fn main() -> ExitCode {
@@ -34,6 +38,7 @@ fn main() -> ExitCode {
         Task::Browser(args) => browser::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Accuracy(args) => accuracy::run(&args),
+        Task::Calibrate(args) => calibrate::run(&args),
     };
     if let Err(error) = result {
         eprintln!("error: {error:#}");

@@ -1,5 +1,7 @@
 //! The figures here were printed by `uniform` and `integers` of `peers.py`, under NumPy 2.4.
 
+mod calibrate;
+
 use std::collections::HashSet;
 
 use benches::{Prepared, Result, WORKLOADS, Workload, data};

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use formats::DType;
 
-use crate::process;
+use crate::{calibrate, process};
 
-/// Every check: its name, the folder of data that it needs, and what it does.
+/// Every check: its name, the file or folder of data that it needs, and what it does.
 #[rustfmt::skip]
 const CHECKS: &[Check] = &[
     Check::new("attention half host", "bert-slicing", |c| attention::check(c, DType::F16, "host")),
@@ -19,6 +19,7 @@ const CHECKS: &[Check] = &[
     Check::new("attention float host", "bert-slicing", |c| attention::check(c, DType::F32, "host")),
     Check::new("attention float mk2", "bert-slicing", |c| attention::check(c, DType::F32, "mk2")),
     Check::new("matrices", "matrices", matrices::check),
+    Check::new("calibration", "poplibs-benchmarks.csv", |c| calibrate::check(c.data)),
 ];
 
 #[derive(clap::Args)]
@@ -41,7 +42,7 @@ struct Check {
 /// What a check is given.
 struct Case<'a> {
     program: &'a Path,
-    /// The check's own folder of data, which exists.
+    /// The check's own file or folder of data, which exists.
     data: &'a Path,
     /// An empty folder, removed afterwards.
     scratch: &'a Path,
@@ -58,7 +59,7 @@ impl Check {
 
     fn run(&self, program: &Path, all_data: &Path) -> Result<String> {
         let data = all_data.join(self.data);
-        ensure!(data.is_dir(), "its data is missing: there is no folder `{}`", data.display());
+        ensure!(data.exists(), "its data is missing: there is no `{}`", data.display());
         (self.run)(&Case { program, data: &data, scratch: tempfile::tempdir()?.path() })
     }
 }
