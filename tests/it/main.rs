@@ -4,3 +4,4 @@ mod bert_slicing;
 mod packed_attention;
 mod ragged_chain;
 mod seq_slice;
+mod sharded_sparse;
