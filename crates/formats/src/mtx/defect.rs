@@ -66,7 +66,12 @@ impl Defect {
 
 /// The start of `text`, made safe to print.
 pub(super) fn excerpt(text: &str) -> String {
-    let mut characters = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
-    let start: String = characters.by_ref().take(60).collect();
+    let (mut characters, mut start) = (text.trim().chars(), String::new());
+    for character in characters.by_ref().take(60) {
+        match character.is_control() {
+            true => start.extend(character.escape_debug()),
+            false => start.push(character),
+        }
+    }
     if characters.next().is_some() { start + "…" } else { start }
 }
