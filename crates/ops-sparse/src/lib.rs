@@ -5,7 +5,7 @@
 //!    the pattern, and balances the tiles by it.
 //! 2. [`create_sparse`] makes a [`SparseTensor`]: two ordinary tensors, of indices and of values.
 //! 3. [`sparse_dense`] and [`dense_sparse`] multiply by it or by its transpose, and
-//!    [`input_gradient`] and [`weight_gradient`] give the gradients.
+//!    [`input_grad`] and [`weight_grad`] give the gradients.
 //! 4. The host writes a [`Coo`], [`Csr`] or [`Csc`] matrix, which a [`Partitioner`] puts in buckets.
 //!
 //! f16, bf16 and f32 mix freely and are summed in f32.
@@ -50,7 +50,7 @@ pub use options::SparseOptions;
 pub use partitioner::{Buckets, Partitioner};
 pub use plan::{Plan, PlanCache, Problem};
 pub use product::{
-    dense_sparse, dense_sparse_into, dense_sparse_with, input_gradient, sparse_dense,
-    sparse_dense_into, sparse_dense_with, weight_gradient,
+    dense_sparse, dense_sparse_into, dense_sparse_with, input_grad, sparse_dense,
+    sparse_dense_into, sparse_dense_with, weight_grad,
 };
 pub use tensor::{SparseRead, SparseTensor, SparseWrite, create_dense, create_sparse};

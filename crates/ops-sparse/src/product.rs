@@ -90,7 +90,7 @@ pub fn dense_sparse_into(
 /// The gradient of `y = sparse · x` with respect to `x`, which is `sparseᵀ · y_gradient`.
 ///
 /// For `y = x · sparse`, pass the transpose of each argument and transpose the result.
-pub fn input_gradient(
+pub fn input_grad(
     graph: &mut Graph,
     sparse: &SparseTensor,
     y_gradient: &Tensor,
@@ -105,7 +105,7 @@ pub fn input_gradient(
 /// unused slots.
 ///
 /// For `y = x · sparse`, pass the transpose of each argument.
-pub fn weight_gradient(
+pub fn weight_grad(
     graph: &mut Graph,
     sparse: &SparseTensor,
     y_gradient: &Tensor,

@@ -13,7 +13,7 @@ use crate::{Buckets, Coo, Error, HostMatrix, Partitioner, Plan, Result, Value};
 /// A sparse matrix, or one for each group: a plan, and two ordinary tensors of one dimension.
 ///
 /// The values are in the plan's own order, with zeros in unused slots. Anything element-wise can be
-/// done to them, such as an optimiser's step with a [gradient](crate::weight_gradient).
+/// done to them, such as an optimiser's step with a [gradient](crate::weight_grad).
 #[derive(Clone, Debug)]
 pub struct SparseTensor {
     pub(crate) plan: Plan,

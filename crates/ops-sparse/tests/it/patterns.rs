@@ -33,8 +33,8 @@ fn one_program_takes_many_patterns_in_turn() {
             (rig.tensor(DType::F32, &[side, n], &xs), &mut rig.graph, &mut rig.program);
         let a = create_sparse(graph, &plan, "a").unwrap();
         let y = sparse_dense(graph, &a, &x, program, "y").unwrap();
-        let dx = input_gradient(graph, &a, &x, program, "dx").unwrap();
-        let da = weight_gradient(graph, &a, &x, &x, program, "da").unwrap();
+        let dx = input_grad(graph, &a, &x, program, "dx").unwrap();
+        let da = weight_grad(graph, &a, &x, &x, program, "da").unwrap();
         let (port, da) = (
             a.host_write(graph, "a").unwrap(),
             a.with_values(&da).unwrap().host_read(graph, "da").unwrap(),

@@ -147,8 +147,8 @@ proptest! {
         let (a, matrices) = case.sparse(&mut rig);
         let (x, xs) = case.dense(&mut rig, 1, [k, n], by_columns[0]);
         let (dy, dys) = case.dense(&mut rig, 5, [m, n], by_columns[1]);
-        let dx = input_gradient(&mut rig.graph, &a, &dy, &mut rig.program, "dx")?;
-        let da = weight_gradient(&mut rig.graph, &a, &dy, &x, &mut rig.program, "da")?;
+        let dx = input_grad(&mut rig.graph, &a, &dy, &mut rig.program, "dx")?;
+        let da = weight_grad(&mut rig.graph, &a, &dy, &x, &mut rig.program, "da")?;
         let (port, da_port) = (a.host_write(&mut rig.graph, "a")?, a.with_values(&da)?.host_read(&mut rig.graph, "da")?);
         let (dx, slots) = (rig.output(&dx), rig.output(&da));
         let mut engine = rig.engine();
@@ -191,7 +191,7 @@ fn large_matrices_match_their_entries() {
         let a = create_sparse(graph, &plan, "a").unwrap();
         let y = sparse_dense_with(graph, &a, &x, &wide, program, "y").unwrap();
         let dx = sparse_dense_with(graph, &a.transpose(), &dy, &wide, program, "dx").unwrap();
-        let da = weight_gradient(graph, &a, &dy, &x, program, "da").unwrap();
+        let da = weight_grad(graph, &a, &dy, &x, program, "da").unwrap();
         let (port, da) = (
             a.host_write(graph, "a").unwrap(),
             a.with_values(&da).unwrap().host_read(graph, "da").unwrap(),
@@ -243,15 +243,9 @@ fn only_live_rows_are_multiplied_and_trained_on() {
             .unwrap();
         let y = graph.add_mapped_variable(DType::F32, [batch, outputs], "y").unwrap();
         dense_sparse_into(graph, &x, &w.transpose(), &y, &options, program, "y").unwrap();
-        let dw = weight_gradient(
-            graph,
-            &w,
-            &y.transpose().unwrap(),
-            &x.transpose().unwrap(),
-            program,
-            "dw",
-        )
-        .unwrap();
+        let dw =
+            weight_grad(graph, &w, &y.transpose().unwrap(), &x.transpose().unwrap(), program, "dw")
+                .unwrap();
         scaled_add_in_place(graph, w.values(), &dw, -0.5f32, program, "step").unwrap();
         let (set_w, get_w) = (w.host_write(graph, "w").unwrap(), w.host_read(graph, "w").unwrap());
         let [set_count, set_x, set_y] =

@@ -84,7 +84,7 @@ fn bad_operands_are_explained_and_add_nothing() {
                 program,
                 "y"
             )),
-            why(weight_gradient(graph, &a, &x.block([0..4, 0..1]).unwrap(), &x, program, "da")),
+            why(weight_grad(graph, &a, &x.block([0..4, 0..1]).unwrap(), &x, program, "da")),
             why(a.with_values(&x)),
         ]
         .join("\n")
@@ -107,8 +107,8 @@ fn corrupt_indices_fail_the_run_and_leave_the_engine_usable() {
         let (a, xs) = (create_sparse(&mut rig.graph, &plan, "a").unwrap(), numbers(1, 120));
         let x = rig.tensor(DType::F32, &[40, 3], &xs);
         let y = sparse_dense(&mut rig.graph, &a, &x, &mut rig.program, "y").unwrap();
-        input_gradient(&mut rig.graph, &a, &x, &mut rig.program, "dx").unwrap();
-        weight_gradient(&mut rig.graph, &a, &x, &x, &mut rig.program, "da").unwrap();
+        input_grad(&mut rig.graph, &a, &x, &mut rig.program, "dx").unwrap();
+        weight_grad(&mut rig.graph, &a, &x, &x, &mut rig.program, "da").unwrap();
         let (port, y, is_host) = (
             a.host_write(&mut rig.graph, "a").unwrap(),
             rig.output(&y),

@@ -91,7 +91,7 @@ impl Inputs {
         let tokens = self.tokens.shape()[0];
         let sizes = Sizes::new(tokens, self.features(), self.lengths.len()).heads(self.heads());
         // A multiple of any kernel's panel keeps the keys in one strided piece.
-        sizes.max_length(self.longest().min(tokens).max(512).next_multiple_of(64))
+        sizes.max_length(self.longest().max(512).min(tokens.max(1)).next_multiple_of(64))
     }
 
     /// The terms of the four sums that a value goes through.

@@ -28,7 +28,7 @@ pub(crate) struct Spmm {
     #[arg(long, value_name = "F.npy")]
     rhs: Option<PathBuf>,
     /// Write the product here
-    #[arg(long, value_name = "F.npy")]
+    #[arg(long, value_name = "F.npy", conflicts_with = "compile_only")]
     output: Option<PathBuf>,
     /// The rows and columns of each random matrix [default: 16, or the rows of --rhs]
     #[arg(long, value_name = "M", conflicts_with = "lhs")]
@@ -123,7 +123,8 @@ impl Spmm {
         job.record("relative_error", verdict.relative_error);
         job.say(&verdict)?;
         if verdict.overflows > 0 {
-            eprintln!(
+            let _ = writeln!(
+                std::io::stderr(),
                 "warning: {} values of the result are not finite in {dtype}",
                 verdict.overflows
             );
