@@ -34,6 +34,8 @@ struct Shared {
     /// not finished it, and written only when there is no such thread.
     job: UnsafeCell<Option<(*const Work<'static>, usize)>>,
     unclaimed: Padded,
+    /// How many tasks have been taken from the first onwards, and from the last backwards.
+    taken: [Padded; 2],
     unfinished: Padded,
     sleepers: AtomicUsize,
     closing: AtomicBool,
@@ -74,7 +76,7 @@ impl Pool {
         self.workers.len() + 1
     }
 
-    /// Calls `work(task, thread)` once for each task, starting them in order, and returns when all
+    /// Calls `work(task, thread)` once for each task, in no promised order, and returns when all
     /// have ended. Calls that overlap have different thread numbers, all below [`Self::threads`].
     /// `work` reports its own failures: a panic that escapes it only ends that task.
     pub(crate) fn run(&self, tasks: usize, work: &Work<'_>) {
@@ -88,6 +90,7 @@ impl Pool {
         let work = unsafe { std::mem::transmute::<*const Work<'_>, *const Work<'static>>(work) };
         // SAFETY: `busy` excludes other callers, and the last job's tasks have all finished.
         unsafe { *shared.job.get() = Some((work, tasks)) };
+        shared.taken.iter().for_each(|taken| taken.0.store(0, Relaxed));
         shared.unfinished.0.store(tasks, Relaxed);
         shared.unclaimed.0.store(tasks, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
@@ -121,14 +124,16 @@ impl Shared {
 
     /// Does tasks until none is left to claim.
     fn drain(&self, thread: usize) {
-        while let Ok(left) =
-            self.unclaimed.0.fetch_update(Acquire, Relaxed, |left| left.checked_sub(1))
-        {
+        while self.unclaimed.0.fetch_update(Acquire, Relaxed, |left| left.checked_sub(1)).is_ok() {
             // SAFETY: this thread now holds an unfinished task, so the job is neither changing
             // nor gone, and the claim made its writing visible.
             let job = unsafe { (*self.job.get()).map(|(work, tasks)| (&*work, tasks)) };
             if let Some((work, tasks)) = job {
-                contain(|| work(tasks - left, thread));
+                // Working inwards from both ends keeps neighbouring tiles on one core. There are
+                // only as many claims as tasks, so the ends never cross.
+                let taken = self.taken[thread % 2].0.fetch_add(1, Relaxed);
+                let task = if thread.is_multiple_of(2) { taken } else { tasks - 1 - taken };
+                contain(|| work(task, thread));
             }
             self.unfinished.0.fetch_sub(1, Release);
         }

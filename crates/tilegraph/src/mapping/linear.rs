@@ -25,7 +25,7 @@ impl LinearOptions {
     }
 
     /// Uses fewer tiles rather than give one less than this. The default is 128 bytes' worth, or
-    /// 32 KiB on the host.
+    /// 64 KiB on the host.
     pub fn min_per_tile(self, positions: usize) -> Self {
         Self { min_per_tile: Some(positions), ..self }
     }

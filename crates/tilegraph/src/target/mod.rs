@@ -143,7 +143,7 @@ impl Target {
 
     /// The least share of a linearly mapped tensor that is worth a tile of its own.
     pub(crate) fn min_bytes_per_tile(&self) -> usize {
-        if self.is_host() { 32 << 10 } else { 128 }
+        if self.is_host() { 64 << 10 } else { 128 }
     }
 }
 
