@@ -1,1 +1,46 @@
-//! Operator graphs.
+//! Graphs of operators that are differentiated, scheduled and lowered onto `tilegraph`.
+//!
+//! Make a [`Graph`] with a [`Builder`], and compile it into a [`Session`].
+//!
+//! ```
+//! use ir::{Array, Builder, DType, Session, SessionOptions};
+//!
+//! let mut b = Builder::new();
+//! let x = b.input("x", DType::F32, [1, 2])?;
+//! let w = b.weight("w", Array::from_vec(&[2, 2], vec![1.0f32, -1.0, 1.0, -1.0])?)?;
+//! let product = b.matmul(x, w)?;
+//! let y = b.relu(product)?;
+//! b.output("y", y)?;
+//!
+//! let mut session = Session::new(&b.finish()?, &SessionOptions::new())?;
+//! let outputs = session.run(&[("x", &Array::from_vec(&[1, 2], vec![1.0f32, 2.0])?)])?;
+//! assert_eq!(outputs["y"].as_slice::<f32>()?, [3.0, 0.0]);
+//! # Ok::<(), ir::Error>(())
+//! ```
+
+mod autodiff;
+mod builder;
+mod data;
+mod error;
+mod graph;
+mod info;
+mod lower;
+mod op;
+mod ops;
+mod passes;
+mod session;
+
+pub use autodiff::Backward;
+pub use builder::{Builder, Function};
+pub use data::Data;
+pub use error::{Error, Result};
+pub use formats::Array;
+pub use graph::{Graph, Value};
+pub use info::ValueInfo;
+pub use lower::Lowering;
+pub use op::{Aliasing, Op};
+pub use ops_elementwise::{BinaryOp, Expr, Scalar, UnaryOp};
+pub use ops_nn::Activation;
+pub use ops_reduce::ReduceOp;
+pub use session::{Outputs, Session, SessionOptions};
+pub use tilegraph::{DType, Target};

@@ -1,0 +1,122 @@
+//! Values that are known before anything runs.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use formats::Array;
+
+use crate::error::require;
+use crate::graph::{BodyId, NodeId, Origin};
+use crate::ops::formula;
+use crate::{Aliasing, Builder, Data, Graph, Op, Result, Value, ValueInfo};
+
+/// Results of up to this many elements are folded as they are added. That covers shape arithmetic,
+/// and leaves a large broadcast as a view.
+const SMALL_ELEMENTS: usize = 1024;
+
+/// The most that one value may take when it is worked out ahead of a run.
+const MAX_KNOWN_BYTES: usize = 1 << 30;
+
+impl Builder {
+    /// The elements of `value`, if they depend only on constants.
+    pub fn known(&mut self, value: Value) -> Result<Option<Data>> {
+        self.graph.check_owns(value)?;
+        let Some(nodes) = self.nodes_to_evaluate(value) else { return Ok(None) };
+        for id in nodes {
+            let outputs = self.evaluate_node(id);
+            let outputs = outputs.map_err(|error| error.in_node(self.graph.describe_node(id)))?;
+            let values = self.graph[id].outputs.iter().copied();
+            self.evaluated.extend(values.zip(outputs.into_iter().map(Data::from)));
+        }
+        Ok(self.data(value).cloned())
+    }
+
+    pub(super) fn fold_small(
+        &self,
+        op: &dyn Op,
+        inputs: &[Value],
+        outputs: &[ValueInfo],
+    ) -> Result<Option<Array>> {
+        let constant = |&input: &Value| self.graph.constant(input).is_some();
+        let small = |&input: &Value| self.graph[input].info.len() <= 64 * SMALL_ELEMENTS;
+        match outputs {
+            [output]
+                if output.len() <= SMALL_ELEMENTS
+                    && inputs.iter().all(|input| constant(input) && small(input))
+                    && !matches!(op.aliasing(), Aliasing::Updates(_)) =>
+            {
+                self.evaluate_quickly(op, inputs, output)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn data(&self, value: Value) -> Option<&Data> {
+        self.graph.constant(value).or_else(|| self.evaluated.get(&value))
+    }
+
+    /// The nodes between `value` and constants, each after those that it reads.
+    fn nodes_to_evaluate(&self, value: Value) -> Option<Vec<NodeId>> {
+        let (mut order, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![(value, false)]);
+        while let Some((value, expanded)) = pending.pop() {
+            if self.data(value).is_some() {
+                continue;
+            }
+            let Origin::Node(id) = self.graph[value].origin else { return None };
+            let node = &self.graph[id];
+            if !node.overwrites.is_empty() || !node.bodies().is_empty() {
+                return None;
+            }
+            if expanded {
+                order.push(id);
+            } else if seen.insert(id) {
+                pending.push((value, true));
+                pending.extend(node.inputs.iter().map(|&input| (input, false)));
+            }
+        }
+        Some(order)
+    }
+
+    fn evaluate_node(&self, id: NodeId) -> Result<Vec<Array>> {
+        let (node, outputs) = (&self.graph[id], self.graph.infos(&self.graph[id].outputs));
+        for output in &outputs {
+            require!(
+                output.bytes() <= MAX_KNOWN_BYTES,
+                "its constant result {output} is over the limit of {MAX_KNOWN_BYTES} bytes"
+            );
+        }
+        if let [output] = outputs[..]
+            && let Some(array) = self.evaluate_quickly(&*node.op, &node.inputs, output)?
+        {
+            return Ok(vec![array]);
+        }
+        let mut alone = Graph::new();
+        let data = node.inputs.iter().filter_map(|&input| self.data(input).cloned());
+        let inputs = data.map(|d| alone.add_value(d.info().clone(), Origin::Constant(d), None));
+        let (inputs, outputs) = (inputs.collect(), outputs.into_iter().cloned().collect());
+        let only = alone.add_node(BodyId::MAIN, node.op.clone(), inputs, outputs, <_>::default());
+        alone[BodyId::MAIN].outputs = alone[only].outputs.to_vec();
+        crate::lower::run_once(&alone)
+    }
+
+    /// The output, unless finding it takes compiling. Every input must be known.
+    fn evaluate_quickly(
+        &self,
+        op: &dyn Op,
+        inputs: &[Value],
+        output: &ValueInfo,
+    ) -> Result<Option<Array>> {
+        let loaded = inputs.iter().filter_map(|&input| self.data(input)).map(Data::load);
+        let loaded = loaded.collect::<Result<Vec<Cow<'_, Array>>>>()?;
+        let arrays = Vec::from_iter(loaded.iter().map(|array| &**array));
+        let array = match op.formula_of(&self.graph.infos(inputs)) {
+            Some(expr) => formula::evaluate(&expr, &arrays, output)?,
+            None => op.evaluate(&arrays, output)?,
+        };
+        if let Some(array) = &array {
+            let got = ValueInfo::new(array.dtype(), array.shape());
+            require!(got == *output, "it evaluates to {got}, but infers {output}");
+        }
+        Ok(array)
+    }
+}

@@ -1,0 +1,86 @@
+//! The values of constants and the first values of weights.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use formats::Array;
+use ops_elementwise::Scalar;
+use tilegraph::{DType, with_element};
+
+use crate::error::require;
+use crate::{Result, ValueInfo};
+
+/// An array that is cheap to clone, and need not be in memory until a session runs.
+#[derive(Clone)]
+pub struct Data(Arc<(ValueInfo, Source)>);
+
+enum Source {
+    Array(Array),
+    Zeros,
+    Deferred(Box<dyn Fn() -> Result<Array> + Send + Sync>),
+}
+
+impl Data {
+    /// Zeros, which take no memory here. They suit a graph that is only profiled.
+    pub fn zeros(dtype: DType, shape: impl AsRef<[usize]>) -> Self {
+        Self(Arc::new((ValueInfo::new(dtype, shape), Source::Zeros)))
+    }
+
+    /// Values that `load` makes each time they are needed, with this type and shape.
+    pub fn deferred(
+        info: ValueInfo,
+        load: impl Fn() -> Result<Array> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new((info, Source::Deferred(Box::new(load)))))
+    }
+
+    /// One number of rank 0, cast to `dtype`.
+    pub fn scalar(dtype: DType, value: impl Into<Scalar>) -> Result<Self> {
+        let (mut array, value) = (Array::zeros(dtype, &[])?, value.into());
+        with_element!(dtype, T => array.as_mut_slice::<T>()?[0] = value.to_element());
+        Ok(array.into())
+    }
+
+    /// The type and shape.
+    pub fn info(&self) -> &ValueInfo {
+        &self.0.0
+    }
+
+    /// The values.
+    pub fn load(&self) -> Result<Cow<'_, Array>> {
+        let info = self.info();
+        match &self.0.1 {
+            Source::Array(array) => Ok(Cow::Borrowed(array)),
+            Source::Zeros => Ok(Cow::Owned(Array::zeros(info.dtype(), info.shape())?)),
+            Source::Deferred(load) => {
+                let array = load()?;
+                let loaded = ValueInfo::new(array.dtype(), array.shape());
+                require!(loaded == *info, "deferred data promised {info} but gave {loaded}");
+                Ok(Cow::Owned(array))
+            }
+        }
+    }
+
+    /// Whether this came from [`zeros`](Self::zeros).
+    pub(crate) fn is_zeros(&self) -> bool {
+        matches!(self.0.1, Source::Zeros)
+    }
+
+    /// A number that clones share, and no other data has while this one lives.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+}
+
+impl From<Array> for Data {
+    fn from(array: Array) -> Self {
+        Self(Arc::new((ValueInfo::new(array.dtype(), array.shape()), Source::Array(array))))
+    }
+}
+
+impl fmt::Debug for Data {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Data({})", self.info())
+    }
+}

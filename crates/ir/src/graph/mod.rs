@@ -1,0 +1,196 @@
+//! The graph: arenas of values, nodes and bodies behind typed ids.
+//!
+//! Passes only add to the arenas. A node exists while a reachable body lists it.
+
+mod node;
+mod text;
+mod uses;
+mod verify;
+
+use std::fmt;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use indexmap::IndexMap;
+pub use node::Value;
+pub(crate) use node::{
+    Body, BodyId, Node, NodeId, OpKey, Origin, Overwrite, Phase, Tags, ValueRecord, Values,
+};
+
+use crate::{Aliasing, Data, Error, Op, Result, ValueInfo};
+
+/// Operators applied to tensors whose shapes are known. It prints as a listing.
+///
+/// Make one with a [`Builder`](crate::Builder). Cloning it copies no weights.
+#[derive(Clone)]
+pub struct Graph {
+    id: u32,
+    values: Vec<ValueRecord>,
+    nodes: Vec<Node>,
+    bodies: Vec<Body>,
+    /// The values that users know by name. Passes do not keep this up to date for nodes' outputs.
+    pub(crate) names: IndexMap<Arc<str>, Value>,
+    /// One for each output of the main body.
+    pub(crate) output_names: Vec<Arc<str>>,
+}
+
+impl Graph {
+    /// The inputs, in the order in which they were made.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, &ValueInfo)> {
+        let inputs = self.main().inputs.iter().map(|&input| &self[input]);
+        inputs.map(|input| (input.name.as_deref().unwrap_or_default(), &input.info))
+    }
+
+    /// The outputs, in the order in which they were made.
+    pub fn outputs(&self) -> impl Iterator<Item = (&str, &ValueInfo)> {
+        let outputs = self.output_names.iter().zip(&self.main().outputs);
+        outputs.map(|(name, &value)| (&**name, &self[value].info))
+    }
+
+    /// The weights, with their first values.
+    pub fn weights(&self) -> impl Iterator<Item = (&str, &Data)> {
+        self.values.iter().filter_map(|value| match &value.origin {
+            Origin::Weight(data) => Some((value.name.as_deref()?, data)),
+            _ => None,
+        })
+    }
+
+    /// The value or output with this name.
+    pub fn value(&self, name: &str) -> Result<Value> {
+        let output = || self.output_names.iter().position(|output| **output == *name);
+        let found = self.names.get(name).or_else(|| self.main().outputs.get(output()?));
+        let known = self.names.keys().chain(&self.output_names).map(|name| &**name);
+        found.copied().ok_or_else(|| Error::unknown_name("value", name, known))
+    }
+
+    /// The number of nodes. Those of a subgraph count once, however often it runs.
+    pub fn node_count(&self) -> usize {
+        self.bodies().into_iter().map(|body| self[body].nodes.len()).sum()
+    }
+
+    pub(crate) fn new() -> Self {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            values: Vec::new(),
+            nodes: Vec::new(),
+            bodies: vec![Body { name: "main".into(), ..Body::default() }],
+            names: IndexMap::new(),
+            output_names: Vec::new(),
+        }
+    }
+
+    pub(crate) fn main(&self) -> &Body {
+        &self[BodyId::MAIN]
+    }
+
+    /// The bodies that the main one reaches, each after all that it runs, and so the main one last.
+    pub(crate) fn bodies(&self) -> Vec<BodyId> {
+        let (mut order, mut seen) = (Vec::new(), vec![false; self.bodies.len()]);
+        let mut pending = vec![(BodyId::MAIN, false)];
+        while let Some((body, expanded)) = pending.pop() {
+            if expanded {
+                order.push(body);
+            } else if !std::mem::replace(&mut seen[body.index()], true) {
+                pending.push((body, true));
+                let inner = self[body].nodes.iter().flat_map(|&node| self[node].bodies());
+                pending.extend(inner.rev().map(|&inner| (inner, false)));
+            }
+        }
+        order
+    }
+
+    /// Every value ever made, used or not. Their indices count from 0.
+    pub(crate) fn values(&self) -> impl ExactSizeIterator<Item = Value> + use<> {
+        let graph = self.id;
+        (0..self.values.len() as u32).map(move |index| Value { index, graph })
+    }
+
+    /// A bound on the indices of nodes.
+    pub(crate) fn node_bound(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub(crate) fn check_owns(&self, value: Value) -> Result<()> {
+        let owned = value.graph == self.id && value.index() < self.values.len();
+        if owned { Ok(()) } else { Err(Error::ForeignValue) }
+    }
+
+    pub(crate) fn producer(&self, value: Value) -> Option<&Node> {
+        match self[value].origin {
+            Origin::Node(node) => Some(&self[node]),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn constant(&self, value: Value) -> Option<&Data> {
+        match &self[value].origin {
+            Origin::Constant(data) => Some(data),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn infos(&self, values: &[Value]) -> Vec<&ValueInfo> {
+        values.iter().map(|&value| &self[value].info).collect()
+    }
+
+    pub(crate) fn add_body(&mut self, name: &str) -> BodyId {
+        self.bodies.push(Body { name: name.into(), ..Body::default() });
+        BodyId(self.bodies.len() as u32 - 1)
+    }
+
+    pub(crate) fn add_value(
+        &mut self,
+        info: ValueInfo,
+        origin: Origin,
+        body: Option<BodyId>,
+    ) -> Value {
+        self.values.push(ValueRecord { info, origin, name: None, body });
+        Value { index: self.values.len() as u32 - 1, graph: self.id }
+    }
+
+    /// Adds a node with new outputs, unchecked, to the end of `body`.
+    pub(crate) fn add_node(
+        &mut self,
+        body: BodyId,
+        op: Arc<dyn Op>,
+        inputs: Values,
+        outputs: Vec<ValueInfo>,
+        tags: Tags,
+    ) -> NodeId {
+        let id = NodeId(self.nodes.len() as u32);
+        let output = |info| self.add_value(info, Origin::Node(id), Some(body));
+        let outputs = outputs.into_iter().map(output).collect();
+        let updated = if let Aliasing::Updates(count) = op.aliasing() { count } else { 0 };
+        let overwrites = (0..updated).map(|i| Overwrite { output: i, input: i }).collect();
+        self.nodes.push(Node { key: OpKey::of(&*op), op, inputs, outputs, overwrites, tags });
+        self[body].nodes.push(id);
+        id
+    }
+}
+
+macro_rules! arenas {
+    ($($field:ident: $Id:ty => $Record:ty),*) => {$(
+        impl Index<$Id> for Graph {
+            type Output = $Record;
+            fn index(&self, id: $Id) -> &$Record {
+                &self.$field[id.index()]
+            }
+        }
+
+        impl IndexMut<$Id> for Graph {
+            fn index_mut(&mut self, id: $Id) -> &mut $Record {
+                &mut self.$field[id.index()]
+            }
+        }
+    )*};
+}
+
+arenas!(values: Value => ValueRecord, nodes: NodeId => Node, bodies: BodyId => Body);
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Graph({} nodes)", self.node_count())
+    }
+}

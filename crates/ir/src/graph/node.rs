@@ -1,0 +1,147 @@
+//! The records that a graph is made of.
+
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::ops::control;
+use crate::{Aliasing, Data, Op, ValueInfo};
+
+/// A tensor in a [`Graph`](crate::Graph): an input, a weight, a constant or a node's output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Value {
+    pub(super) index: u32,
+    /// Tells the values of different graphs apart.
+    pub(super) graph: u32,
+}
+
+pub(crate) type Values = SmallVec<[Value; 3]>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeId(pub(super) u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct BodyId(pub(super) u32);
+
+impl Value {
+    pub(crate) fn index(self) -> usize {
+        self.index as usize
+    }
+}
+
+impl NodeId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl BodyId {
+    pub(crate) const MAIN: Self = Self(0);
+
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug)]
+#[allow(unreachable_pub, reason = "indexing a graph gives it, but its fields are all private")]
+pub struct ValueRecord {
+    pub(crate) info: ValueInfo,
+    pub(crate) origin: Origin,
+    pub(crate) name: Option<Arc<str>>,
+    /// The only body that may use it. Constants and settings have none, and any body may.
+    pub(crate) body: Option<BodyId>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Origin {
+    /// The caller lends it to each run. Nothing writes it.
+    Input,
+    /// It keeps its value between runs, and starts with this one. Optimiser state is a weight too.
+    Weight(Data),
+    Constant(Data),
+    /// The caller may change it between runs, as with a learning rate. Nothing writes it.
+    Setting(Data),
+    /// An input of a subgraph.
+    Parameter,
+    /// An output of a node.
+    Node(NodeId),
+}
+
+/// The part of a training step that a node belongs to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Phase {
+    #[default]
+    Forward,
+    Recomputed,
+    Backward,
+    Update,
+}
+
+/// What a node inherits from the node that it replaces, or from the builder's open scope.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tags {
+    /// A name for messages and profiles. It need not be unique, and may be empty.
+    pub(crate) label: Arc<str>,
+    pub(crate) phase: Phase,
+    /// The chip that runs the node, if it is not spread over the whole machine.
+    pub(crate) chip: Option<u16>,
+}
+
+/// Equal for operators that are the same function.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct OpKey {
+    kind: TypeId,
+    pub(crate) text: Arc<str>,
+}
+
+impl OpKey {
+    pub(crate) fn of(op: &dyn Op) -> Self {
+        Self { kind: (op as &dyn Any).type_id(), text: format!("{op:?}").into() }
+    }
+}
+
+/// An output that takes over the memory of an input, so that other readers must run first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Overwrite {
+    pub(crate) output: usize,
+    pub(crate) input: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub(crate) op: Arc<dyn Op>,
+    pub(crate) key: OpKey,
+    pub(crate) inputs: Values,
+    pub(crate) outputs: Values,
+    /// Weight updates have these from the start, and other nodes once in-placing has run.
+    pub(crate) overwrites: Vec<Overwrite>,
+    pub(crate) tags: Tags,
+}
+
+impl Node {
+    pub(crate) fn op_as<T: Op>(&self) -> Option<&T> {
+        (&*self.op as &dyn Any).downcast_ref()
+    }
+
+    pub(crate) fn is_view(&self) -> bool {
+        self.op.aliasing() == Aliasing::View
+    }
+
+    /// The subgraphs that it runs.
+    pub(crate) fn bodies(&self) -> &[BodyId] {
+        self.op_as::<control::Control>().map_or(&[], control::Control::bodies)
+    }
+}
+
+/// The main graph or a subgraph. It uses only its own values, constants and settings.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Body {
+    pub(crate) name: Arc<str>,
+    /// The main graph's inputs, or a subgraph's parameters.
+    pub(crate) inputs: Vec<Value>,
+    /// In the order in which they run.
+    pub(crate) nodes: Vec<NodeId>,
+    pub(crate) outputs: Vec<Value>,
+}

@@ -1,0 +1,67 @@
+//! The one copy of each weight.
+
+use std::sync::Arc;
+
+use formats::Array;
+use indexmap::IndexMap;
+use tilegraph::{SharedTensor, with_element};
+
+use crate::error::require;
+use crate::{Data, Result, ValueInfo};
+
+/// Weights by name, in the layouts that their first users chose.
+#[derive(Default)]
+pub(crate) struct WeightStore {
+    weights: IndexMap<Arc<str>, Stored>,
+}
+
+struct Stored {
+    info: ValueInfo,
+    tensor: SharedTensor,
+    /// The first values, until they are needed. A graph that is only profiled never loads them.
+    unloaded: Option<Data>,
+}
+
+impl WeightStore {
+    pub(super) fn tensor(&self, name: &str) -> Option<&SharedTensor> {
+        self.weights.get(name).map(|stored| &stored.tensor)
+    }
+
+    pub(super) fn insert(&mut self, name: Arc<str>, tensor: SharedTensor, data: &Data) {
+        let unloaded = (!data.is_zeros()).then(|| data.clone());
+        self.weights.insert(name, Stored { info: data.info().clone(), tensor, unloaded });
+    }
+
+    /// Gives every weight its first values, if it has none yet.
+    pub(crate) fn load(&mut self) -> Result<()> {
+        self.weights.values_mut().try_for_each(Stored::load)
+    }
+
+    /// A weight's values, unless no graph has used it.
+    pub(crate) fn read(&mut self, name: &str) -> Result<Option<Array>> {
+        let Some(stored) = self.weights.get_mut(name) else { return Ok(None) };
+        stored.load()?;
+        let (info, tensor) = (&stored.info, &stored.tensor);
+        with_element!(info.dtype(), T => Ok(Some(Array::from_vec(info.shape(), tensor.read::<T>()?)?)))
+    }
+
+    /// Sets a weight's values. Returns whether some graph has used it.
+    pub(crate) fn write(&mut self, name: &str, values: &Array) -> Result<bool> {
+        let Some(stored) = self.weights.get_mut(name) else { return Ok(false) };
+        let given = ValueInfo::new(values.dtype(), values.shape());
+        require!(given == stored.info, "the weight `{name}` is {}, not {given}", stored.info);
+        stored.write(values).map(|()| true)
+    }
+}
+
+impl Stored {
+    fn load(&mut self) -> Result<()> {
+        self.unloaded.clone().map_or(Ok(()), |data| self.write(&*data.load()?))
+    }
+
+    fn write(&mut self, values: &Array) -> Result<()> {
+        with_element!(values.dtype(), T => self.tensor.write(values.as_slice::<T>()?))?;
+        self.unloaded = None;
+        Ok(())
+    }
+}

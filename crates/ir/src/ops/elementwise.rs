@@ -1,0 +1,161 @@
+//! Operators that work on each element alone, and broadcast their inputs.
+
+use ops_elementwise::{BinaryOp, Expr, UnaryOp};
+use ops_nn::Activation;
+use tilegraph::DType;
+
+use crate::{Backward, Builder, Error, Op, Result, Value};
+
+#[derive(Debug)]
+pub(crate) struct Unary(pub(crate) UnaryOp);
+
+impl Op for Unary {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
+        Some(x[0].unary(self.0))
+    }
+
+    fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
+        let (y, grad) = (cx.output(0)?, cx.grad()?);
+        let x_grad = match self.0 {
+            UnaryOp::Neg => b.unary(UnaryOp::Neg, grad)?,
+            UnaryOp::Exp => b.mul(grad, y)?,
+            UnaryOp::Relu => b.apply_one(ActivationGrad(Activation::Relu), &[y, grad])?,
+            UnaryOp::Tanh => b.apply_one(ActivationGrad(Activation::Tanh), &[y, grad])?,
+            UnaryOp::GeluErf => {
+                b.apply_one(ActivationGrad(Activation::GeluErf), &[cx.input(0)?, grad])?
+            }
+            _ => return Err(Error::NoGradient),
+        };
+        cx.set(0, x_grad)
+    }
+}
+
+/// Takes the activation's output where that is enough, or else its input, and then the gradient.
+#[derive(Debug)]
+pub(crate) struct ActivationGrad(pub(crate) Activation);
+
+impl Op for ActivationGrad {
+    fn formula(&self, x: &[Expr], types: &[DType]) -> Option<Expr> {
+        let from_output = self.0.grad_expr_from_output(&x[0], &x[1], types[0]);
+        Some(from_output.unwrap_or_else(|| self.0.grad_expr(&x[0], &x[1], types[0])))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Binary(pub(crate) BinaryOp);
+
+impl Op for Binary {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
+        Some(x[0].binary(self.0, &x[1]))
+    }
+
+    fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
+        let ([x, y], grad) = ([cx.input(0)?, cx.input(1)?], cx.grad()?);
+        let grads = match self.0 {
+            BinaryOp::Add => [grad, grad],
+            BinaryOp::Sub => [grad, b.unary(UnaryOp::Neg, grad)?],
+            BinaryOp::Mul => [b.mul(grad, y)?, b.mul(grad, x)?],
+            BinaryOp::Div => {
+                let x_grad = b.div(grad, y)?;
+                let product = b.mul(x_grad, cx.output(0)?)?;
+                [x_grad, b.unary(UnaryOp::Neg, product)?]
+            }
+            _ => return Err(Error::NoGradient),
+        };
+        cx.set(0, grads[0])?;
+        cx.set(1, grads[1])
+    }
+}
+
+/// Takes the condition, and the values for true and for false.
+#[derive(Debug)]
+pub(crate) struct Select;
+
+impl Op for Select {
+    fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
+        Some(x[0].select(&x[1], &x[2]))
+    }
+
+    fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
+        let (condition, grad) = (cx.input(0)?, cx.grad()?);
+        let zero = b.scalar(b.info(grad)?.dtype(), 0)?;
+        cx.set(1, b.select(condition, grad, zero)?)?;
+        cx.set(2, b.select(condition, zero, grad)?)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Cast(pub(crate) DType);
+
+impl Op for Cast {
+    fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
+        Some(x[0].cast(self.0))
+    }
+
+    fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
+        let dtype = b.info(cx.input(0)?)?.dtype();
+        cx.set(0, b.cast(cx.grad()?, dtype)?)
+    }
+}
+
+/// Element-wise operators. Their operands broadcast together, and must have one type.
+impl Builder {
+    /// `op(x)`.
+    pub fn unary(&mut self, op: UnaryOp, x: Value) -> Result<Value> {
+        self.apply_one(Unary(op), &[x])
+    }
+
+    /// `op(x, y)`.
+    pub fn binary(&mut self, op: BinaryOp, x: Value, y: Value) -> Result<Value> {
+        self.apply_one(Binary(op), &[x, y])
+    }
+
+    /// `x + y`.
+    pub fn add(&mut self, x: Value, y: Value) -> Result<Value> {
+        self.binary(BinaryOp::Add, x, y)
+    }
+
+    /// `x - y`.
+    pub fn sub(&mut self, x: Value, y: Value) -> Result<Value> {
+        self.binary(BinaryOp::Sub, x, y)
+    }
+
+    /// `x * y`.
+    pub fn mul(&mut self, x: Value, y: Value) -> Result<Value> {
+        self.binary(BinaryOp::Mul, x, y)
+    }
+
+    /// `x / y`.
+    pub fn div(&mut self, x: Value, y: Value) -> Result<Value> {
+        self.binary(BinaryOp::Div, x, y)
+    }
+
+    /// `x * factor`, where the factor is cast to the type of `x`.
+    pub fn scale(&mut self, x: Value, factor: f64) -> Result<Value> {
+        let factor = self.scalar(self.info(x)?.dtype(), factor)?;
+        self.mul(x, factor)
+    }
+
+    /// `max(x, 0)`.
+    pub fn relu(&mut self, x: Value) -> Result<Value> {
+        self.unary(UnaryOp::Relu, x)
+    }
+
+    /// `then` where the `bool` in `condition` is true, and `otherwise` elsewhere.
+    pub fn select(&mut self, condition: Value, then: Value, otherwise: Value) -> Result<Value> {
+        self.apply_one(Select, &[condition, then, otherwise])
+    }
+
+    /// `x` as another type, by the rules of [`Expr::cast`].
+    pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        if self.info(x)?.dtype() == dtype { Ok(x) } else { self.apply_one(Cast(dtype), &[x]) }
+    }
+}

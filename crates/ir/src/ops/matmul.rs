@@ -1,0 +1,184 @@
+//! Matrix products.
+
+use std::fmt;
+
+use ops_matmul::{MatMulOptions, Plan};
+use tilegraph::Tensor;
+
+use crate::error::require;
+use crate::graph::Values;
+use crate::info::{Shape, broadcast_shape};
+use crate::op::exactly;
+use crate::{Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
+
+/// The part that a product plays. Products with different roles never share code, since each
+/// wants its operands laid out for itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    #[default]
+    Forward,
+    LhsGrad,
+    RhsGrad,
+}
+
+/// The product over the last two dimensions. The right operand has the same leading dimensions as
+/// the left, or none.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct MatMul {
+    /// For each operand, whether its last two dimensions are exchanged first.
+    pub(crate) transposed: [bool; 2],
+    pub(crate) role: Role,
+}
+
+impl MatMul {
+    /// An operand's leading dimensions, rows and columns, once it is transposed.
+    fn split<'a>(&self, operand: usize, info: &'a ValueInfo) -> Result<(&'a [usize], [usize; 2])> {
+        require!(info.rank() >= 2, "{info} is not a matrix");
+        let (batch, last) = info.shape().split_at(info.rank() - 2);
+        Ok((batch, if self.transposed[operand] { [last[1], last[0]] } else { [last[0], last[1]] }))
+    }
+
+    /// The shapes of the operands and the output, as `ops_matmul` takes them.
+    fn grouped_shapes(&self, lhs: &ValueInfo, rhs: &ValueInfo) -> Result<[Vec<usize>; 3]> {
+        let ((batch, [m, k]), (groups, [_, n])) = (self.split(0, lhs)?, self.split(1, rhs)?);
+        let count = batch.iter().product();
+        Ok(if groups.is_empty() || count == 1 {
+            [vec![count * m, k], vec![k, n], vec![count * m, n]]
+        } else {
+            [vec![count, m, k], vec![count, k, n], vec![count, m, n]]
+        })
+    }
+
+    /// Operand `index` in its grouped shape. If it has no layout yet, it gets the plan's.
+    fn operand(
+        &self,
+        cx: &mut Lowering<'_>,
+        index: usize,
+        shapes: &[Vec<usize>; 3],
+        options: &MatMulOptions,
+    ) -> Result<Tensor> {
+        let info = cx.input_info(index)?;
+        let (batch, matrix) = self.split(index, info)?;
+        let transpose = |x: Tensor| if self.transposed[index] { x.transpose() } else { Ok(x) };
+        // Panels suit a weight only while no gradient transposes it and no update writes it.
+        let operand = if cx.graph.target().is_host() && (index == 0 || cx.is_training()) {
+            cx.input(index)?
+        } else {
+            cx.input_with(index, |graph, name| {
+                let plan = Plan::new(graph, info.dtype(), &shapes[0], &shapes[1], options)?;
+                let create = if index == 0 { Plan::create_lhs } else { Plan::create_rhs };
+                Ok(transpose(create(&plan, graph, name)?.reshape([batch, &matrix].concat())?)?)
+            })?
+        };
+        Ok(transpose(operand)?.reshape(&shapes[index])?)
+    }
+}
+
+impl Op for MatMul {
+    fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        let [lhs, rhs] = exactly(inputs)?;
+        let ((batch, [m, k]), (groups, [rows, n])) = (self.split(0, lhs)?, self.split(1, rhs)?);
+        require!(lhs.dtype() == rhs.dtype(), "the operands have different types; cast one");
+        require!(k == rows, "the left operand has {k} columns, but the right has {rows} rows");
+        require!(groups.is_empty() || groups == batch, "the leading dimensions differ");
+        Ok(vec![lhs.with_shape([batch, &[m, n]].concat())])
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let shapes = self.grouped_shapes(cx.input_info(0)?, cx.input_info(1)?)?;
+        let options = MatMulOptions::new().cache(cx.plans());
+        let lhs = self.operand(cx, 0, &shapes, &options)?;
+        let rhs = self.operand(cx, 1, &shapes, &options)?;
+        let output = match cx.destination(0) {
+            Some(output) => {
+                let grouped = output.reshape(&shapes[2])?;
+                ops_matmul::matmul_into(
+                    cx.graph, &lhs, &rhs, &grouped, &options, cx.program, cx.name,
+                )?;
+                output
+            }
+            None => ops_matmul::matmul_with(cx.graph, &lhs, &rhs, &options, cx.program, cx.name)?
+                .reshape(cx.output_info(0)?.shape())?,
+        };
+        cx.set_output(0, output)
+    }
+
+    fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
+        let ([lhs, rhs], grad) = ([cx.input(0)?, cx.input(1)?], cx.grad()?);
+        let [mut lhs_transposed, rhs_transposed] = self.transposed;
+        let product = |b: &mut Builder, role, operands: [(Value, bool); 2]| {
+            let op = MatMul { transposed: operands.map(|operand| operand.1), role };
+            b.apply_one(op, &operands.map(|operand| operand.0))
+        };
+        if cx.wants(0) {
+            let lhs_grad = product(b, Role::LhsGrad, [(grad, false), (rhs, !rhs_transposed)])?;
+            cx.set(0, if lhs_transposed { b.transpose(lhs_grad)? } else { lhs_grad })?;
+        }
+        if cx.wants(1) {
+            let mut operands = Values::from_slice(&[lhs, grad]);
+            if b.info(rhs)?.rank() < b.info(lhs)?.rank() {
+                // One matrix served the whole batch, so the batch joins the sum.
+                if std::mem::take(&mut lhs_transposed) {
+                    operands[0] = b.transpose(lhs)?;
+                }
+                for operand in &mut operands {
+                    let shape = b.info(*operand)?.shape();
+                    let (rows, columns) = shape.split_at(shape.len() - 1);
+                    *operand = b.reshape(*operand, [rows.iter().product(), columns[0]])?;
+                }
+            }
+            let operands = match rhs_transposed {
+                false => [(operands[0], !lhs_transposed), (operands[1], false)],
+                true => [(operands[1], true), (operands[0], lhs_transposed)],
+            };
+            cx.set(1, product(b, Role::RhsGrad, operands)?)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for MatMul {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("MatMul")?;
+        if self.role != Role::Forward {
+            write!(f, " {:?}", self.role)?;
+        }
+        let sides = ["lhs", "rhs"].into_iter().zip(self.transposed).filter(|side| side.1);
+        sides.into_iter().try_for_each(|(side, _)| write!(f, " {side}.T"))
+    }
+}
+
+impl Builder {
+    /// The matrix product, by NumPy's rules: leading dimensions broadcast, and a vector is a row
+    /// on the left or a column on the right.
+    pub fn matmul(&mut self, mut lhs: Value, mut rhs: Value) -> Result<Value> {
+        let (left, right) = (self.info(lhs)?.clone(), self.info(rhs)?.clone());
+        if let &[len] = left.shape() {
+            lhs = self.reshape(lhs, [1, len])?;
+        }
+        if let &[len] = right.shape() {
+            rhs = self.reshape(rhs, [len, 1])?;
+        }
+        let batch = |info: &ValueInfo| info.with_shape(&info.shape()[..info.rank().max(2) - 2]);
+        // Operands that do not broadcast are left for the operator to refuse.
+        if right.rank() > 2
+            && left.rank() > 0
+            && let Ok(batch) = broadcast_shape(&[&batch(&left), &batch(&right)])
+        {
+            for operand in [&mut lhs, &mut rhs] {
+                let shape = self.info(*operand)?.shape();
+                let shape = [&batch, &shape[shape.len() - 2..]].concat();
+                *operand = self.broadcast_to(*operand, shape)?;
+            }
+        }
+        let product = self.apply_one(MatMul::default(), &[lhs, rhs])?;
+        let mut shape = Shape::from(self.info(product)?.shape());
+        if left.rank() == 1 {
+            shape.remove(shape.len() - 2);
+        }
+        if right.rank() == 1 {
+            shape.pop();
+        }
+        self.reshape(product, shape)
+    }
+}

@@ -1,0 +1,73 @@
+//! Softmax and its logarithm.
+
+use crate::error::require;
+use crate::op::exactly;
+use crate::{Aliasing, Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Softmax {
+    pub(crate) dim: usize,
+    pub(crate) log: bool,
+}
+
+impl Op for Softmax {
+    fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        let [x] = exactly(inputs)?;
+        x.dim(self.dim)?;
+        require!(x.dtype().is_float(), "it takes floats; cast the input");
+        Ok(vec![x.clone()])
+    }
+
+    fn aliasing(&self) -> Aliasing {
+        Aliasing::MayOverwrite(0)
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let x = cx.input(0)?;
+        let y = match cx.destination(0) {
+            Some(y) => {
+                let into = if self.log { ops_nn::log_softmax_into } else { ops_nn::softmax_into };
+                into(cx.graph, &x, self.dim, &y, cx.program, cx.name)?;
+                y.with_extents_of(&x)?
+            }
+            None => {
+                let new = if self.log { ops_nn::log_softmax } else { ops_nn::softmax };
+                new(cx.graph, &x, self.dim, cx.program, cx.name)?
+            }
+        };
+        cx.set_output(0, y)
+    }
+
+    fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
+        cx.set(0, b.apply_one(SoftmaxGrad(*self), &[cx.output(0)?, cx.grad()?])?)
+    }
+}
+
+/// Takes the softmax's output, and the gradient of that.
+#[derive(Debug)]
+struct SoftmaxGrad(Softmax);
+
+impl Op for SoftmaxGrad {
+    fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        Ok(vec![inputs[0].clone()])
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let (y, y_grad) = (cx.input(0)?, cx.input(1)?);
+        let grad = if self.0.log { ops_nn::log_softmax_grad } else { ops_nn::softmax_grad };
+        let x_grad = grad(cx.graph, &y, &y_grad, self.0.dim, cx.program, cx.name)?;
+        cx.set_output(0, x_grad)
+    }
+}
+
+impl Builder {
+    /// `exp(x) / sum(exp(x))` along `dim`.
+    pub fn softmax(&mut self, x: Value, dim: usize) -> Result<Value> {
+        self.apply_one(Softmax { dim, log: false }, &[x])
+    }
+
+    /// `x - log(sum(exp(x)))` along `dim`.
+    pub fn log_softmax(&mut self, x: Value, dim: usize) -> Result<Value> {
+        self.apply_one(Softmax { dim, log: true }, &[x])
+    }
+}

@@ -1,0 +1,30 @@
+//! The passes, in order.
+
+mod duplicates;
+mod fold;
+mod prune;
+
+use crate::{Graph, Result, SessionOptions};
+
+struct Pass {
+    name: &'static str,
+    run: fn(&mut Graph, &SessionOptions) -> Result<()>,
+}
+
+const PASSES: &[Pass] = &[
+    Pass { name: "prune", run: prune::run },
+    Pass { name: "fold constants", run: fold::run },
+    Pass { name: "merge duplicates", run: duplicates::run },
+    Pass { name: "prune", run: prune::run },
+];
+
+/// Readies `graph` for lowering.
+pub(crate) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
+    for pass in PASSES {
+        (pass.run)(graph, options)?;
+        if cfg!(debug_assertions) {
+            graph.verify(pass.name)?;
+        }
+    }
+    Ok(())
+}

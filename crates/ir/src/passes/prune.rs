@@ -1,0 +1,24 @@
+//! Removes the nodes that no output and no update needs.
+
+use crate::{Graph, Result, SessionOptions};
+
+pub(crate) fn run(graph: &mut Graph, _: &SessionOptions) -> Result<()> {
+    let mut needed = vec![false; graph.values().len()];
+    for body in graph.bodies() {
+        graph[body].outputs.iter().for_each(|output| needed[output.index()] = true);
+        let mut nodes = std::mem::take(&mut graph[body].nodes);
+        nodes.reverse();
+        nodes.retain(|&id| {
+            let node = &graph[id];
+            let keep =
+                !node.overwrites.is_empty() || node.outputs.iter().any(|v| needed[v.index()]);
+            if keep {
+                node.inputs.iter().for_each(|input| needed[input.index()] = true);
+            }
+            keep
+        });
+        nodes.reverse();
+        graph[body].nodes = nodes;
+    }
+    Ok(())
+}

@@ -1,0 +1,4 @@
+//! The crate's integration tests.
+
+mod building;
+mod support;
