@@ -53,13 +53,23 @@ pub(crate) fn failure(command: &Command, output: &Output) -> String {
 
 /// Builds a program in the default release profile, and says where it is.
 pub(crate) fn build_release(package: &str, program: &str) -> Result<PathBuf> {
+    build(&["--release", "--package", package, "--bin", program], program)
+}
+
+/// Builds a `--bin` or an `--example` as the tests do, so that after them nothing is built again.
+/// Its kernels are optimised, and its assertions are on.
+pub(crate) fn build_checked(kind: &str, program: &str) -> Result<PathBuf> {
+    build(&["--workspace", kind, program], program)
+}
+
+fn build(selection: &[&str], program: &str) -> Result<PathBuf> {
     #[derive(Deserialize)]
     struct Message {
         executable: Option<PathBuf>,
     }
 
-    let mut build = cargo(&["build", "--release", "--package", package, "--bin", program]);
-    build.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
+    let mut build = cargo(&["build"]);
+    build.args(selection).arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
     stdout(&mut build)?
         .lines()
         .rev()

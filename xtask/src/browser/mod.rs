@@ -31,10 +31,11 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let chromium = args.chromium.clone().or_else(find_chromium);
     let chromium = chromium.context("no Chromium on PATH; install it, or pass --chromium")?;
+    let write_report = process::build_checked("--example", "write_report")?;
     for (chips, tiles, layers, name) in CASES {
         let folder = tempfile::tempdir()?;
-        let mut example = process::cargo(&["run", "--quiet", "--package", "tilegraph-report"]);
-        example.args(["--example", "write_report", "--"]).arg(folder.path());
+        let mut example = Command::new(&write_report);
+        example.arg(folder.path());
         process::stdout(example.args([chips, tiles, layers].map(|n| n.to_string())).arg(name))?;
 
         let (page, tiles) = (folder.path().join("profile.html"), chips * tiles);

@@ -72,7 +72,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     };
     let program = match &args.program {
         Some(program) => program.clone(),
-        None => process::build_release("tilegraph-cli", "tilegraph")?,
+        None => process::build_checked("--bin", "tilegraph")?,
     };
     let mut failed = 0;
     for check in CHECKS {
