@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use ir::SessionOptions;
 use serde_json::{Map, Value};
 use tilegraph::{CompileOptions, Engine, Executable, Graph, Profile, Program, Target};
 
@@ -73,6 +74,16 @@ impl JobFlags {
     /// An overflow is left for [`Job::compiled`] to refuse, which first reports the profile.
     pub(crate) fn compile_options(&self) -> CompileOptions {
         CompileOptions::new().allow_out_of_memory(true)
+    }
+
+    /// For a command that has no profile to report before it refuses an overflow.
+    pub(crate) fn strict_compile_options(&self) -> CompileOptions {
+        CompileOptions::new().allow_out_of_memory(self.allow_out_of_memory)
+    }
+
+    pub(crate) fn session_options(&self, target: Target) -> SessionOptions {
+        let options = SessionOptions::new().target(target).compile_options(self.compile_options());
+        self.threads.into_iter().fold(options, |options, threads| options.threads(threads.get()))
     }
 
     fn wants_profile(&self) -> bool {

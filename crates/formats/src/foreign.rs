@@ -26,9 +26,10 @@ pub enum ForeignFormat {
 
 impl ForeignFormat {
     /// How much of a file's start [`Self::recognise`] can use.
-    pub(crate) const PREFIX_LEN: u64 = 512;
+    pub const PREFIX_LEN: u64 = 512;
 
-    pub(crate) fn recognise(prefix: &[u8]) -> Option<Self> {
+    /// The format of a file that starts with `prefix`, if it is one of these.
+    pub fn recognise(prefix: &[u8]) -> Option<Self> {
         match prefix {
             [b'P', b'K', 3, 4, ..] if first_zip_entry(prefix).ends_with(b".npy") => Some(Self::Npz),
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Some(Self::Zip),

@@ -19,7 +19,10 @@ enum Source {
     Array(Array),
     Zeros,
     Deferred(Box<dyn Fn() -> Result<Array> + Send + Sync>),
+    Readable(Box<ReadBytes>),
 }
+
+type ReadBytes = dyn Fn(usize, &mut [u8]) -> Result<()> + Send + Sync;
 
 impl Data {
     /// Zeros, which take no memory here. They suit a graph that is only profiled.
@@ -33,6 +36,15 @@ impl Data {
         load: impl Fn() -> Result<Array> + Send + Sync + 'static,
     ) -> Self {
         Self(Arc::new((info, Source::Deferred(Box::new(load)))))
+    }
+
+    /// Values that can be read a part at a time: `read` fills a slice with whole elements, from a
+    /// byte offset on.
+    pub(crate) fn readable(
+        info: ValueInfo,
+        read: impl Fn(usize, &mut [u8]) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new((info, Source::Readable(Box::new(read)))))
     }
 
     /// One number of rank 0, cast to `dtype`.
@@ -53,6 +65,11 @@ impl Data {
         match &self.0.1 {
             Source::Array(array) => Ok(Cow::Borrowed(array)),
             Source::Zeros => Ok(Cow::Owned(Array::zeros(info.dtype(), info.shape())?)),
+            Source::Readable(read) => {
+                let mut array = Array::zeros(info.dtype(), info.shape())?;
+                read(0, array.as_mut_bytes())?;
+                Ok(Cow::Owned(array))
+            }
             Source::Deferred(load) => {
                 let array = load()?;
                 let loaded = ValueInfo::new(array.dtype(), array.shape());

@@ -37,6 +37,8 @@ pub enum Error {
     IllFormed { pass: &'static str, problem: String },
 
     #[error(transparent)]
+    Onnx(#[from] crate::onnx::OnnxError),
+    #[error(transparent)]
     Graph(Box<tilegraph::Error>),
     #[error(transparent)]
     Format(Box<formats::Error>),

@@ -2,12 +2,15 @@
 
 mod attention;
 mod matrices;
+mod onnx;
+mod python;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use formats::DType;
+use python::Python;
 
 use crate::{calibrate, process};
 
@@ -20,21 +23,39 @@ const CHECKS: &[Check] = &[
     Check::new("attention float mk2", "bert-slicing", |c| attention::check(c, DType::F32, "mk2")),
     Check::new("matrices", "matrices", matrices::check),
     Check::new("calibration", "poplibs-benchmarks.csv", |c| calibrate::check(c.data)),
+    Check::new("onnx listed node tests", "onnx-node-tests.txt", onnx::listed_node_tests),
+    Check::new("onnx edge cases", "onnx-cases", onnx::edge_cases),
+    Check::downloaded("onnx all node tests", onnx::all_node_tests),
+    Check::downloaded("onnx minilm", onnx::minilm),
 ];
+/// It needs PyTorch and 1.4 GB of disk, so it runs only when asked for.
+const EXPORTED: Check = Check::downloaded("onnx exported transformers", onnx::exported);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The folder that holds the data sets, such as `bert-slicing/`
+    /// The folder that holds the data sets, such as `bert-slicing/`. Without it, only the checks
+    /// whose data can be downloaded are run
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
     /// Check this `tilegraph` program instead of building one
     #[arg(long, value_name = "FILE")]
     program: Option<PathBuf>,
+    /// A Python with the packages of xtask/python/requirements.txt [default: one made in target/]
+    #[arg(long, value_name = "FILE")]
+    python: Option<PathBuf>,
+    /// Also check DistilBERT and distilgpt2 from both of PyTorch's exporters, keeping the models in
+    /// this folder. --python must have torch, transformers and onnxscript
+    #[arg(long, value_name = "DIR", requires = "python")]
+    exported: Option<PathBuf>,
+    /// Run only the checks whose names contain this
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    only: String,
 }
 
 struct Check {
     name: &'static str,
-    data: &'static str,
+    /// None if the check downloads it.
+    data: Option<&'static str>,
     /// Returns the errors that it measured, in words.
     run: fn(&Case<'_>) -> Result<String>,
 }
@@ -42,7 +63,8 @@ struct Check {
 /// What a check is given.
 struct Case<'a> {
     program: &'a Path,
-    /// The check's own file or folder of data, which exists.
+    python: &'a Python,
+    /// The check's own file or folder of data, which exists unless the check downloads it.
     data: &'a Path,
     /// An empty folder, removed afterwards.
     scratch: &'a Path,
@@ -54,29 +76,37 @@ impl Check {
         data: &'static str,
         run: fn(&Case<'_>) -> Result<String>,
     ) -> Self {
-        Self { name, data, run }
+        Self { name, data: Some(data), run }
     }
 
-    fn run(&self, program: &Path, all_data: &Path) -> Result<String> {
-        let data = all_data.join(self.data);
-        ensure!(data.exists(), "its data is missing: there is no `{}`", data.display());
-        (self.run)(&Case { program, data: &data, scratch: tempfile::tempdir()?.path() })
+    const fn downloaded(name: &'static str, run: fn(&Case<'_>) -> Result<String>) -> Self {
+        Self { name, data: None, run }
+    }
+
+    fn run(&self, program: &Path, python: &Python, folder: &Path) -> Result<String> {
+        let data = folder.join(self.data.unwrap_or_default());
+        let is_missing = self.data.is_some() && !data.exists();
+        ensure!(!is_missing, "its data is missing: there is no `{}`", data.display());
+        (self.run)(&Case { program, python, data: &data, scratch: tempfile::tempdir()?.path() })
     }
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let mut out = io::stdout();
-    let Some(data) = &args.data else {
-        eprintln!("No check has data that can be downloaded; all {} need --data.", CHECKS.len());
-        return Ok(writeln!(out, "0 passed, 0 failed")?);
-    };
+    let downloads = python::downloads();
+    let folder = |check: &Check| check.data.map_or(Some(&downloads), |_| args.data.as_ref());
+    let checks = CHECKS.iter().filter_map(|check| Some((check, folder(check)?)));
+    let mut checks: Vec<_> = checks.chain(args.exported.iter().map(|at| (&EXPORTED, at))).collect();
+    checks.retain(|(check, _)| check.name.contains(&args.only));
+    ensure!(!checks.is_empty(), "no check that has its data is named `{}`", args.only);
+    let python = Python::new(args.python.clone());
     let program = match &args.program {
         Some(program) => program.clone(),
         None => process::build_checked("--bin", "tilegraph")?,
     };
     let mut failed = 0;
-    for check in CHECKS {
-        match check.run(&program, data) {
+    for (check, folder) in &checks {
+        match check.run(&program, &python, folder) {
             Ok(errors) => writeln!(out, "ok {}: {errors}", check.name)?,
             Err(why) => {
                 failed += 1;
@@ -84,7 +114,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             }
         }
     }
-    writeln!(out, "{} passed, {failed} failed", CHECKS.len() - failed)?;
+    writeln!(out, "{} passed, {failed} failed", checks.len() - failed)?;
     ensure!(failed == 0, "not every check passed");
     Ok(())
 }

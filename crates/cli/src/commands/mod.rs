@@ -1,6 +1,7 @@
 //! The commands. Each is a struct of flags with a `run` that prints its results to `out`.
 
 mod attention;
+mod check;
 mod matmul;
 mod spmm;
 mod targets;
@@ -23,6 +24,8 @@ pub(crate) enum Command {
     Spmm(spmm::Spmm),
     /// Run one element-wise operation or cast on any shape and tile mapping, and check it
     Unary(unary::Unary),
+    /// Run ONNX test cases, and compare their outputs with the expected ones
+    Check(check::Check),
 }
 
 impl Command {
@@ -33,6 +36,7 @@ impl Command {
             Self::Matmul(command) => command.run(out),
             Self::Spmm(command) => command.run(out),
             Self::Unary(command) => command.run(out),
+            Self::Check(command) => command.run(out),
         }
     }
 }

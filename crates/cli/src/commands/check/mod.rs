@@ -1,0 +1,121 @@
+//! `tilegraph check`.
+
+mod compare;
+
+use std::io::Write;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use formats::Array;
+use ir::onnx::{Shapes, read_tensor};
+use ir::{Model, Session, SessionOptions};
+use serde_json::json;
+
+use crate::job::JobFlags;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Check {
+    /// Folders with a model.onnx, and input_N.pb and output_N.pb in each test_data_set_K/
+    #[arg(value_name = "CASE", required = true)]
+    cases: Vec<PathBuf>,
+    /// Hold each float output to ‖got − expected‖ ≤ X‖expected‖, rather than each element to
+    /// 1e-5 + 1e-3·|expected|
+    #[arg(long, value_name = "X")]
+    relative_error: Option<f64>,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+enum Failure {
+    /// There was an error in place of an answer.
+    Refused(Error),
+    Wrong(Error),
+    Panicked,
+}
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Refused(error.into())
+    }
+}
+
+impl Check {
+    pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
+        let options = self.job.session_options(self.job.target()?);
+        let options = options.compile_options(self.job.strict_compile_options());
+        let mut job = self.job.start(out);
+        let (mut verdicts, mut failed) = (Vec::new(), 0);
+        for folder in &self.cases {
+            let name = folder.file_name().unwrap_or(folder.as_os_str()).to_string_lossy();
+            // A bug that one case meets should not hide the verdicts on the rest.
+            let result = panic::catch_unwind(AssertUnwindSafe(|| self.case(folder, &options)));
+            let (outcome, why) = match result.unwrap_or(Err(Failure::Panicked)) {
+                Ok(error) => {
+                    job.say(format_args!("ok {name}"))?;
+                    verdicts
+                        .push(json!({"name": name, "outcome": "passed", "relative_error": error}));
+                    continue;
+                }
+                Err(Failure::Refused(why)) => ("refused", why),
+                Err(Failure::Wrong(why)) => ("wrong", why),
+                Err(Failure::Panicked) => ("panicked", anyhow!("it met a bug in tilegraph")),
+            };
+            let why =
+                format!("{why:#}").replace(":\n  ", ": ").replace("\n  ", "; ").replace('\n', " ");
+            job.say(format_args!("FAILED {name}: {why}"))?;
+            verdicts.push(json!({"name": name, "outcome": outcome, "why": why}));
+            failed += 1;
+        }
+        let passed = self.cases.len() - failed;
+        job.say(format_args!("{passed} passed, {failed} failed"))?;
+        job.record("passed", passed);
+        job.record("failed", failed);
+        job.record("cases", verdicts);
+        job.finish()?;
+        ensure!(failed == 0, "not every case passed");
+        Ok(())
+    }
+
+    /// Runs every data set on one loaded model, and returns the largest relative error.
+    fn case(&self, folder: &Path, options: &SessionOptions) -> Result<f64, Failure> {
+        let model = Model::load(folder.join("model.onnx"))?;
+        let mut worst = 0f64;
+        for set in data_sets(folder)? {
+            let inputs = tensors(&set, "input", model.inputs().len())?;
+            let expected = tensors(&set, "output", model.outputs().len())?;
+            let names = || model.inputs().iter().map(|port| port.name());
+            let inputs = model.arrange_inputs(&Vec::from_iter(names().zip(&inputs)))?;
+            let inputs = Vec::from_iter(names().zip(inputs.iter().map(|array| &**array)));
+            let shapes = inputs.iter().fold(Shapes::new(), |all, (name, x)| all.array(name, x));
+            let outputs = Session::new(&model.graph(&shapes)?, options)?.run(&inputs)?;
+            for (port, expected) in model.outputs().iter().zip(&expected) {
+                let (name, set) = (port.name(), set.file_name().unwrap_or_default().display());
+                let error = compare::compare(outputs.get(name)?, expected, self.relative_error);
+                let error = error.with_context(|| format!("output `{name}` of {set}"));
+                worst = worst.max(error.map_err(Failure::Wrong)?);
+            }
+        }
+        Ok(worst)
+    }
+}
+
+fn data_sets(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut sets = Vec::new();
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        if entry.file_name().to_string_lossy().starts_with("test_data_set_") {
+            sets.push(entry.path());
+        }
+    }
+    ensure!(!sets.is_empty(), "`{}` has no test_data_set_0", folder.display());
+    sets.sort();
+    Ok(sets)
+}
+
+fn tensors(set: &Path, role: &str, count: usize) -> Result<Vec<Array>> {
+    let path = |index| set.join(format!("{role}_{index}.pb"));
+    let extra = path(count);
+    ensure!(!extra.exists(), "the model has no {role} for `{}`", extra.display());
+    (0..count).map(|index| Ok(read_tensor(path(index))?)).collect()
+}

@@ -1,0 +1,210 @@
+//! Makes a graph of a prepared model, for one set of input shapes.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+
+use formats::Array;
+
+use super::attribute::Attribute;
+use super::prepare::{Body, Node, Prepared, Slot, data_of};
+use super::{OnnxError, Reader};
+use crate::error::require;
+use crate::graph::{BodyId, Tags};
+use crate::{Builder, Data, Error, Graph, Result, Value, ValueInfo};
+
+/// NumPy's limit too.
+const MAX_RANK: usize = 64;
+
+/// What is known of one of a model's inputs.
+pub(crate) struct Given<'a> {
+    pub info: ValueInfo,
+    /// Its elements, of that type and shape. They are used only if a shape depends on them.
+    pub values: Option<&'a Array>,
+}
+
+pub(crate) struct Imported {
+    /// It has every input of the model, in order, even those that it does not read.
+    pub graph: Graph,
+    /// The numbers of the inputs whose values are built into the graph, ascending.
+    pub specialised: Vec<usize>,
+}
+
+/// Whether an initialiser of the main graph is a weight, rather than a constant.
+pub(super) fn is_weight(data: &Data) -> bool {
+    data.info().dtype().is_float() && data.info().rank() > 0
+}
+
+/// Reads the nodes. Whenever one needs the elements of inputs or weights, those become constants
+/// and the reading starts again.
+pub(super) fn import(model: &Prepared, inputs: &[Given<'_>]) -> Result<Imported> {
+    let mut fixed = BTreeSet::new();
+    loop {
+        let values = vec![Cell::new(None); model.names.len()];
+        let attempt = Import { model, inputs, fixed: &fixed, values, needed: RefCell::default() };
+        let graph = attempt.main();
+        let needed = attempt.needed.into_inner();
+        if needed.is_empty() {
+            let specialised = (0..inputs.len()).filter(|&i| fixed.contains(&model.main.inputs[i]));
+            return Ok(Imported { graph: graph?, specialised: specialised.collect() });
+        }
+        fixed.extend(needed);
+    }
+}
+
+/// Names `node` in `error`, where the builder's own mention of its label would only repeat it.
+fn blame(node: &Node, mut error: Error) -> Error {
+    if let Error::InNode { node: inner, .. } = &mut error
+        && let Some(operands) = inner.strip_prefix(&format!("node `{}`, ", node.name))
+    {
+        *inner = operands.into();
+    }
+    error.in_node(node)
+}
+
+/// One attempt.
+pub(super) struct Import<'a> {
+    model: &'a Prepared,
+    inputs: &'a [Given<'a>],
+    /// The inputs and weights that are constants this time.
+    fixed: &'a BTreeSet<Slot>,
+    values: Vec<Cell<Option<Value>>>,
+    /// Those that must be constants next time.
+    needed: RefCell<Vec<Slot>>,
+}
+
+impl Import<'_> {
+    fn main(&self) -> Result<Graph> {
+        let (mut b, Prepared { main, names, .. }) = (Builder::new(), self.model);
+        for (&slot, Given { info, values }) in main.inputs.iter().zip(self.inputs) {
+            let mut value = b.input(&names[slot], info.dtype(), info.shape())?;
+            if let Some(values) = values.filter(|_| self.fixed.contains(&slot)) {
+                value = b.constant(values.clone())?;
+            }
+            self.define(&b, slot, value)?;
+        }
+        let outputs = self.body(&mut b, main, |slot| !self.fixed.contains(&slot))?;
+        self.name_values(b.graph_mut());
+        let mut seen = BTreeSet::new();
+        for (&slot, value) in main.outputs.iter().zip(outputs) {
+            if seen.insert(slot) {
+                // A specialised input that is also an output has its name already.
+                let named = b.graph().names.get(&names[slot]).copied();
+                b.output(&names[slot], named.unwrap_or(value))?;
+            }
+        }
+        b.finish()
+    }
+
+    /// Adds the nodes of a graph whose inputs have their values, and returns its outputs.
+    pub(super) fn body(
+        &self,
+        b: &mut Builder,
+        body: &Body,
+        may_be_weight: impl Fn(Slot) -> bool,
+    ) -> Result<Vec<Value>> {
+        for (slot, data) in &body.initialisers {
+            let name = &self.model.names[*slot];
+            let data = data_of(name, data)?;
+            let is_weight = is_weight(&data) && may_be_weight(*slot);
+            let value = if is_weight { b.weight(name, data) } else { b.constant(data) }?;
+            self.define(b, *slot, value)?;
+        }
+        for node in &body.nodes {
+            let tags = Tags { label: node.name.clone(), ..b.tags.clone() };
+            b.tagged(tags, |b| self.node(b, node)).map_err(|error| blame(node, error))?;
+        }
+        Ok(body.outputs.iter().map(|&slot| self.value(slot)).collect())
+    }
+
+    fn node(&self, b: &mut Builder, node: &Node) -> Result<()> {
+        let operator = node.operator.as_ref().expect("a model with unsupported nodes is refused");
+        let mut reader = Reader::new(b, self, node);
+        let outputs = operator.read(&mut reader)?;
+        reader.check_all_read()?;
+        for (index, slot) in node.outputs.iter().enumerate() {
+            if let &Some(slot) = slot {
+                require!(index < outputs.len(), "its output {index} is not supported");
+                self.define(b, slot, outputs[index])?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn define(&self, b: &Builder, slot: Slot, value: Value) -> Result<()> {
+        if b.info(value)?.rank() > MAX_RANK {
+            let what = format!("the rank of `{}`", self.model.names[slot]);
+            return Err(OnnxError::Limit { what, limit: MAX_RANK }.into());
+        }
+        self.values[slot].set(Some(value));
+        Ok(())
+    }
+
+    pub(super) fn value(&self, slot: Slot) -> Value {
+        self.values[slot].get().expect("nodes are sorted")
+    }
+
+    /// The main graph's own names have the lowest slots, so they win over those of inlined code.
+    fn name_values(&self, graph: &mut Graph) {
+        graph.names.reserve(self.values.len());
+        for (value, name) in self.values.iter().zip(&self.model.names) {
+            if let Some(value) = value.get()
+                && graph[value].body.is_none_or(|body| body == BodyId::MAIN)
+                && *graph.names.entry(name.clone()).or_insert(value) == value
+            {
+                graph[value].name.get_or_insert_with(|| name.clone());
+            }
+        }
+    }
+
+    pub(super) fn will_restart(&self) -> bool {
+        !self.needed.borrow().is_empty()
+    }
+
+    /// Has the next attempt fix the inputs and weights that `slot` depends on, if that can be done.
+    /// Returns the error that ends this attempt.
+    pub(super) fn need(&self, graph: &Graph, slot: Slot) -> Error {
+        let Prepared { main, names, .. } = self.model;
+        let mut sources = self.sources(graph, slot);
+        sources.retain(|source| !self.fixed.contains(source));
+        let name = &names[slot];
+        let lacking = |(slot, given): &(_, &Given<'_>)| {
+            given.values.is_none() && sources.binary_search(*slot).is_ok()
+        };
+        if let Some((&input, _)) = main.inputs.iter().zip(self.inputs).find(lacking) {
+            let input = &names[input];
+            return Error::invalid(format_args!(
+                "a shape depends on the values of input `{input}`; give those, not only its shape"
+            ));
+        }
+        self.needed.borrow_mut().extend(sources);
+        Error::invalid(format_args!("`{name}` cannot be worked out before the model runs"))
+    }
+
+    /// The slots without a node that `slot` is computed from, in order, leaving out constants.
+    fn sources(&self, graph: &Graph, slot: Slot) -> Vec<Slot> {
+        let mut producers = vec![None; self.values.len()];
+        let mut bodies = vec![&self.model.main];
+        while let Some(body) = bodies.pop() {
+            for node in &body.nodes {
+                node.outputs.iter().flatten().for_each(|&slot| producers[slot] = Some(node));
+                bodies.extend(node.attributes.iter().filter_map(|(_, value)| match &**value {
+                    Attribute::Graph(body) => Some(body),
+                    _ => None,
+                }));
+            }
+        }
+        let (mut sources, mut seen, mut pending) =
+            (vec![], vec![false; producers.len()], vec![slot]);
+        while let Some(slot) = pending.pop() {
+            let varies = self.values[slot].get().is_some_and(|v| graph.constant(v).is_none());
+            if varies && !std::mem::replace(&mut seen[slot], true) {
+                match producers[slot] {
+                    Some(node) => pending.extend(node.uses()),
+                    None => sources.push(slot),
+                }
+            }
+        }
+        sources.sort_unstable();
+        sources
+    }
+}

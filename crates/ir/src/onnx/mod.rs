@@ -1,0 +1,24 @@
+//! ONNX files: loading a [`Model`], making a [`Graph`](crate::Graph) of it, and writing one.
+//!
+//! To read an operator of your own, declare an [`Operator`].
+
+mod attribute;
+mod error;
+mod file;
+mod import;
+mod inputs;
+mod model;
+mod operator;
+mod ops;
+mod prepare;
+mod reader;
+mod signature;
+
+pub use attribute::FromAttribute;
+pub use error::{OnnxError, Unsupported};
+pub use file::{read_tensor, write_tensor};
+pub use inputs::Shapes;
+pub use model::{LoadOptions, Model};
+pub use operator::{Operator, support_table};
+pub use reader::{Reader, Subgraph};
+pub use signature::{Dim, Port};

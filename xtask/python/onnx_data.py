@@ -1,0 +1,106 @@
+"""Fetches and makes the data that `cargo xtask conformance` checks ONNX models against."""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+
+WHEEL = "onnx==1.19.1"
+NODE_TESTS = "onnx/backend/test/data/node/"
+MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+# The lengths of each batch's sequences, and the length that they are padded to.
+BATCHES = [([128], 128), ([1], 1), ([7, 3], 7), ([33, 12, 1, 20, 32], 37), ([100, 61, 9], 100)]
+ELEMENT_TYPES = {"float32": 1, "int64": 7}
+
+Tensor = npt.NDArray[np.generic]
+
+
+def fetch_node_tests(folder: Path) -> None:
+    """Unpacks ONNX's own operator tests from its wheel, unless `folder` has them."""
+    if folder.exists():
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--disable-pip-version-check"]
+        subprocess.run([*pip, "--no-deps", "--only-binary=:all:", "-d", scratch, WHEEL], check=True)
+        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+            wheel.extractall(scratch, [n for n in wheel.namelist() if n.startswith(NODE_TESTS)])
+        Path(scratch, NODE_TESTS).rename(folder)
+
+
+def fetch_minilm() -> Path:
+    import huggingface_hub
+
+    return Path(huggingface_hub.hf_hub_download(*MINILM))
+
+
+def varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)
+
+
+def write_tensor(path: Path, tensor: Tensor) -> None:
+    """Writes a TensorProto: its dimensions, element type and raw data."""
+    dims = b"".join(b"\x08" + varint(size) for size in tensor.shape)
+    raw = tensor.astype(tensor.dtype.newbyteorder("<")).tobytes()
+    kind = b"\x10" + varint(ELEMENT_TYPES[tensor.dtype.name])
+    path.write_bytes(dims + kind + b"\x4a" + varint(len(raw)) + raw)
+
+
+def write_cases(model: Path, folder: Path) -> None:
+    """Runs a text model in onnxruntime, and writes its inputs and outputs three ways.
+
+    `padded` and `packed` are test cases; in the second, what belongs to padding is zero. `first`
+    has the first batch as .npy files.
+    """
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    random = np.random.default_rng(0)
+    for case in ["padded", "packed", "first"]:
+        (folder / case).mkdir(parents=True)
+        try:
+            (folder / case / "model.onnx").symlink_to(model.resolve())
+        except OSError:
+            for file in model.parent.glob(f"{model.name}*"):
+                shutil.copy(file, folder / case)
+    for number, (lengths, length) in enumerate(BATCHES):
+        mask = (np.arange(length) < np.array(lengths)[:, None]).astype(np.int64)
+        available = {
+            "input_ids": random.integers(1000, 30000, mask.shape) * mask,
+            "attention_mask": mask,
+            "token_type_ids": random.integers(0, 2, mask.shape) * mask,
+        }
+        inputs = {port.name: available[port.name] for port in session.get_inputs()}
+        padded = session.run(None, inputs)
+        packed = [np.where(mask[..., None], y, 0) if y.ndim == 3 else y for y in padded]
+        for case, outputs in [("padded", padded), ("packed", packed)]:
+            data = folder / case / f"test_data_set_{number}"
+            data.mkdir()
+            for role, tensors in [("input", inputs.values()), ("output", outputs)]:
+                for index, tensor in enumerate(tensors):
+                    write_tensor(data / f"{role}_{index}.pb", tensor)
+        if number == 0:
+            for name, tensor in {**inputs, "expected": padded[0]}.items():
+                np.save(folder / "first" / f"{name}.npy", tensor)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["node-tests", "cases"])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--model", type=Path, help="the model of the cases (default: MiniLM)")
+    args = parser.parse_args()
+    if args.what == "node-tests":
+        fetch_node_tests(args.folder)
+    else:
+        write_cases(args.model or fetch_minilm(), args.folder)
+
+
+if __name__ == "__main__":
+    main()
