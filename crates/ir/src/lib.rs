@@ -44,5 +44,6 @@ pub use op::{Aliasing, Op};
 pub use ops_elementwise::{BinaryOp, Expr, Scalar, UnaryOp};
 pub use ops_nn::Activation;
 pub use ops_reduce::ReduceOp;
+pub use ops_slice::Update;
 pub use session::{Outputs, Session, SessionOptions};
 pub use tilegraph::{DType, Target};

@@ -1,10 +1,10 @@
 //! Operators that work on each element alone, and broadcast their inputs.
 
 use ops_elementwise::{BinaryOp, Expr, UnaryOp};
-use ops_nn::Activation;
 use tilegraph::DType;
 
-use crate::{Backward, Builder, Error, Op, Result, Value};
+use super::derivative;
+use crate::{Backward, Builder, Op, Result, Value};
 
 #[derive(Debug)]
 pub(crate) struct Unary(pub(crate) UnaryOp);
@@ -19,29 +19,7 @@ impl Op for Unary {
     }
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
-        let (y, grad) = (cx.output(0)?, cx.grad()?);
-        let x_grad = match self.0 {
-            UnaryOp::Neg => b.unary(UnaryOp::Neg, grad)?,
-            UnaryOp::Exp => b.mul(grad, y)?,
-            UnaryOp::Relu => b.apply_one(ActivationGrad(Activation::Relu), &[y, grad])?,
-            UnaryOp::Tanh => b.apply_one(ActivationGrad(Activation::Tanh), &[y, grad])?,
-            UnaryOp::GeluErf => {
-                b.apply_one(ActivationGrad(Activation::GeluErf), &[cx.input(0)?, grad])?
-            }
-            _ => return Err(Error::NoGradient),
-        };
-        cx.set(0, x_grad)
-    }
-}
-
-/// Takes the activation's output where that is enough, or else its input, and then the gradient.
-#[derive(Debug)]
-pub(crate) struct ActivationGrad(pub(crate) Activation);
-
-impl Op for ActivationGrad {
-    fn formula(&self, x: &[Expr], types: &[DType]) -> Option<Expr> {
-        let from_output = self.0.grad_expr_from_output(&x[0], &x[1], types[0]);
-        Some(from_output.unwrap_or_else(|| self.0.grad_expr(&x[0], &x[1], types[0])))
+        derivative::of_unary(self.0, b, cx)
     }
 }
 
@@ -58,20 +36,7 @@ impl Op for Binary {
     }
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
-        let ([x, y], grad) = ([cx.input(0)?, cx.input(1)?], cx.grad()?);
-        let grads = match self.0 {
-            BinaryOp::Add => [grad, grad],
-            BinaryOp::Sub => [grad, b.unary(UnaryOp::Neg, grad)?],
-            BinaryOp::Mul => [b.mul(grad, y)?, b.mul(grad, x)?],
-            BinaryOp::Div => {
-                let x_grad = b.div(grad, y)?;
-                let product = b.mul(x_grad, cx.output(0)?)?;
-                [x_grad, b.unary(UnaryOp::Neg, product)?]
-            }
-            _ => return Err(Error::NoGradient),
-        };
-        cx.set(0, grads[0])?;
-        cx.set(1, grads[1])
+        derivative::of_binary(self.0, b, cx)
     }
 }
 

@@ -11,6 +11,16 @@ fn missing(inputs: usize, method: &str) -> Error {
     Error::invalid(format_args!("it has no formula for {inputs} inputs, and no `Op::{method}`"))
 }
 
+/// The type that arithmetic on floats of type `dtype` is done in.
+pub(crate) fn computed_in(dtype: DType) -> DType {
+    if dtype == DType::F64 { dtype } else { DType::F32 }
+}
+
+/// Floats of type `dtype` in the type that they are computed in, so that a formula rounds once.
+pub(crate) fn widened(inputs: &[Expr], dtype: DType) -> Vec<Expr> {
+    inputs.iter().map(|input| input.cast(computed_in(dtype))).collect()
+}
+
 pub(crate) fn infer(formula: Option<Expr>, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
     let formula = formula.ok_or_else(|| missing(inputs.len(), "infer"))?;
     let types = Vec::from_iter(inputs.iter().map(|input| input.dtype()));

@@ -1,6 +1,8 @@
 //! Reductions.
 
-use ops_reduce::ReduceOp;
+use ops_elementwise::{BinaryOp, Expr, UnaryOp};
+use ops_reduce::{ReduceOp, ReduceOptions};
+use tilegraph::DType;
 
 use crate::error::require;
 use crate::info::Shape;
@@ -27,26 +29,109 @@ impl Op for Reduce {
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
-        let (x, dims, op) = (cx.input(0)?, &self.dims, self.op);
-        let y = match cx.destination(0) {
-            Some(y) => {
-                ops_reduce::reduce_into(cx.graph, &x, dims, op, &y, cx.program, cx.name)?;
-                y
+        lower(cx, self.op, &self.dims, &ReduceOptions::new())
+    }
+
+    fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
+        let (x, dims) = (cx.input(0)?, &self.dims);
+        let info = b.info(x)?.clone();
+        let kept = |b: &mut Builder, y| b.reshape(y, kept_shape(&info, dims));
+        let (y, grad) = (kept(b, cx.output(0)?)?, kept(b, cx.grad()?)?);
+        let over_dims = |b: &mut Builder, op, x| b.reduce(op, x, dims).and_then(|y| kept(b, y));
+        let x_grad = match self.op {
+            ReduceOp::Add => b.broadcast_to(grad, info.shape())?,
+            ReduceOp::SquareAdd => b.scale(grad, 2.0).and_then(|twice| b.mul(x, twice))?,
+            ReduceOp::LogAdd => {
+                let share = b.sub(x, y).and_then(|log| b.unary(UnaryOp::Exp, log))?;
+                b.mul(share, grad)?
             }
-            None => ops_reduce::reduce(cx.graph, &x, dims, op, cx.program, cx.name)?,
+            // The elements that equal the extreme share its gradient.
+            ReduceOp::Max | ReduceOp::Min => {
+                let hit = b.binary(BinaryOp::Equal, x, y).and_then(|x| b.cast(x, info.dtype()))?;
+                let share = over_dims(b, ReduceOp::Add, hit).and_then(|n| b.div(grad, n))?;
+                b.mul(hit, share)?
+            }
+            ReduceOp::Mul => {
+                let [nonzero, zeros] = b.zeros_apart(x)?;
+                let product = over_dims(b, ReduceOp::Mul, nonzero).and_then(|y| b.mul(y, grad))?;
+                let count = over_dims(b, ReduceOp::Add, zeros)?;
+                b.product_grad(x, product, count)?
+            }
+            _ => return Err(Error::NoGradient),
         };
-        cx.set_output(0, y)
+        cx.set(0, x_grad)
+    }
+}
+
+/// The mean of floats along `dims`, which ascend and are removed. The sum is never rounded to a
+/// 16-bit type, so it cannot overflow one.
+#[derive(Debug)]
+pub(crate) struct Mean {
+    pub(crate) dims: Shape,
+}
+
+impl Mean {
+    fn factor(&self, x: &ValueInfo) -> f64 {
+        (self.dims.iter().map(|&dim| x.shape()[dim]).product::<usize>() as f64).recip()
+    }
+}
+
+impl Op for Mean {
+    fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        require!(inputs.iter().all(|x| x.dtype().is_float()), "it takes floats; cast the input");
+        Reduce { op: ReduceOp::Add, dims: self.dims.clone() }.infer(inputs)
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let x = cx.input(0)?;
+        let fixed = self.dims.iter().all(|&dim| !x.has_extent_along(dim));
+        require!(fixed, "the number of elements in a mean cannot vary from run to run");
+        let options = ReduceOptions::new().scale(self.factor(cx.input_info(0)?));
+        lower(cx, ReduceOp::Add, &self.dims, &options)
     }
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         let x = b.info(cx.input(0)?)?.clone();
-        let mut kept = Shape::from(x.shape());
-        self.dims.iter().for_each(|&dim| kept[dim] = 1);
-        let grad = b.reshape(cx.grad()?, kept)?;
-        match self.op {
-            ReduceOp::Add => cx.set(0, b.broadcast_to(grad, x.shape())?),
-            _ => Err(Error::NoGradient),
+        let share = b.scale(cx.grad()?, self.factor(&x))?;
+        let share = b.reshape(share, kept_shape(&x, &self.dims))?;
+        cx.set(0, b.broadcast_to(share, x.shape())?)
+    }
+}
+
+fn lower(
+    cx: &mut Lowering<'_>,
+    op: ReduceOp,
+    dims: &[usize],
+    options: &ReduceOptions,
+) -> Result<()> {
+    let x = cx.input(0)?;
+    // Only a new result is told which of its rows are live.
+    let y = match cx.destination(0).filter(|_| !x.has_extents()) {
+        Some(y) => {
+            ops_reduce::reduce_into_with(cx.graph, &x, dims, op, &y, options, cx.program, cx.name)?;
+            y
         }
+        None => ops_reduce::reduce_with(cx.graph, &x, dims, op, options, cx.program, cx.name)?,
+    };
+    cx.set_output(0, y)
+}
+
+/// The shape of `x`, with each of `dims` at size 1.
+pub(crate) fn kept_shape(x: &ValueInfo, dims: &[usize]) -> Shape {
+    let mut shape = Shape::from(x.shape());
+    dims.iter().for_each(|&dim| shape[dim] = 1);
+    shape
+}
+
+/// See [`Builder::product_grad`].
+#[derive(Debug)]
+struct ProductGrad;
+
+impl Op for ProductGrad {
+    fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
+        let [x, product, zeros] = x else { return None };
+        let at_zero = zeros.eq(1.0).select(product, 0.0);
+        Some(x.eq(0.0).select(at_zero, zeros.eq(0.0).select(product / x, 0.0)))
     }
 }
 
@@ -56,6 +141,27 @@ impl Builder {
         let mut dims = Shape::from(dims.as_ref());
         dims.sort_unstable();
         self.apply_one(Reduce { op, dims }, &[x])
+    }
+
+    /// The mean of the floats in `x` along `dims`, which are removed.
+    pub fn mean(&mut self, x: Value, dims: impl AsRef<[usize]>) -> Result<Value> {
+        let mut dims = Shape::from(dims.as_ref());
+        dims.sort_unstable();
+        self.apply_one(Mean { dims }, &[x])
+    }
+
+    /// `x` with ones in place of its zeros, and a tensor that is one at those and zero elsewhere.
+    pub(super) fn zeros_apart(&mut self, x: Value) -> Result<[Value; 2]> {
+        let dtype = self.info(x)?.dtype();
+        let zero = self.scalar(dtype, 0)?;
+        let zeros = self.binary(BinaryOp::Equal, x, zero).and_then(|is| self.cast(is, dtype))?;
+        Ok([self.add(x, zeros)?, zeros])
+    }
+
+    /// The gradient of the factors `x`. `product` is that of the factors other than zero, times the
+    /// result's gradient, and `zeros` counts the rest.
+    pub(super) fn product_grad(&mut self, x: Value, product: Value, zeros: Value) -> Result<Value> {
+        self.apply_one(ProductGrad, &[x, product, zeros])
     }
 
     /// Undoes a broadcast from `shape` by summing over the dimensions that it added or stretched.

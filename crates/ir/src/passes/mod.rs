@@ -12,6 +12,7 @@ struct Pass {
 }
 
 const PASSES: &[Pass] = &[
+    Pass { name: "remove idle dropout", run: |graph, _| graph.switch_dropout(None) },
     Pass { name: "prune", run: prune::run },
     Pass { name: "fold constants", run: fold::run },
     Pass { name: "merge duplicates", run: duplicates::run },
