@@ -41,6 +41,7 @@ pub use info::ValueInfo;
 pub use lower::Lowering;
 pub use onnx::Model;
 pub use op::{Aliasing, Op};
+pub use ops::attention::AttentionOptions;
 pub use ops_elementwise::{BinaryOp, Expr, Scalar, UnaryOp};
 pub use ops_nn::Activation;
 pub use ops_reduce::ReduceOp;

@@ -1,6 +1,7 @@
 //! The built-in operators. Each file declares a family, and adds its methods to the builder.
 
 pub(crate) mod activation;
+pub(crate) mod attention;
 pub(crate) mod control;
 mod derivative;
 pub(crate) mod dropout;
