@@ -90,14 +90,28 @@ def write_cases(model: Path, folder: Path) -> None:
                 np.save(folder / "first" / f"{name}.npy", tensor)
 
 
+def run_exported(folder: Path) -> None:
+    """Runs each FOLDER/NAME/model.onnx on its in/*.npy, and writes onnxruntime/*.npy."""
+    import onnxruntime
+
+    for model in folder.glob("*/model.onnx"):
+        session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        inputs = {path.stem: np.load(path) for path in model.parent.glob("in/*.npy")}
+        (model.parent / "onnxruntime").mkdir()
+        for port, tensor in zip(session.get_outputs(), session.run(None, inputs), strict=True):
+            np.save(model.parent / "onnxruntime" / f"{port.name}.npy", tensor)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["node-tests", "cases"])
+    parser.add_argument("what", choices=["node-tests", "cases", "run"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", type=Path, help="the model of the cases (default: MiniLM)")
     args = parser.parse_args()
     if args.what == "node-tests":
         fetch_node_tests(args.folder)
+    elif args.what == "run":
+        run_exported(args.folder)
     else:
         write_cases(args.model or fetch_minilm(), args.folder)
 

@@ -7,6 +7,7 @@ use formats::Array;
 use ops_elementwise::Expr;
 use tilegraph::{DType, Tensor};
 
+use crate::onnx::{Wire, Writer};
 use crate::{Backward, Builder, Error, Lowering, Result, ValueInfo};
 
 /// An operator: a pure function of tensors, with its parameters. The built-in ones use this trait.
@@ -91,6 +92,12 @@ pub trait Op: Any + Debug + Send + Sync {
     /// give. Without it, constants are folded by compiling and running the node.
     fn evaluate(&self, _inputs: &[&Array], _output: &ValueInfo) -> Result<Option<Array>> {
         Ok(None)
+    }
+
+    /// Writes the operator as ONNX nodes, for [`Graph::save_onnx`](crate::Graph::save_onnx), and
+    /// returns its outputs. Those at the end may be left off; using one is then an error.
+    fn export(&self, _writer: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        Err(crate::onnx::export::no_counterpart())
     }
 
     /// The formula over inputs numbered from 0.

@@ -26,10 +26,11 @@ const CHECKS: &[Check] = &[
     Check::new("onnx listed node tests", "onnx-node-tests.txt", onnx::listed_node_tests),
     Check::new("onnx edge cases", "onnx-cases", onnx::edge_cases),
     Check::downloaded("onnx all node tests", onnx::all_node_tests),
+    Check::downloaded("onnx export", onnx::export),
     Check::downloaded("onnx minilm", onnx::minilm),
 ];
 /// It needs PyTorch and 1.4 GB of disk, so it runs only when asked for.
-const EXPORTED: Check = Check::downloaded("onnx exported transformers", onnx::exported);
+const PYTORCH: Check = Check::downloaded("onnx pytorch models", onnx::pytorch_models);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -46,7 +47,7 @@ pub(crate) struct Args {
     /// Also check DistilBERT and distilgpt2 from both of PyTorch's exporters, keeping the models in
     /// this folder. --python must have torch, transformers and onnxscript
     #[arg(long, value_name = "DIR", requires = "python")]
-    exported: Option<PathBuf>,
+    pytorch: Option<PathBuf>,
     /// Run only the checks whose names contain this
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     only: String,
@@ -96,7 +97,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let downloads = python::downloads();
     let folder = |check: &Check| check.data.map_or(Some(&downloads), |_| args.data.as_ref());
     let checks = CHECKS.iter().filter_map(|check| Some((check, folder(check)?)));
-    let mut checks: Vec<_> = checks.chain(args.exported.iter().map(|at| (&EXPORTED, at))).collect();
+    let mut checks: Vec<_> = checks.chain(args.pytorch.iter().map(|at| (&PYTORCH, at))).collect();
     checks.retain(|(check, _)| check.name.contains(&args.only));
     ensure!(!checks.is_empty(), "no check that has its data is named `{}`", args.only);
     let python = Python::new(args.python.clone());

@@ -15,6 +15,7 @@ use crate::process;
 
 /// For each output of a whole model, ‖actual − expected‖ / ‖expected‖.
 const MODEL_ERROR: f64 = 1e-4;
+const EXPORT_ERROR: f64 = 1e-5;
 /// Windows limits the length of a command line.
 const CASES_AT_ONCE: usize = 200;
 
@@ -96,6 +97,27 @@ pub(super) fn edge_cases(case: &Case<'_>) -> Result<String> {
     Ok(format!("all {} pass, on the host and on Mk2", folders.len()))
 }
 
+/// Graphs that a builder made give the same outputs in onnxruntime.
+pub(super) fn export(case: &Case<'_>) -> Result<String> {
+    let example = process::build_checked("--example", "export_onnx")?;
+    process::stdout(Command::new(example).arg(case.scratch))?;
+    process::stdout(case.python.script("onnx_data.py")?.arg("run").arg(case.scratch))?;
+    let (mut outputs, mut worst) = (0, 0f64);
+    for folder in subfolders(case.scratch)? {
+        for entry in folder.join("out").read_dir()? {
+            let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+            let (ours, theirs) =
+                (npy::read(&path)?, npy::read(folder.join("onnxruntime").join(name))?);
+            let alike = (ours.dtype(), ours.shape()) == (theirs.dtype(), theirs.shape());
+            let error = relative_error(&ours.to_f64(), &theirs.to_f64());
+            ensure!(alike && error <= EXPORT_ERROR, "{}: {ours:?}, not {theirs:?}", path.display());
+            (outputs, worst) = (outputs + 1, worst.max(error));
+        }
+    }
+    ensure!(outputs > 0, "nothing was exported");
+    Ok(format!("relative error {worst:.1e} in the worst of {outputs} outputs"))
+}
+
 pub(super) fn minilm(case: &Case<'_>) -> Result<String> {
     let mut script = case.python.script("onnx_data.py")?;
     script.arg("cases").arg(case.scratch);
@@ -107,7 +129,7 @@ pub(super) fn minilm(case: &Case<'_>) -> Result<String> {
     Ok(format!("relative error {errors}, {:.1e} on Mk2", run_on_mk2(case)?))
 }
 
-pub(super) fn exported(case: &Case<'_>) -> Result<String> {
+pub(super) fn pytorch_models(case: &Case<'_>) -> Result<String> {
     let models = process::stdout(case.python.script("export_transformers.py")?.arg(case.data))?;
     let mut errors = Vec::new();
     for model in models.lines().filter(|line| line.ends_with(".onnx")).map(Path::new) {

@@ -4,6 +4,7 @@
 
 mod attribute;
 mod error;
+pub(crate) mod export;
 mod file;
 mod import;
 mod inputs;
@@ -16,6 +17,7 @@ mod signature;
 
 pub use attribute::FromAttribute;
 pub use error::{OnnxError, Unsupported};
+pub use export::{NewNode, Wire, Writer};
 pub use file::{read_tensor, write_tensor};
 pub use inputs::Shapes;
 pub use model::{LoadOptions, Model};

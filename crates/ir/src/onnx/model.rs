@@ -187,15 +187,8 @@ impl Model {
     /// External data is brought into the file. If that would pass protobuf's limit of 2 GiB, the
     /// tensors go to a new `.data` file beside it.
     pub fn save(&self, path: impl AsRef<Path>, weights: &[(&str, &Array)]) -> Result<()> {
-        let own: IndexMap<_, _> = self.weights().collect();
-        for &(name, array) in weights {
-            let unknown = || Error::unknown_name("weight", name, own.keys().copied());
-            let wanted = own.get(name).ok_or_else(unknown)?.info();
-            let given = ValueInfo::new(array.dtype(), array.shape());
-            require!(given == *wanted, "the weight `{name}` is {wanted}, not {given}");
-        }
-        let (mut proto, weights) =
-            (self.0.proto.clone(), IndexMap::<_, _>::from_iter(weights.to_vec()));
+        let weights = check_weights(self.weights().collect(), weights)?;
+        let mut proto = self.0.proto.clone();
         for tensor in proto.graph.iter_mut().flat_map(|graph| &mut graph.initializer) {
             if let Some(array) = weights.get(&*tensor.fields.name) {
                 tensor.set_elements(array);
@@ -204,6 +197,20 @@ impl Model {
         file::read_all_tensors(&mut proto, &self.0.source, &mut self.0.external.clone())?;
         file::write_model(proto, path.as_ref())
     }
+}
+
+/// The `new` values by name, if each suits one of the weights.
+pub(super) fn check_weights<'a>(
+    own: IndexMap<&str, &Data>,
+    new: &[(&'a str, &'a Array)],
+) -> Result<IndexMap<&'a str, &'a Array>> {
+    for &(name, array) in new {
+        let unknown = || Error::unknown_name("weight", name, own.keys().copied());
+        let wanted = own.get(name).ok_or_else(unknown)?.info();
+        let given = ValueInfo::new(array.dtype(), array.shape());
+        require!(given == *wanted, "the weight `{name}` is {wanted}, not {given}");
+    }
+    Ok(new.iter().copied().collect())
 }
 
 impl fmt::Debug for Model {

@@ -5,6 +5,7 @@ use ops_nn::Activation;
 use tilegraph::DType;
 
 use crate::error::require;
+use crate::onnx::{Wire, Writer, export};
 use crate::{Backward, Builder, Op, Result, Value};
 
 /// The activations that are one opcode. They are always [`Unary`](super::elementwise::Unary) nodes.
@@ -30,6 +31,11 @@ impl Op for Activate {
         let from_output = self.0.grad_expr_from_output(&0.into(), &0.into(), DType::F32).is_some();
         let point = if from_output { cx.output(0)? } else { cx.input(0)? };
         cx.set(0, b.apply_one(ActivationGrad(self.0), &[point, cx.grad()?])?)
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let [x] = w.inputs()?;
+        Ok(vec![export::elementwise::activation(w, self.0, x)?])
     }
 }
 

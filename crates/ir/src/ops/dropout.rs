@@ -5,6 +5,7 @@ use tilegraph::DType;
 
 use crate::error::require;
 use crate::graph::{Origin, Values};
+use crate::onnx::{Wire, Writer};
 use crate::{Backward, Builder, Data, Graph, Op, Result, Value};
 
 /// The name of the `u64` setting from which every mask is drawn. Give each step its own value.
@@ -29,6 +30,12 @@ impl Op for Dropout {
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         cx.set(0, b.apply_one(*self, &[cx.grad()?, cx.input(1)?, cx.input(2)?])?)
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let ([x], ratio) = (w.inputs()?, w.scalar(DType::F32, self.probability)?);
+        // Without a `training_mode` it passes its operand on.
+        Ok(vec![w.apply("Dropout", &[x, ratio])])
     }
 }
 

@@ -5,6 +5,7 @@ use ops_elementwise::{Expr, Scalar};
 use tilegraph::DType;
 
 use super::formula;
+use crate::onnx::{Wire, Writer};
 use crate::{Builder, Lowering, Op, Result, Value, ValueInfo};
 
 /// Takes nothing, and counts from 0 in row-major order.
@@ -28,6 +29,12 @@ impl Op for Iota {
 
     fn evaluate(&self, _: &[&Array], y: &ValueInfo) -> Result<Option<Array>> {
         formula::evaluate(&Expr::position().cast(y.dtype()), &[], y)
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let count = w.range(self.0.len())?;
+        let count = w.cast(count, self.0.dtype());
+        Ok(vec![w.reshape(count, self.0.shape())])
     }
 }
 

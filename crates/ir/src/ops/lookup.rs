@@ -6,6 +6,7 @@ use ops_slice::{EmbeddingOptions, EmbeddingPlan, SliceOptions, Update};
 use tilegraph::{DType, Graph, Tensor};
 
 use crate::error::require;
+use crate::onnx::{Wire, Writer, export};
 use crate::op::exactly;
 use crate::{Aliasing, Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
 
@@ -139,6 +140,17 @@ impl Op for Gather {
         let zeros = b.full_like(cx.input(0)?, 0)?;
         let op = Scatter { at: *self, update: Update::Add };
         cx.set(0, b.apply_one(op, &[zeros, cx.input(1)?, cx.grad()?])?)
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        if self.groups > 0 {
+            return Err(export::no_counterpart());
+        }
+        let [table, mut indices] = w.inputs()?;
+        if !matches!(w.input_info(1)?.dtype(), DType::I32 | DType::I64) {
+            indices = w.cast(indices, DType::I64);
+        }
+        Ok(vec![w.node("Gather", &[table, indices]).int("axis", self.dim as i64).output()])
     }
 }
 

@@ -7,6 +7,7 @@ use super::formula::computed_in;
 use crate::error::require;
 use crate::graph::Values;
 use crate::info::{Shape, broadcast_shape};
+use crate::onnx::{Wire, Writer, export};
 use crate::{Aliasing, Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
 
 /// Which elements a norm takes together, and how.
@@ -136,6 +137,10 @@ impl Op for Norm {
             cx.set(last, bias_grad)?;
         }
         Ok(())
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        Ok(vec![export::norm::norm(w, self)?])
     }
 }
 

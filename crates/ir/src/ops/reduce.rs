@@ -6,6 +6,7 @@ use tilegraph::DType;
 
 use crate::error::require;
 use crate::info::Shape;
+use crate::onnx::{Wire, Writer, export};
 use crate::op::exactly;
 use crate::{Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
 
@@ -61,6 +62,20 @@ impl Op for Reduce {
         };
         cx.set(0, x_grad)
     }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let operator = match self.op {
+            ReduceOp::Add => "ReduceSum",
+            ReduceOp::SquareAdd => "ReduceSumSquare",
+            ReduceOp::Mul => "ReduceProd",
+            ReduceOp::Max | ReduceOp::Or => "ReduceMax",
+            ReduceOp::Min | ReduceOp::And => "ReduceMin",
+            ReduceOp::LogAdd => "ReduceLogSumExp",
+            _ => return Err(export::no_counterpart()),
+        };
+        let [x] = w.inputs()?;
+        Ok(vec![w.reduce(operator, x, &self.dims)])
+    }
 }
 
 /// The mean of floats along `dims`, which ascend and are removed. The sum is never rounded to a
@@ -95,6 +110,11 @@ impl Op for Mean {
         let share = b.scale(cx.grad()?, self.factor(&x))?;
         let share = b.reshape(share, kept_shape(&x, &self.dims))?;
         cx.set(0, b.broadcast_to(share, x.shape())?)
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let [x] = w.inputs()?;
+        Ok(vec![w.reduce("ReduceMean", x, &self.dims)])
     }
 }
 

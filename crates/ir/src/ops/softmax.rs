@@ -1,6 +1,7 @@
 //! Softmax and its logarithm.
 
 use crate::error::require;
+use crate::onnx::{Wire, Writer};
 use crate::op::exactly;
 use crate::{Aliasing, Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
 
@@ -40,6 +41,11 @@ impl Op for Softmax {
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         cx.set(0, b.apply_one(SoftmaxGrad(*self), &[cx.output(0)?, cx.grad()?])?)
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let operator = if self.log { "LogSoftmax" } else { "Softmax" };
+        Ok(vec![w.node(operator, &w.all_inputs()).int("axis", self.dim as i64).output()])
     }
 }
 

@@ -8,6 +8,7 @@ use tilegraph::{Graph, Tensor};
 
 use crate::error::require;
 use crate::info::{Shape, broadcast_shape};
+use crate::onnx::{Wire, Writer};
 use crate::op::exactly;
 use crate::{Aliasing, Backward, Builder, Op, Result, Value, ValueInfo};
 
@@ -43,6 +44,11 @@ impl Op for Reshape {
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         let x = b.info(cx.input(0)?)?.clone();
         cx.set(0, b.reshape(cx.grad()?, x.shape())?)
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let [x] = w.inputs()?;
+        Ok(vec![w.reshape(x, &self.0)])
     }
 }
 
@@ -89,6 +95,11 @@ impl Op for Permute {
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         cx.set(0, b.permute(cx.grad()?, self.inverse())?)
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let [x] = w.inputs()?;
+        Ok(vec![w.permute(x, &self.0)])
     }
 }
 
@@ -165,6 +176,19 @@ impl Op for Slice {
         }
         cx.set(0, b.pad_with_zeros(grad, dim, span.start, size - span.end)?)
     }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let ([x], span) = (w.inputs()?, self.span());
+        let (low, high) = (span.start as i64, span.end as i64);
+        let [start, end, step] = match self.step as i64 {
+            _ if self.len <= 1 => [low, high, 1],
+            // An end of -1 would count from the back.
+            step @ ..0 => [high - 1, if low == 0 { i64::MIN } else { low - 1 }, step],
+            step => [low, high, step],
+        };
+        let [start, end, dim, step] = [start, end, self.dim as i64, step].map(|n| w.ints(&[n]));
+        Ok(vec![w.apply("Slice", &[x, start, end, dim, step])])
+    }
 }
 
 #[derive(Debug)]
@@ -195,6 +219,11 @@ impl Op for Broadcast {
 
     fn grad(&self, _: &mut Builder, cx: &mut Backward) -> Result<()> {
         cx.set(0, cx.grad()?)
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let [x] = w.inputs()?;
+        Ok(vec![w.expand(x, &self.0)])
     }
 }
 
@@ -252,6 +281,10 @@ impl Op for Concat {
             cx.set(part, b.slice(cx.grad()?, self.dim, range)?)?;
         }
         Ok(())
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        Ok(vec![w.node("Concat", &w.all_inputs()).int("axis", self.dim as i64).output()])
     }
 }
 

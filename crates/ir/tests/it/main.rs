@@ -1,4 +1,5 @@
 //! The crate's integration tests.
 
 mod building;
+mod onnx;
 mod support;

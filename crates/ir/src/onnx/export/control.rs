@@ -1,0 +1,98 @@
+//! Calls become local functions, and branches and loops become `If` and `Loop`.
+
+use tilegraph::DType;
+
+use super::writer::attribute;
+use super::{Wire, Writer, Written, identity, value_info};
+use crate::graph::BodyId;
+use crate::onnx::file::proto::{
+    AttributeProto, FunctionProto, GraphProto, ValueInfoProto, attribute_kind,
+};
+use crate::ops::control::Flow;
+use crate::{Result, ValueInfo};
+
+const FUNCTION_DOMAIN: &str = "tilegraph";
+
+pub(crate) fn control(w: &mut Writer<'_>, flow: Flow) -> Result<Vec<Wire>> {
+    let (inputs, count) = (w.all_inputs(), w.node.outputs.len());
+    let node = match flow {
+        Flow::Call(body) => {
+            let name = function(w, body)?;
+            w.node(&name, &inputs).domain(FUNCTION_DOMAIN, 1)
+        }
+        Flow::If([then, otherwise]) => {
+            let then = graph_attribute("then_branch", subgraph(w, then, &inputs[1..])?);
+            let otherwise = graph_attribute("else_branch", subgraph(w, otherwise, &inputs[1..])?);
+            w.node("If", &inputs[..1]).with(then).with(otherwise)
+        }
+        Flow::Loop { body, count: rounds } => {
+            let body = graph_attribute("body", round(w, body, &inputs[count..])?);
+            let control = [w.scalar(DType::I64, rounds as i64)?, w.scalar(DType::Bool, true)?];
+            w.node("Loop", &[&control, &inputs[..count]].concat()).with(body)
+        }
+    };
+    Ok(node.outputs(count))
+}
+
+/// Writes `body` as a function, unless an earlier call has, and returns its name.
+fn function(w: &mut Writer<'_>, body: BodyId) -> Result<String> {
+    if !w.exporter.functions.contains_key(&body) {
+        let parameters =
+            Vec::from_iter(w.graph[body].inputs.iter().map(|_| w.exporter.fresh_wire()));
+        let GraphProto { node, output, name, .. } = subgraph(w, body, &parameters)?;
+        let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let function = FunctionProto {
+            name: format!("{name}_{}", body.index()),
+            domain: FUNCTION_DOMAIN.into(),
+            input: w.exporter.names_of(&parameters),
+            output: output.into_iter().map(|output| output.name).collect(),
+            node,
+            ..Default::default()
+        };
+        w.exporter.functions.insert(body, function);
+    }
+    Ok(w.exporter.functions[&body].name.clone())
+}
+
+/// A loop's body, which takes the round's number, a condition and the carried values.
+fn round(w: &mut Writer<'_>, body: BodyId, invariants: &[Wire]) -> Result<GraphProto> {
+    let parameters = &w.graph[body].inputs[..=w.graph[body].outputs.len()];
+    let wires = Vec::from_iter(parameters.iter().map(|_| w.exporter.fresh_wire()));
+    let mut proto = subgraph(w, body, &[&wires, invariants].concat())?;
+    for (&wire, &value) in wires.iter().zip(parameters) {
+        proto.input.push(port(w, wire, &w.graph[value].info));
+    }
+    let [go, go_on] = [(); 2].map(|()| {
+        let wire = w.exporter.fresh_wire();
+        port(w, wire, &ValueInfo::new(DType::Bool, []))
+    });
+    proto.node.push(identity(&go.name, &go_on.name));
+    proto.input.insert(1, go);
+    proto.output.insert(0, go_on);
+    Ok(proto)
+}
+
+/// `body` as a graph with no inputs, which reads these wires for its parameters.
+fn subgraph(w: &mut Writer<'_>, body: BodyId, parameters: &[Wire]) -> Result<GraphProto> {
+    let graph = w.graph;
+    let wires = graph[body].inputs.iter().copied().zip(parameters.iter().copied()).collect();
+    let mut written = Written { nodes: Vec::new(), wires };
+    let results = w.exporter.body(graph, body, &mut written)?;
+    // Each output must be a different value of the subgraph's own.
+    let mut output = Vec::new();
+    for (result, &value) in results.into_iter().zip(&graph[body].outputs) {
+        let own = w.exporter.fresh_wire();
+        written.nodes.push(identity(&w.exporter.names[result.0], &w.exporter.names[own.0]));
+        output.push(port(w, own, &graph[value].info));
+    }
+    let name = graph[body].name.to_string();
+    Ok(GraphProto { name, node: written.nodes, output, ..Default::default() })
+}
+
+fn port(w: &Writer<'_>, wire: Wire, info: &ValueInfo) -> ValueInfoProto {
+    value_info(&w.exporter.names[wire.0], info)
+}
+
+fn graph_attribute(name: &str, graph: GraphProto) -> AttributeProto {
+    AttributeProto { graph: Some(Box::new(graph)), ..attribute(name, attribute_kind::GRAPH) }
+}

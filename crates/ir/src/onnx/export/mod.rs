@@ -1,0 +1,215 @@
+//! Writes a graph as an ONNX model. Each operator says how it is written, in `Op::export`.
+
+pub(crate) mod attention;
+mod control;
+pub(crate) mod elementwise;
+pub(crate) mod norm;
+mod writer;
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use control::control;
+use formats::Array;
+use indexmap::IndexMap;
+pub use writer::{NewNode, Wire, Writer};
+
+use super::file::proto::{
+    DimProto, FunctionProto, GraphProto, ModelProto, NodeProto, OpsetProto, ShapeProto,
+    TensorProto, TensorTypeProto, TypeProto, ValueInfoProto,
+};
+use super::file::{self, element_type};
+use super::model::check_weights;
+use crate::error::require;
+use crate::graph::{BodyId, NodeId, Origin};
+use crate::{Aliasing, Error, Graph, Result, Value, ValueInfo};
+
+/// The first with attention and RMS normalisation.
+const OPSET: i64 = 23;
+const IR_VERSION: i64 = 11;
+
+impl Graph {
+    /// Writes the graph as an ONNX model of opset 23, whole or not at all.
+    ///
+    /// Weights become initialisers, with their first values unless `weights` has others. Settings
+    /// become constants. Nodes that no output needs are left out. It is an error if an operator
+    /// cannot [export](crate::Op::export) itself.
+    pub fn save_onnx(&self, path: impl AsRef<Path>, weights: &[(&str, &Array)]) -> Result<()> {
+        let weights = check_weights(self.weights().collect(), weights)?;
+        let mut exporter = Exporter {
+            names: Vec::new(),
+            reserved: self.names.keys().cloned().collect(),
+            opsets: IndexMap::from([(String::new(), OPSET)]),
+            functions: IndexMap::new(),
+        };
+        let graph = Some(exporter.main(self, &weights)?);
+        let opset = |(domain, version)| OpsetProto { domain, version };
+        let opset_import = Vec::from_iter(exporter.opsets.into_iter().map(opset));
+        let function = |function| FunctionProto { opset_import: opset_import.clone(), ..function };
+        let model = ModelProto {
+            ir_version: Some(IR_VERSION),
+            producer_name: Some("tilegraph".into()),
+            producer_version: Some(env!("CARGO_PKG_VERSION").into()),
+            graph,
+            functions: exporter.functions.into_values().map(function).collect(),
+            opset_import,
+            ..Default::default()
+        };
+        file::write_model(model, path.as_ref())
+    }
+}
+
+pub(crate) fn no_counterpart() -> Error {
+    Error::invalid("ONNX has no such operator; implement `Op::export`, or compose it of others")
+}
+
+struct Exporter {
+    /// The name of each wire.
+    names: Vec<String>,
+    /// The graph's own names.
+    reserved: HashSet<Arc<str>>,
+    opsets: IndexMap<String, i64>,
+    functions: IndexMap<BodyId, FunctionProto>,
+}
+
+/// One body, as it is written.
+#[derive(Default)]
+struct Written {
+    nodes: Vec<NodeProto>,
+    wires: HashMap<Value, Wire>,
+}
+
+impl Exporter {
+    fn main(&mut self, graph: &Graph, weights: &IndexMap<&str, &Array>) -> Result<GraphProto> {
+        require!(!self.reserved.contains(""), "ONNX has no empty names; give every value one");
+        let mut proto = GraphProto { name: "main".into(), ..Default::default() };
+        let mut written = Written::default();
+        for value in graph.values() {
+            let name = graph[value].name.as_deref().unwrap_or_default();
+            match (&graph[value].origin, weights.get(name)) {
+                (Origin::Input, _) => proto.input.push(value_info(name, &graph[value].info)),
+                (Origin::Weight(_), Some(new)) => {
+                    proto.initializer.push(TensorProto::new(name, new))
+                }
+                (Origin::Weight(data), None) => {
+                    proto.initializer.push(TensorProto::new(name, &*data.load()?));
+                }
+                _ => continue,
+            }
+            self.names.push(name.into());
+            written.wires.insert(value, Wire(self.names.len() - 1));
+        }
+        let outputs = self.body(graph, BodyId::MAIN, &mut written)?;
+        for ((name, info), wire) in graph.outputs().zip(outputs) {
+            if self.names[wire.0] != name {
+                written.nodes.push(identity(&self.names[wire.0], name));
+            }
+            proto.output.push(value_info(name, info));
+        }
+        Ok(GraphProto { node: written.nodes, ..proto })
+    }
+
+    /// Writes a body whose inputs have wires, and returns those of its outputs.
+    fn body(&mut self, graph: &Graph, body: BodyId, written: &mut Written) -> Result<Vec<Wire>> {
+        for id in needed_nodes(graph, body) {
+            self.node(graph, id, written)
+                .map_err(|error| error.in_node(graph.describe_node(id)))?;
+        }
+        graph[body].outputs.iter().map(|&output| self.wire(graph, output, written)).collect()
+    }
+
+    fn node(&mut self, graph: &Graph, id: NodeId, written: &mut Written) -> Result<()> {
+        let node = &graph[id];
+        require!(
+            !matches!(node.op.aliasing(), Aliasing::Updates(_)),
+            "it updates a weight, which ONNX cannot; export the graph for inference"
+        );
+        let inputs = node.inputs.iter().map(|&input| self.wire(graph, input, written));
+        let inputs = inputs.collect::<Result<_>>()?;
+        let first_new = self.names.len();
+        let mut writer = Writer { exporter: self, graph, node, inputs, nodes: Vec::new() };
+        let outputs = node.op.export(&mut writer)?;
+        let nodes = writer.nodes;
+        for (&value, wire) in node.outputs.iter().zip(outputs) {
+            // Only in the main graph is a name sure to be written once.
+            if let Some(name) = &graph[value].name
+                && graph.names.get(name) == Some(&value)
+                && graph[value].body == Some(BodyId::MAIN)
+                && wire.0 >= first_new
+            {
+                self.names[wire.0] = name.to_string();
+            }
+            written.wires.insert(value, wire);
+        }
+        for (proto, inputs, outputs) in nodes {
+            let [input, output] = [inputs, outputs].map(|wires| self.names_of(&wires));
+            // Names of nodes must differ, as those of wires do.
+            let name = match (&*node.tags.label, output.first().map_or("", String::as_str)) {
+                ("", wire) => wire.into(),
+                (label, wire) => format!("{label}/{wire}"),
+            };
+            written.nodes.push(NodeProto { name, input, output, ..proto });
+        }
+        Ok(())
+    }
+
+    /// The wire of `value`. A constant is written when a body first uses it.
+    fn wire(&mut self, graph: &Graph, value: Value, written: &mut Written) -> Result<Wire> {
+        if let Some(&wire) = written.wires.get(&value) {
+            return Ok(wire);
+        }
+        let (Origin::Constant(data) | Origin::Setting(data)) = &graph[value].origin else {
+            let value = graph.describe_value(value);
+            return Err(Error::invalid(format_args!("{value} has no counterpart in ONNX")));
+        };
+        let wire = self.fresh_wire();
+        written.nodes.push(NodeProto {
+            op_type: "Constant".into(),
+            attribute: vec![writer::tensor_attribute(&*data.load()?)],
+            output: self.names_of(&[wire]),
+            ..Default::default()
+        });
+        written.wires.insert(value, wire);
+        Ok(wire)
+    }
+
+    fn fresh_wire(&mut self) -> Wire {
+        let mut name = format!("v{}", self.names.len());
+        while self.reserved.contains(&*name) {
+            name.push('_');
+        }
+        self.names.push(name);
+        Wire(self.names.len() - 1)
+    }
+
+    fn names_of(&self, wires: &[Wire]) -> Vec<String> {
+        wires.iter().map(|wire| self.names[wire.0].clone()).collect()
+    }
+}
+
+fn needed_nodes(graph: &Graph, body: BodyId) -> Vec<NodeId> {
+    let mut needed: HashSet<Value> = graph[body].outputs.iter().copied().collect();
+    let mut nodes = Vec::new();
+    for &id in graph[body].nodes.iter().rev() {
+        if graph[id].outputs.iter().any(|output| needed.contains(output)) {
+            needed.extend(&graph[id].inputs);
+            nodes.push(id);
+        }
+    }
+    nodes.reverse();
+    nodes
+}
+
+fn identity(input: &str, output: &str) -> NodeProto {
+    let (input, output) = (vec![input.into()], vec![output.into()]);
+    NodeProto { op_type: "Identity".into(), input, output, ..Default::default() }
+}
+
+fn value_info(name: &str, info: &ValueInfo) -> ValueInfoProto {
+    let dim = |&size: &usize| DimProto { value: Some(size as i64), ..Default::default() };
+    let shape = Some(ShapeProto { dim: info.shape().iter().map(dim).collect() });
+    let tensor = Some(TensorTypeProto { elem_type: element_type::to_code(info.dtype()), shape });
+    let kind = Some(TypeProto { tensor, ..Default::default() });
+    ValueInfoProto { name: name.into(), kind, ..Default::default() }
+}
