@@ -17,6 +17,7 @@ pub use node::Value;
 pub(crate) use node::{
     Body, BodyId, Node, NodeId, OpKey, Origin, Overwrite, Phase, Tags, ValueRecord, Values,
 };
+pub(crate) use uses::Uses;
 
 use crate::{Aliasing, Data, Error, Op, Result, ValueInfo};
 

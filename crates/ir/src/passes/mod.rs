@@ -2,7 +2,12 @@
 
 mod duplicates;
 mod fold;
+mod outline;
 mod prune;
+mod schedule;
+#[cfg(test)]
+mod testing;
+mod views;
 
 use crate::{Graph, Result, SessionOptions};
 
@@ -17,6 +22,8 @@ const PASSES: &[Pass] = &[
     Pass { name: "fold constants", run: fold::run },
     Pass { name: "merge duplicates", run: duplicates::run },
     Pass { name: "prune", run: prune::run },
+    Pass { name: "schedule", run: schedule::run },
+    Pass { name: "outline", run: outline::run },
 ];
 
 /// Readies `graph` for lowering.

@@ -8,12 +8,20 @@ pub struct SessionOptions {
     pub(crate) target: Target,
     pub(crate) threads: Option<usize>,
     pub(crate) compile: CompileOptions,
+    pub(crate) outline_threshold: Option<f64>,
+    pub(crate) copy_cost_pruning: bool,
 }
 
 impl SessionOptions {
     /// The defaults, which each setter states.
     pub fn new() -> Self {
-        Self { target: Target::host(), threads: None, compile: CompileOptions::new() }
+        Self {
+            target: Target::host(),
+            threads: None,
+            compile: CompileOptions::new(),
+            outline_threshold: None,
+            copy_cost_pruning: true,
+        }
     }
 
     /// The machine to plan for, in place of the host. Results are always computed on the host.
@@ -29,6 +37,21 @@ impl SessionOptions {
     /// The options for compiling the lowered graph.
     pub fn compile_options(self, compile: CompileOptions) -> Self {
         Self { compile, ..self }
+    }
+
+    /// How much a repeated run of nodes must be worth for its code to be shared through calls.
+    ///
+    /// A matrix product is worth 1000, most other nodes 0.1, and views and nested calls nothing.
+    /// So -1 outlines every repeat, and infinity none. The default is 1, but infinity on the host,
+    /// which has no code memory to save. Results have the same bits either way.
+    pub fn outline_threshold(self, threshold: f64) -> Self {
+        Self { outline_threshold: Some(threshold), ..self }
+    }
+
+    /// Whether to leave nodes at the ends of a repeat out of its subgraph, where that makes its
+    /// calls copy less. The default is to do so.
+    pub fn copy_cost_pruning(self, copy_cost_pruning: bool) -> Self {
+        Self { copy_cost_pruning, ..self }
     }
 }
 

@@ -2,4 +2,5 @@
 
 mod building;
 mod onnx;
+mod outlining;
 mod support;
