@@ -31,6 +31,7 @@ pub struct Operator {
     since: i64,
     until: i64,
     note: &'static str,
+    has_gradient: bool,
     read: Read,
 }
 
@@ -47,7 +48,15 @@ impl Operator {
         since: i64,
         read: fn(&mut Reader<'_>) -> Result<Value>,
     ) -> Self {
-        Self { domain: "", name, since, until: i64::MAX, note: "", read: Read::One(read) }
+        Self {
+            domain: "",
+            name,
+            since,
+            until: i64::MAX,
+            note: "",
+            has_gradient: true,
+            read: Read::One(read),
+        }
     }
 
     /// An operator with several outputs. `read` returns them in order, and may leave off those at
@@ -57,7 +66,15 @@ impl Operator {
         since: i64,
         read: fn(&mut Reader<'_>) -> Result<Vec<Value>>,
     ) -> Self {
-        Self { domain: "", name, since, until: i64::MAX, note: "", read: Read::Many(read) }
+        Self {
+            domain: "",
+            name,
+            since,
+            until: i64::MAX,
+            note: "",
+            has_gradient: true,
+            read: Read::Many(read),
+        }
     }
 
     /// The last version that this declaration covers.
@@ -73,6 +90,11 @@ impl Operator {
     /// What the [support table](support_table) says of it.
     pub(crate) const fn note(self, note: &'static str) -> Self {
         Self { note, ..self }
+    }
+
+    /// Tells the [support table](support_table) that no gradient passes through it.
+    pub(crate) const fn without_gradient(self) -> Self {
+        Self { has_gradient: false, ..self }
     }
 
     pub(super) fn read(&self, reader: &mut Reader<'_>) -> Result<Values> {
@@ -130,17 +152,18 @@ fn opsets_in_words(versions: &[&Operator]) -> String {
     words.collect::<Vec<_>>().join(", ")
 }
 
-/// The built-in operators as a Markdown table: name, opset versions and notes.
+/// The built-in operators as a Markdown table: name, opsets, gradient and notes.
 pub fn support_table() -> String {
     let registry = Registry::new(&[]);
     let mut operators: Vec<_> = registry.0.iter().collect();
     operators.sort_by_key(|&(key, _)| key);
-    let mut table = "| operator | opsets | notes |\n|---|---|---|\n".to_owned();
+    let mut table = "| operator | opsets | gradient | notes |\n|---|---|---|---|\n".to_owned();
     for (&(domain, name), versions) in operators {
         let mut notes: Vec<_> = versions.iter().map(|o| o.note).filter(|n| !n.is_empty()).collect();
         notes.dedup();
         let (name, opsets) = (qualified(domain, name), opsets_in_words(versions));
-        let _ = writeln!(table, "| {name} | {opsets} | {} |", notes.join(" "));
+        let gradient = if versions.iter().all(|o| o.has_gradient) { "yes" } else { "" };
+        let _ = writeln!(table, "| {name} | {opsets} | {gradient} | {} |", notes.join(" "));
     }
     table
 }

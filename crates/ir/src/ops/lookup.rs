@@ -143,10 +143,18 @@ impl Op for Gather {
     }
 
     fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        if self.groups > 0 {
-            return Err(export::no_counterpart());
-        }
         let [table, mut indices] = w.inputs()?;
+        if self.groups > 0 {
+            if self.dim != self.groups {
+                return Err(export::no_counterpart());
+            }
+            indices = w.cast(indices, DType::I64);
+            indices = w.reshape(indices, &[w.input_info(1)?.shape(), &[1]].concat());
+            return Ok(w
+                .node("GatherND", &[table, indices])
+                .int("batch_dims", self.dim as i64)
+                .outputs(1));
+        }
         if !matches!(w.input_info(1)?.dtype(), DType::I32 | DType::I64) {
             indices = w.cast(indices, DType::I64);
         }
@@ -254,6 +262,32 @@ impl Op for Scatter {
         };
         cx.set(0, grads[0])?;
         cx.set(2, grads[1])
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let reduction = match self.update {
+            Update::Replace => "none",
+            Update::Add => "add",
+            Update::Mul => "mul",
+            Update::Max => "max",
+            Update::Min => "min",
+            _ => return Err(export::no_counterpart()),
+        };
+        let ([table, indices, slices], Gather { dim, groups }) = (w.inputs()?, self.at);
+        let (shape, lookups) = (w.input_info(0)?.shape(), &w.input_info(1)?.shape()[groups..]);
+        let [groups, outer, lookups, run] =
+            [&shape[..groups], &shape[groups..dim], lookups, &shape[dim + 1..]]
+                .map(|sizes| sizes.iter().product());
+        let indices = w.cast(indices, DType::I64);
+        let indices = w.reshape(indices, &[groups, 1, lookups, 1]);
+        let inputs = [
+            w.reshape(table, &[groups, outer, shape[dim], run]),
+            w.expand(indices, &[groups, outer, lookups, run]),
+            w.reshape(slices, &[groups, outer, lookups, run]),
+        ];
+        let node = w.node("ScatterElements", &inputs).int("axis", 2);
+        let table = node.string("reduction", reduction).output();
+        Ok(vec![w.reshape(table, shape)])
     }
 }
 

@@ -1,16 +1,27 @@
 //! The built-in operators. Each file declares a family, and adds its methods to the builder.
 
 pub(crate) mod activation;
+pub(crate) mod arithmetic;
 pub(crate) mod attention;
+mod axes;
 pub(crate) mod control;
+pub(crate) mod cumsum;
 mod derivative;
 pub(crate) mod dropout;
 pub(crate) mod elementwise;
 pub(crate) mod formula;
 pub(crate) mod generate;
+pub(crate) mod heads;
+pub(crate) mod indexing;
+mod integers;
+pub(crate) mod likelihood;
 pub(crate) mod lookup;
 pub(crate) mod matmul;
 pub(crate) mod norm;
+pub(crate) mod pad;
+pub(crate) mod products;
+pub(crate) mod ranking;
 pub(crate) mod reduce;
+pub(crate) mod shape;
 pub(crate) mod softmax;
 pub(crate) mod view;

@@ -1,14 +1,29 @@
 //! Layer, RMS and group norm.
 
+use ops_elementwise::{BinaryOp, UnaryOp};
 use ops_reduce::ReduceOp;
-use tilegraph::Tensor;
+use tilegraph::{DType, Tensor};
 
 use super::formula::computed_in;
 use crate::error::require;
 use crate::graph::Values;
 use crate::info::{Shape, broadcast_shape};
-use crate::onnx::{Wire, Writer, export};
+use crate::onnx::{Operator, Reader, Wire, Writer, export};
 use crate::{Aliasing, Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
+
+pub(crate) const ONNX: &[Operator] = &[
+    Operator::multiple("BatchNormalization", 7, batch_norm).note(
+        "The running statistics get no gradient. Before opset 14, the two saved ones are refused.",
+    ),
+    Operator::new("GroupNormalization", 18, group_norm),
+    Operator::new("InstanceNormalization", 6, |r| {
+        let ([x, scale, bias], epsilon) = (r.inputs()?, r.number("epsilon", 1e-5)?);
+        let channels = r.info(x)?.dim(1)?;
+        r.group_norm(x, scale, bias, channels.max(1), epsilon)
+    }),
+    Operator::multiple("LayerNormalization", 17, layer_norm),
+    Operator::new("RMSNormalization", 23, rms_norm),
+];
 
 /// Which elements a norm takes together, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -232,4 +247,82 @@ impl Builder {
         let op = Norm { kind, epsilon, scale: scale.is_some(), bias: bias.is_some() };
         self.apply(op, &Values::from_iter([x].into_iter().chain(scale).chain(bias)))
     }
+}
+
+/// The type that a node asks its statistics to have. They are never computed in less than `f32`.
+fn stash_type(r: &Reader<'_>) -> Result<DType> {
+    r.attribute_or("stash_type", DType::F32)
+}
+
+fn layer_norm(r: &mut Reader<'_>) -> Result<Vec<Value>> {
+    let ([x, scale], bias, stash) = (r.inputs()?, r.optional_input(2), stash_type(r)?);
+    let (dim, epsilon, rank) = (r.axis(x, -1)?, r.number("epsilon", 1e-5)?, r.info(x)?.rank());
+    let mut outputs = r.norm(NormKind::Layer(dim), x, Some(scale), bias, epsilon)?;
+    outputs.truncate(r.output_count().max(1));
+    for statistic in &mut outputs[1..] {
+        *statistic = r.cast(*statistic, stash)?;
+        *statistic = r.reshape_dims(*statistic, dim..dim, &vec![1; rank - dim])?;
+    }
+    Ok(outputs)
+}
+
+fn rms_norm(r: &mut Reader<'_>) -> Result<Value> {
+    let ([mut x, scale], _) = (r.inputs()?, stash_type(r)?);
+    let (kind, epsilon) = (NormKind::Rms(r.axis(x, -1)?), r.number("epsilon", 1e-5)?);
+    // The result has the type of the scale.
+    let (own, dtype) = (r.info(x)?.dtype(), r.info(scale)?.dtype());
+    if own != dtype && own.is_float() && own != DType::F64 {
+        x = r.cast(x, computed_in(dtype))?;
+    }
+    let y = r.norm(kind, x, Some(scale), None, epsilon)?[0];
+    r.cast(y, dtype)
+}
+
+fn group_norm(r: &mut Reader<'_>) -> Result<Value> {
+    let ([x, mut scale, mut bias], groups) = (r.inputs()?, r.attribute::<usize>("num_groups")?);
+    if r.opset() >= 21 {
+        stash_type(r)?;
+    } else if groups > 0
+        && [r.shape(scale)?, r.shape(bias)?].iter().all(|shape| **shape == [groups])
+    {
+        // Before opset 21 they were given for each group.
+        let channels = r.info(x)?.dim(1)? / groups;
+        (scale, bias) = (r.upsample(scale, 0, channels)?, r.upsample(bias, 0, channels)?);
+    }
+    let epsilon = r.number("epsilon", 1e-5)?;
+    r.group_norm(x, scale, bias, groups, epsilon)
+}
+
+fn batch_norm(r: &mut Reader<'_>) -> Result<Vec<Value>> {
+    let ([x, given @ ..], opset) = (r.inputs::<5>()?, r.opset());
+    let (epsilon, momentum) = (r.number("epsilon", 1e-5)?, r.number("momentum", 0.9)?);
+    let training = r.flag("training_mode", 14, opset < 14 && (1..5).any(|i| r.wants(i)))?;
+    let info = r.info(x)?.clone();
+    require!(info.dtype().is_float() && info.rank() > 0, "it takes a batch of floats, not {info}");
+    let own = if opset >= 9 || r.flag("spatial", 7, true)? { 1..2 } else { 1..info.rank() };
+    let dims = Shape::from_iter((0..info.rank()).filter(|dim| !own.contains(dim)));
+    let (shape, wide) = (super::reduce::kept_shape(&info, &dims), computed_in(info.dtype()));
+    let aligned = |b: &mut Builder, x| b.cast(x, wide).and_then(|x| b.reshape(x, &shape[1..]));
+
+    let (scale, bias) = (aligned(r, given[0])?, aligned(r, given[1])?);
+    let [mean, variance] = [given[2], given[3]].map(|x| r.detach(x).and_then(|x| aligned(r, x)));
+    let (running, x) = ([mean?, variance?], r.cast(x, wide)?);
+    let mean =
+        if training { r.mean(x, &dims).and_then(|mean| aligned(r, mean))? } else { running[0] };
+    let (deviation, mut variance) = (r.sub(x, mean)?, running[1]);
+    if training {
+        variance = r.unary(UnaryOp::Square, deviation)?;
+        variance = r.mean(variance, &dims).and_then(|variance| aligned(r, variance))?;
+    }
+    let spread = r.with_number(BinaryOp::Add, variance, epsilon)?;
+    let factor = r.unary(UnaryOp::Sqrt, spread).and_then(|spread| r.div(scale, spread))?;
+    let y = r.mul(deviation, factor).and_then(|y| r.add(y, bias))?;
+    let mut outputs = vec![r.cast(y, info.dtype())?];
+    for (i, new) in [mean, variance].into_iter().enumerate().filter(|_| training) {
+        let (old, new) = (r.scale(running[i], momentum)?, r.scale(new, 1.0 - momentum)?);
+        let like = r.info(given[2 + i])?.clone();
+        let blend = r.add(old, new).and_then(|blend| r.cast(blend, like.dtype()))?;
+        outputs.push(r.reshape(blend, like.shape())?);
+    }
+    Ok(outputs)
 }

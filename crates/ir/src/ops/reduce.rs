@@ -1,14 +1,51 @@
 //! Reductions.
 
+use formats::Array;
 use ops_elementwise::{BinaryOp, Expr, UnaryOp};
 use ops_reduce::{ReduceOp, ReduceOptions};
 use tilegraph::DType;
 
+use super::axes::dim_of;
+use super::formula::computed_in;
+use super::integers;
 use crate::error::require;
 use crate::info::Shape;
-use crate::onnx::{Wire, Writer, export};
+use crate::onnx::{Operator, Reader, Wire, Writer, export};
 use crate::op::exactly;
 use crate::{Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
+
+pub(crate) const ONNX: &[Operator] = &[
+    Operator::new("ReduceL1", 1, |r| {
+        over_axes(r, 18, |b, x, dims| {
+            b.unary(UnaryOp::Abs, x).and_then(|x| b.reduce(ReduceOp::Add, x, dims))
+        })
+    }),
+    Operator::new("ReduceL2", 1, |r| over_axes(r, 18, length)),
+    Operator::new("ReduceLogSum", 1, |r| {
+        over_axes(r, 18, |b, x, dims| {
+            b.computed_as(real_type(b, x)?, x, |b, x| {
+                b.reduce(ReduceOp::Add, x, dims).and_then(|sum| b.unary(UnaryOp::Log, sum))
+            })
+        })
+    }),
+    Operator::new("ReduceLogSumExp", 1, |r| {
+        over_axes(r, 18, |b, x, dims| {
+            b.computed_as(real_type(b, x)?, x, |b, x| b.reduce(ReduceOp::LogAdd, x, dims))
+        })
+    }),
+    Operator::new("ReduceMax", 1, |r| extreme(r, ReduceOp::Max, ReduceOp::Or)),
+    Operator::new("ReduceMean", 1, |r| over_axes(r, 18, mean)),
+    Operator::new("ReduceMin", 1, |r| extreme(r, ReduceOp::Min, ReduceOp::And)),
+    Operator::new("ReduceProd", 1, |r| {
+        over_axes(r, 18, |b, x, dims| b.reduce(ReduceOp::Mul, x, dims))
+    }),
+    Operator::new("ReduceSum", 1, |r| {
+        over_axes(r, 13, |b, x, dims| b.reduce(ReduceOp::Add, x, dims))
+    }),
+    Operator::new("ReduceSumSquare", 1, |r| {
+        over_axes(r, 18, |b, x, dims| b.reduce(ReduceOp::SquareAdd, x, dims))
+    }),
+];
 
 /// Combines the elements along `dims`, which ascend, and removes those dimensions.
 #[derive(Debug)]
@@ -25,12 +62,45 @@ impl Op for Reduce {
             "{:?} must be different dimensions of {x}",
             self.dims
         );
+        let (suits, wanted) = match self.op {
+            ReduceOp::And | ReduceOp::Or => (x.dtype() == DType::Bool, "bools"),
+            ReduceOp::LogAdd => (x.dtype().is_float(), "floats"),
+            _ => (x.dtype() != DType::Bool, "numbers"),
+        };
+        require!(suits, "a {} takes {wanted}; cast the input", self.op);
         let kept = (0..x.rank()).filter(|dim| !self.dims.contains(dim));
         Ok(vec![x.with_shape(Shape::from_iter(kept.map(|dim| x.shape()[dim])))])
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
         lower(cx, self.op, &self.dims, &ReduceOptions::new())
+    }
+
+    fn evaluate(&self, x: &[&Array], y: &ValueInfo) -> Result<Option<Array>> {
+        let (Some(terms), Some(identity)) =
+            (integers::read(x[0])?, self.op.identity(y.dtype()).to_integer())
+        else {
+            return Ok(None);
+        };
+        let combine: fn(i128, i128) -> i128 = match self.op {
+            ReduceOp::Add => i128::wrapping_add,
+            ReduceOp::Mul => i128::wrapping_mul,
+            ReduceOp::Max | ReduceOp::Or => i128::max,
+            ReduceOp::Min | ReduceOp::And => i128::min,
+            _ => return Ok(None),
+        };
+        let mut results = vec![identity; y.len()];
+        for (mut position, term) in terms.into_iter().enumerate() {
+            let (mut at, mut stride) = (0, 1);
+            for (dim, &size) in x[0].shape().iter().enumerate().rev() {
+                if !self.dims.contains(&dim) {
+                    (at, stride) = (at + position % size * stride, stride * size);
+                }
+                position /= size;
+            }
+            results[at] = combine(results[at], term);
+        }
+        integers::write(y, &results).map(Some)
     }
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
@@ -194,4 +264,55 @@ impl Builder {
         let sum = if dims.is_empty() { x } else { self.reduce(ReduceOp::Add, x, dims)? };
         self.reshape(sum, shape)
     }
+}
+
+/// Reads a reduction whose axes are an input from opset `since` on.
+fn over_axes(
+    r: &mut Reader<'_>,
+    since: i64,
+    reduce: impl FnOnce(&mut Builder, Value, &[usize]) -> Result<Value>,
+) -> Result<Value> {
+    let (x, axes) = (r.input(0)?, r.list("axes", since, 1)?.unwrap_or_default());
+    let info = r.info(x)?.clone();
+    let mut listed =
+        vec![!r.flag("noop_with_empty_axes", since, false)? && axes.is_empty(); info.rank()];
+    for axis in axes {
+        listed[dim_of(axis, info.rank())?] = true;
+    }
+    let dims = Shape::from_iter((0..info.rank()).filter(|&dim| listed[dim]));
+    let y = reduce(r, x, &dims)?;
+    if r.flag("keepdims", 1, true)? { r.reshape(y, kept_shape(&info, &dims)) } else { Ok(y) }
+}
+
+/// A float type in which a sum of the elements of `x` has room.
+fn real_type(b: &Builder, x: Value) -> Result<DType> {
+    let dtype = b.info(x)?.dtype();
+    Ok(if dtype.is_float() { computed_in(dtype) } else { DType::F64 })
+}
+
+fn extreme(r: &mut Reader<'_>, of_numbers: ReduceOp, of_bools: ReduceOp) -> Result<Value> {
+    over_axes(r, 18, |b, x, dims| {
+        b.reduce(if b.info(x)?.dtype() == DType::Bool { of_bools } else { of_numbers }, x, dims)
+    })
+}
+
+fn length(b: &mut Builder, x: Value, dims: &[usize]) -> Result<Value> {
+    b.computed_as(real_type(b, x)?, x, |b, x| {
+        // The root is kept away from zero, where its slope would make the gradient NaN.
+        let [nonzero, zeros] =
+            b.reduce(ReduceOp::SquareAdd, x, dims).and_then(|x| b.zeros_apart(x))?;
+        b.unary(UnaryOp::Sqrt, nonzero).and_then(|root| b.sub(root, zeros))
+    })
+}
+
+fn mean(b: &mut Builder, x: Value, dims: &[usize]) -> Result<Value> {
+    let info = b.info(x)?;
+    if !info.dtype().is_integer() {
+        return b.mean(x, dims);
+    }
+    let count = dims.iter().map(|&dim| info.shape()[dim] as i64).product::<i64>();
+    let wide = if info.dtype().is_signed_integer() { DType::I64 } else { DType::U64 };
+    b.computed_as(wide, x, |b, x| {
+        b.reduce(ReduceOp::Add, x, dims).and_then(|sum| b.with_number(BinaryOp::Div, sum, count))
+    })
 }

@@ -6,8 +6,9 @@ use crate::error::require;
 use crate::onnx::{Operator, Reader};
 use crate::{Data, Error, Result, Value};
 
-pub(super) const OPERATORS: &[Operator] =
-    &[Operator::new("Constant", 1, constant).note("Not strings or sparse tensors.")];
+pub(super) const OPERATORS: &[Operator] = &[Operator::new("Constant", 1, constant)
+    .note("Not strings or sparse tensors.")
+    .without_gradient()];
 
 fn constant(r: &mut Reader<'_>) -> Result<Value> {
     fn data<T: Element>(shape: &[usize], values: &[T]) -> Result<Data> {

@@ -1,11 +1,27 @@
-//! The declarations of ONNX's operators, a list for each family.
+//! The declarations of ONNX's operators, a list for each family. Most lie with their IR operators.
 
 mod constant;
 mod control;
-mod elementwise;
-mod matmul;
 
 use super::Operator;
+use crate::ops;
 
-pub(super) const FAMILIES: &[&[Operator]] =
-    &[constant::OPERATORS, control::OPERATORS, elementwise::OPERATORS, matmul::OPERATORS];
+pub(super) const FAMILIES: &[&[Operator]] = &[
+    constant::OPERATORS,
+    control::OPERATORS,
+    ops::activation::ONNX,
+    ops::arithmetic::ONNX,
+    ops::cumsum::ONNX,
+    ops::dropout::ONNX,
+    ops::generate::ONNX,
+    ops::heads::ONNX,
+    ops::indexing::ONNX,
+    ops::likelihood::ONNX,
+    ops::norm::ONNX,
+    ops::pad::ONNX,
+    ops::products::ONNX,
+    ops::ranking::ONNX,
+    ops::reduce::ONNX,
+    ops::shape::ONNX,
+    ops::softmax::ONNX,
+];

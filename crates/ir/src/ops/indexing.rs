@@ -1,0 +1,195 @@
+//! The element-wise and many-dimensional forms of [gather and scatter](super::lookup).
+
+use ops_elementwise::BinaryOp;
+use ops_slice::Update;
+use tilegraph::DType;
+
+use super::formula::computed_in;
+use super::lookup::{Gather, Scatter};
+use crate::error::require;
+use crate::onnx::{Operator, Reader};
+use crate::{Builder, Result, Value};
+
+const REPEATS: &str = "Of updates that replace one element, the last wins.";
+
+pub(crate) const ONNX: &[Operator] = &[
+    Operator::new("Gather", 1, |r| {
+        let [table, indices] = r.inputs()?;
+        let dim = r.axis(table, 0)?;
+        r.gather(table, indices, dim)
+    }),
+    Operator::new("GatherElements", 11, |r| {
+        let [table, indices] = r.inputs()?;
+        let dim = r.axis(table, 0)?;
+        r.gather_elements(table, indices, dim)
+    }),
+    Operator::new("GatherND", 11, gather_nd),
+    Operator::new("Scatter", 9, scatter_elements).until(10).note(REPEATS),
+    Operator::new("ScatterElements", 11, scatter_elements).note(REPEATS),
+    Operator::new("ScatterND", 11, scatter_nd).note(REPEATS),
+];
+
+/// How a scatter combines an element with its updates.
+#[derive(Clone, Copy)]
+pub(super) enum Reduction {
+    Update(Update),
+    Mean,
+}
+
+impl Builder {
+    /// For each position of `indices`, the element of `table` that has the same coordinates, but
+    /// for the index along `dim`. This is NumPy's `take_along_axis`.
+    pub fn gather_elements(&mut self, table: Value, indices: Value, dim: usize) -> Result<Value> {
+        let (block, _) = self.indexed_block(table, indices, dim)?;
+        let last = self.info(table)?.rank() - 1;
+        let inputs = [self.move_dim(block, dim, last)?, self.move_dim(indices, dim, last)?];
+        let elements = self.apply_one(Gather { dim: last, groups: last }, &inputs)?;
+        self.move_dim(elements, last, dim)
+    }
+
+    /// `table`, with `updates` where [`gather_elements`](Self::gather_elements) would read them.
+    pub(super) fn scatter_elements(
+        &mut self,
+        reduction: Reduction,
+        [table, indices, updates]: [Value; 3],
+        dim: usize,
+    ) -> Result<Value> {
+        let (block, rest) = self.indexed_block(table, indices, dim)?;
+        let (last, shape) = (self.info(table)?.rank() - 1, self.shape(indices)?);
+        require!(
+            self.shape(updates)? == shape,
+            "the updates must have the indices' shape {shape:?}"
+        );
+        let mut inputs = [block, indices, updates];
+        for input in &mut inputs {
+            *input = self.move_dim(*input, dim, last)?;
+        }
+        let block = self.scatter_reduced(reduction, Gather { dim: last, groups: last }, inputs)?;
+        let block = self.move_dim(block, last, dim)?;
+        rest.into_iter()
+            .rev()
+            .try_fold(block, |block, (dim, rest)| self.concat(&[block, rest], dim))
+    }
+
+    /// The corner of `table` that `indices` reaches, and what was cut off along each dimension.
+    fn indexed_block(
+        &mut self,
+        mut table: Value,
+        indices: Value,
+        dim: usize,
+    ) -> Result<(Value, Vec<(usize, Value)>)> {
+        let (sizes, reached, mut rest) = (self.shape(table)?, self.shape(indices)?, Vec::new());
+        self.info(table)?.dim(dim)?;
+        let others = (0..sizes.len()).filter(|&other| other != dim);
+        require!(
+            sizes.len() == reached.len() && others.clone().all(|i| reached[i] <= sizes[i]),
+            "indices of shape {reached:?} must fit in the shape {sizes:?}, but for dimension {dim}"
+        );
+        for other in others.filter(|&other| reached[other] < sizes[other]) {
+            rest.push((other, self.slice(table, other, reached[other]..sizes[other])?));
+            table = self.slice(table, other, 0..reached[other])?;
+        }
+        Ok((table, rest))
+    }
+
+    /// `table` with the dimensions that the last one of `coordinates` covers merged, from `first`
+    /// on, and the indices into that.
+    fn merge_coordinates(
+        &mut self,
+        table: Value,
+        coordinates: Value,
+        first: usize,
+    ) -> Result<[Value; 2]> {
+        let (sizes, shape) = (self.shape(table)?, self.shape(coordinates)?);
+        let (&count, outer) = shape.split_last().unwrap_or((&usize::MAX, &[]));
+        require!(
+            first <= outer.len() && first.saturating_add(count) <= sizes.len(),
+            "indices of shape {shape:?} do not suit the shape {sizes:?} with {first} batch dimensions"
+        );
+        let table = self.flatten_dims(table, first..first + count)?;
+        if count == 1 {
+            return Ok([table, self.reshape(coordinates, outer)?]);
+        }
+        let mut flat = self.full(&crate::ValueInfo::new(DType::I64, outer), 0)?;
+        for (i, &size) in sizes[first..first + count].iter().enumerate() {
+            let coordinate = self.slice(coordinates, outer.len(), i..i + 1)?;
+            let coordinate = self.reshape(coordinate, outer)?;
+            // Looking a coordinate up checks it against its own dimension, and wraps it.
+            let position =
+                self.iota(DType::I64, [size]).and_then(|all| self.gather(all, coordinate, 0))?;
+            flat = self.with_number(BinaryOp::Mul, flat, size as i64)?;
+            flat = self.add(flat, position)?;
+        }
+        Ok([table, flat])
+    }
+
+    fn scatter_reduced(
+        &mut self,
+        reduction: Reduction,
+        at: Gather,
+        [table, indices, updates]: [Value; 3],
+    ) -> Result<Value> {
+        let (dtype, given) = (self.info(table)?.dtype(), self.info(updates)?.dtype());
+        require!(dtype == given, "the updates must be {dtype}, not {given}");
+        let (wide, update) = match (reduction, dtype) {
+            (Reduction::Update(Update::Add | Update::Max), DType::Bool) => (DType::U8, Update::Max),
+            (Reduction::Update(Update::Mul | Update::Min), DType::Bool) => (DType::U8, Update::Min),
+            (Reduction::Update(update), _) => (dtype, update),
+            (Reduction::Mean, DType::Bool | DType::U64) => (dtype, Update::Add),
+            (Reduction::Mean, _) if dtype.is_float() => (computed_in(dtype), Update::Add),
+            (Reduction::Mean, _) => (DType::I64, Update::Add),
+        };
+        let (op, updates) = (Scatter { at, update }, self.cast(updates, wide)?);
+        self.computed_as(wide, table, |b, table| {
+            let mut result = b.apply_one(op, &[table, indices, updates])?;
+            if let Reduction::Mean = reduction {
+                let ones = [b.full_like(table, 1)?, indices, b.full_like(updates, 1)?];
+                let counts = b.apply_one(op, &ones)?;
+                if wide.is_integer() {
+                    result =
+                        b.binary(BinaryOp::Mod, result, counts).and_then(|r| b.sub(result, r))?;
+                }
+                result = b.div(result, counts)?;
+            }
+            Ok(result)
+        })
+    }
+}
+
+fn reduction(r: &Reader<'_>) -> Result<Reduction> {
+    let all = [
+        ("none", Reduction::Update(Update::Replace)),
+        ("add", Reduction::Update(Update::Add)),
+        ("mul", Reduction::Update(Update::Mul)),
+        ("max", Reduction::Update(Update::Max)),
+        ("min", Reduction::Update(Update::Min)),
+        ("mean", Reduction::Mean),
+    ];
+    match r.opset() {
+        ..16 => Ok(all[0].1),
+        16..18 => r.choice("reduction", &all[..3]),
+        18..29 => r.choice("reduction", &all[..5]),
+        _ => r.choice("reduction", &all),
+    }
+}
+
+fn gather_nd(r: &mut Reader<'_>) -> Result<Value> {
+    let [table, coordinates] = r.inputs()?;
+    let groups = if r.opset() < 12 { 0 } else { r.attribute_or("batch_dims", 0usize)? };
+    let inputs = r.merge_coordinates(table, coordinates, groups)?;
+    r.apply_one(Gather { dim: groups, groups }, &inputs)
+}
+
+fn scatter_elements(r: &mut Reader<'_>) -> Result<Value> {
+    let (inputs, reduction) = (r.inputs()?, reduction(r)?);
+    let dim = r.axis(inputs[0], 0)?;
+    r.scatter_elements(reduction, inputs, dim)
+}
+
+fn scatter_nd(r: &mut Reader<'_>) -> Result<Value> {
+    let ([table, coordinates, updates], reduction) = (r.inputs()?, reduction(r)?);
+    let ([rows, indices], shape) = (r.merge_coordinates(table, coordinates, 0)?, r.shape(table)?);
+    let rows =
+        r.scatter_reduced(reduction, Gather { dim: 0, groups: 0 }, [rows, indices, updates])?;
+    r.reshape(rows, shape)
+}

@@ -1,0 +1,123 @@
+//! The greatest or least elements along a dimension, and where they are.
+
+use ops_reduce::TopKOptions;
+use ops_slice::Update;
+use tilegraph::DType;
+
+use super::indexing::Reduction;
+use crate::error::require;
+use crate::onnx::{Operator, Reader, Wire, Writer};
+use crate::op::exactly;
+use crate::{Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
+
+pub(crate) const ONNX: &[Operator] = &[
+    Operator::new("ArgMax", 1, |r| arg_extreme(r, false)).without_gradient(),
+    Operator::new("ArgMin", 1, |r| arg_extreme(r, true)).without_gradient(),
+    Operator::multiple("TopK", 1, top_k).note("Always sorted. NaN is greater than any number."),
+];
+
+/// The `u32` index of the first greatest or least element, or of the first NaN.
+#[derive(Debug)]
+pub(crate) struct ArgExtreme {
+    pub(crate) dim: usize,
+    least: bool,
+}
+
+impl Op for ArgExtreme {
+    fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        let [x] = exactly(inputs)?;
+        require!(x.dim(self.dim)? > 0, "dimension {} has no element to choose", self.dim);
+        let shape = [&x.shape()[..self.dim], &x.shape()[self.dim + 1..]].concat();
+        Ok(vec![ValueInfo::new(DType::U32, shape)])
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let (x, find) =
+            (cx.input(0)?, if self.least { ops_reduce::argmin } else { ops_reduce::argmax });
+        let indices = find(cx.graph, &x, self.dim, cx.program, cx.name)?;
+        cx.set_output(0, indices)
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let ([x], operator) = (w.inputs()?, if self.least { "ArgMin" } else { "ArgMax" });
+        let indices =
+            w.node(operator, &[x]).int("axis", self.dim as i64).int("keepdims", 0).output();
+        Ok(vec![w.cast(indices, DType::U32)])
+    }
+}
+
+/// Gives the values in order, and their `u32` indices.
+#[derive(Debug)]
+pub(crate) struct TopK {
+    pub(crate) dim: usize,
+    k: usize,
+    least: bool,
+}
+
+impl Op for TopK {
+    fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        let ([x], &Self { dim, k, .. }) = (exactly(inputs)?, self);
+        require!(k <= x.dim(dim)?, "dimension {dim} has fewer than {k} elements");
+        let mut shape = x.shape().to_vec();
+        shape[dim] = k;
+        Ok(vec![x.with_shape(&shape), ValueInfo::new(DType::U32, &shape)])
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let (x, options) = (cx.input(0)?, TopKOptions::new().smallest(self.least));
+        let (values, indices) =
+            ops_reduce::top_k_with(cx.graph, &x, self.dim, self.k, &options, cx.program, cx.name)?;
+        cx.set_output(0, values)?;
+        cx.set_output(1, indices)
+    }
+
+    fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
+        let inputs = [b.full_like(cx.input(0)?, 0)?, cx.output(1)?, cx.grad()?];
+        cx.set(0, b.scatter_elements(Reduction::Update(Update::Add), inputs, self.dim)?)
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let ([x], k) = (w.inputs()?, w.sizes(&[self.k]));
+        let node = w.node("TopK", &[x, k]).int("axis", self.dim as i64);
+        let found = node.int("largest", (!self.least).into()).outputs(2);
+        Ok(vec![found[0], w.cast(found[1], DType::U32)])
+    }
+}
+
+/// Searches along a dimension. Indices are `i64`, and of equal elements the first comes first.
+impl Builder {
+    /// The index of the greatest element along `dim`, which is removed. NaN is the greatest.
+    pub fn argmax(&mut self, x: Value, dim: usize) -> Result<Value> {
+        let indices = self.apply_one(ArgExtreme { dim, least: false }, &[x])?;
+        self.cast(indices, DType::I64)
+    }
+
+    /// The `k` greatest elements along `dim` in descending order, and their indices.
+    pub fn top_k(&mut self, x: Value, dim: usize, k: usize) -> Result<(Value, Value)> {
+        let found = self.apply(TopK { dim, k, least: false }, &[x])?;
+        Ok((found[0], self.cast(found[1], DType::I64)?))
+    }
+}
+
+fn arg_extreme(r: &mut Reader<'_>, least: bool) -> Result<Value> {
+    let [x] = r.inputs()?;
+    let (dim, last) = (r.axis(x, 0)?, r.flag("select_last_index", 12, false)?);
+    let searched = if last { r.reverse(x, dim)? } else { x };
+    let found = r.apply_one(ArgExtreme { dim, least }, &[searched])?;
+    let mut indices = r.cast(found, DType::I64)?;
+    if last {
+        let end = r.info(x)?.dim(dim)? as i64 - 1;
+        indices = r.scalar(DType::I64, end).and_then(|end| r.sub(end, indices))?;
+    }
+    if r.flag("keepdims", 1, true)? { r.reshape_dims(indices, dim..dim, &[1]) } else { Ok(indices) }
+}
+
+fn top_k(r: &mut Reader<'_>) -> Result<Vec<Value>> {
+    let [x] = r.inputs()?;
+    let k = if r.opset() < 10 { r.attribute("k")? } else { r.int(1)? };
+    let (k, dim) = (super::axes::sizes_of("k", &[k])?[0], r.axis(x, -1)?);
+    r.flag("sorted", 11, true)?;
+    let op = TopK { dim, k, least: !r.flag("largest", 11, true)? };
+    let found = r.apply(op, &[x])?;
+    Ok(vec![found[0], r.cast(found[1], DType::I64)?])
+}
