@@ -46,5 +46,5 @@ pub use ops_elementwise::{BinaryOp, Expr, Scalar, UnaryOp};
 pub use ops_nn::Activation;
 pub use ops_reduce::ReduceOp;
 pub use ops_slice::Update;
-pub use session::{Outputs, Session, SessionOptions};
+pub use session::{Fetch, Outputs, Run, Session, SessionOptions};
 pub use tilegraph::{DType, Target};

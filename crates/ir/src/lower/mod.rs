@@ -11,7 +11,7 @@ use std::collections::HashMap;
 pub use context::Lowering;
 use formats::Array;
 use ops_matmul::PlanCache;
-pub(crate) use ports::Ports;
+pub(crate) use ports::{INLINE_PORTS, Ports};
 use tensors::Tensors;
 use tilegraph::{Engine, Function, Sequence, Target};
 pub(crate) use weights::WeightStore;

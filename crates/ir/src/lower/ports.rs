@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use formats::Array;
 use indexmap::IndexMap;
-use tilegraph::{Engine, Graph, HostWrite, Input, Output, Program, Sequence, with_element};
+use smallvec::SmallVec;
+use tilegraph::{DType, Engine, Graph, HostWrite, Input, Output, Program, Sequence, with_element};
 
 use super::Lowerer;
 use crate::graph::BodyId;
 use crate::{Result, ValueInfo};
 
+/// A run with up to this many inputs and outputs allocates nothing.
+pub(crate) const INLINE_PORTS: usize = 32;
+
 pub(crate) struct Ports {
     /// One for each input of the main body.
-    pub(crate) inputs: Vec<Input>,
+    pub(crate) inputs: Vec<(Input, DType)>,
     /// One for each output of the main body.
     pub(crate) outputs: Vec<(Output, ValueInfo)>,
     /// The settings that some node reads.
@@ -30,7 +35,7 @@ impl Ports {
         let mut ports = Self { inputs: Vec::new(), outputs: Vec::new(), settings: IndexMap::new() };
         for &input in &ir.main().inputs {
             let tensor = lowerer.tensors.get(input, graph)?;
-            ports.inputs.push(graph.bind_input(&tensor)?);
+            ports.inputs.push((graph.bind_input(&tensor)?, tensor.dtype()));
         }
         let mut homes = Vec::new();
         for &output in &ir.main().outputs {
@@ -68,16 +73,25 @@ impl Ports {
     pub(crate) fn run(&self, engine: &mut Engine, inputs: &[&Array]) -> Result<Vec<Array>> {
         let outputs = self.outputs.iter().map(|(_, info)| Array::zeros(info.dtype(), info.shape()));
         let mut outputs = outputs.collect::<Result<Vec<_>, _>>()?;
-        let mut bindings = Vec::new();
-        for (port, array) in self.inputs.iter().zip(inputs) {
-            bindings.push(with_element!(array.dtype(), T => port.bind(array.as_slice::<T>()?))?);
-        }
-        for ((port, _), array) in self.outputs.iter().zip(&mut outputs) {
-            bindings
-                .push(with_element!(array.dtype(), T => port.bind(array.as_mut_slice::<T>()?))?);
-        }
-        engine.run_with(&mut bindings)?;
-        drop(bindings);
+        let read = inputs.iter().map(|array| array.as_bytes());
+        self.run_on(engine, read, outputs.iter_mut().map(Array::as_mut_bytes))?;
         Ok(outputs)
+    }
+
+    /// Runs once, on the bytes of each input and output. They are aligned for their types.
+    pub(crate) fn run_on<'a>(
+        &'a self,
+        engine: &mut Engine,
+        inputs: impl Iterator<Item = &'a [u8]>,
+        outputs: impl Iterator<Item = &'a mut [u8]>,
+    ) -> Result<()> {
+        let mut bindings = SmallVec::<[_; INLINE_PORTS]>::new();
+        for ((port, dtype), bytes) in self.inputs.iter().zip(inputs) {
+            bindings.push(with_element!(*dtype, T => port.bind::<T>(cast_slice(bytes)))?);
+        }
+        for ((port, info), bytes) in self.outputs.iter().zip(outputs) {
+            bindings.push(with_element!(info.dtype(), T => port.bind::<T>(cast_slice_mut(bytes)))?);
+        }
+        Ok(engine.run_with(&mut bindings)?)
     }
 }

@@ -7,12 +7,14 @@ use indexmap::IndexMap;
 use tilegraph::{SharedTensor, with_element};
 
 use crate::error::require;
-use crate::{Data, Result, ValueInfo};
+use crate::{Data, Graph, Result, ValueInfo};
 
 /// Weights by name, in the layouts that their first users chose.
 #[derive(Default)]
 pub(crate) struct WeightStore {
     weights: IndexMap<Arc<str>, Stored>,
+    /// This many of the first weights are known to have their values.
+    loaded: usize,
 }
 
 struct Stored {
@@ -32,9 +34,24 @@ impl WeightStore {
         self.weights.insert(name, Stored { info: data.info().clone(), tensor, unloaded });
     }
 
+    /// An error if `graph` gives another type or shape to a weight that is here.
+    pub(crate) fn check_suits(&self, graph: &Graph) -> Result<()> {
+        for (name, data) in graph.weights() {
+            let (given, own) = (data.info(), self.weights.get(name).map(|stored| &stored.info));
+            let own = own.unwrap_or(given);
+            require!(
+                own == given,
+                "the weight `{name}` is {own} in one graph and {given} in another"
+            );
+        }
+        Ok(())
+    }
+
     /// Gives every weight its first values, if it has none yet.
     pub(crate) fn load(&mut self) -> Result<()> {
-        self.weights.values_mut().try_for_each(Stored::load)
+        self.weights[self.loaded..].values_mut().try_for_each(Stored::load)?;
+        self.loaded = self.weights.len();
+        Ok(())
     }
 
     /// A weight's values, unless no graph has used it.
@@ -48,8 +65,6 @@ impl WeightStore {
     /// Sets a weight's values. Returns whether some graph has used it.
     pub(crate) fn write(&mut self, name: &str, values: &Array) -> Result<bool> {
         let Some(stored) = self.weights.get_mut(name) else { return Ok(false) };
-        let given = ValueInfo::new(values.dtype(), values.shape());
-        require!(given == stored.info, "the weight `{name}` is {}, not {given}", stored.info);
         stored.write(values).map(|()| true)
     }
 }

@@ -9,6 +9,8 @@ mod schedule;
 mod testing;
 mod views;
 
+use std::time::{Duration, Instant};
+
 use crate::{Graph, Result, SessionOptions};
 
 struct Pass {
@@ -16,23 +18,51 @@ struct Pass {
     run: fn(&mut Graph, &SessionOptions) -> Result<()>,
 }
 
-const PASSES: &[Pass] = &[
+/// These leave the plainest graph of the same function. Tokens are packed after them.
+const SIMPLIFY: &[Pass] = &[
     Pass { name: "remove idle dropout", run: |graph, _| graph.switch_dropout(None) },
     Pass { name: "prune", run: prune::run },
     Pass { name: "fold constants", run: fold::run },
     Pass { name: "merge duplicates", run: duplicates::run },
     Pass { name: "prune", run: prune::run },
+];
+
+/// These decide how the graph runs.
+const FINISH: &[Pass] = &[
+    Pass { name: "fetch", run: crate::session::fetch::add_outputs },
     Pass { name: "schedule", run: schedule::run },
     Pass { name: "outline", run: outline::run },
 ];
 
+/// Gets the name of each pass, the graph that it left and the time that it took.
+pub(crate) type Observer<'a> = dyn FnMut(&str, &Graph, Duration) + 'a;
+
 /// Readies `graph` for lowering.
-pub(crate) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
-    for pass in PASSES {
-        (pass.run)(graph, options)?;
+pub(crate) fn run(
+    graph: &mut Graph,
+    options: &SessionOptions,
+    observer: &mut Observer<'_>,
+) -> Result<()> {
+    crate::session::fetch::add_known_outputs(graph, options)?;
+    run_all(SIMPLIFY, graph, options, observer)?;
+    run_all(FINISH, graph, options, observer)
+}
+
+fn run_all(
+    passes: &[Pass],
+    graph: &mut Graph,
+    options: &SessionOptions,
+    observer: &mut Observer<'_>,
+) -> Result<()> {
+    for &Pass { name, run } in passes {
+        let start = Instant::now();
+        tracing::debug_span!("pass", name).in_scope(|| run(graph, options))?;
+        let time = start.elapsed();
+        tracing::debug!(pass = name, nodes = graph.node_count(), ?time);
         if cfg!(debug_assertions) {
-            graph.verify(pass.name)?;
+            graph.verify(name)?;
         }
+        observer(name, graph, time);
     }
     Ok(())
 }

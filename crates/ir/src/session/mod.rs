@@ -1,122 +1,222 @@
 //! A compiled graph, and running it.
 
+mod compiled;
+pub(crate) mod fetch;
 mod options;
+mod outputs;
+mod run;
 
 use std::fmt;
-use std::ops::Index;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+pub(crate) use compiled::Compiled;
+use fetch::Collector;
+pub use fetch::Fetch;
 use formats::Array;
 use indexmap::IndexMap;
 pub use options::SessionOptions;
+pub use outputs::Outputs;
+pub use run::Run;
 use tilegraph::{Engine, Executable, Profile, with_element};
 
 use crate::error::require;
-use crate::lower::{Lowered, Ports, WeightStore, lower};
+use crate::graph::Origin;
+use crate::lower::WeightStore;
 use crate::{Error, Graph, Result, ValueInfo, passes};
 
-/// A graph compiled for a target, with its weights.
+/// A graph of fixed shapes, compiled for a target, with its weights.
+///
+/// Weights are loaded by the first run, so a session that is only profiled needs no memory for them.
 pub struct Session {
-    graph: Graph,
-    executable: Executable,
+    compiled: Compiled,
     engine: Engine,
-    ports: Ports,
-    weights: WeightStore,
+    weights: Arc<Mutex<WeightStore>>,
+    /// What the caller gives to each run.
+    inputs: IndexMap<Arc<str>, ValueInfo>,
+    outputs: IndexMap<Arc<str>, Collector>,
+    batches: usize,
 }
 
 impl Session {
     /// Compiles `graph`.
     pub fn new(graph: &Graph, options: &SessionOptions) -> Result<Self> {
-        let (mut ir, mut weights) = (graph.clone(), WeightStore::default());
-        passes::run(&mut ir, options)?;
-        let Lowered { graph, program, ports } = lower(&ir, &options.target, &mut weights)?;
-        let executable = graph.compile_with([program.into()], &options.compile)?;
-        let engine = match options.threads {
-            Some(threads) => Engine::with_threads(&executable, threads)?,
-            None => Engine::new(&executable)?,
-        };
-        Ok(Self { graph: ir, executable, engine, ports, weights })
+        Self::with_weights(graph, options, Arc::default())
     }
 
-    /// Runs the graph on an array for each of its inputs.
-    pub fn run(&mut self, inputs: &[(&str, &Array)]) -> Result<Outputs> {
-        let mut ordered = Vec::new();
-        for (name, info) in self.graph.inputs() {
-            let missing = || Error::invalid(format_args!("the input `{name}` {info} is missing"));
-            let array = inputs.iter().find(|input| input.0 == name).ok_or_else(missing)?.1;
-            let given = ValueInfo::new(array.dtype(), array.shape());
-            require!(given == *info, "the input `{name}` must be {info}, not {given}");
-            ordered.push(array);
+    /// Compiles another graph on this session's weights, for instance to evaluate while training.
+    /// A weight that both graphs use under one name exists once, and each sees the other's changes.
+    pub fn beside(&self, graph: &Graph, options: &SessionOptions) -> Result<Self> {
+        lock(&self.weights).check_suits(graph)?;
+        Self::with_weights(graph, options, self.weights.clone())
+    }
+
+    fn with_weights(
+        graph: &Graph,
+        options: &SessionOptions,
+        weights: Arc<Mutex<WeightStore>>,
+    ) -> Result<Self> {
+        let batches = options.batches.unwrap_or(1);
+        require!(batches > 0, "a run needs at least one batch");
+        let mut graph = graph.clone();
+        passes::run(&mut graph, options, &mut |_, _, _| {})?;
+        let (mut inputs, mut outputs) = (IndexMap::new(), IndexMap::new());
+        for (name, batch) in graph.inputs() {
+            inputs.insert(name.into(), fetch::stack(batch, options.batches)?);
         }
-        self.weights.load()?;
-        let outputs = self.ports.run(&mut self.engine, &ordered)?;
-        Ok(Outputs(self.graph.output_names.iter().cloned().zip(outputs).collect()))
+        for (name, batch) in graph.outputs() {
+            outputs.insert(name.into(), Collector::new(name, batch, options)?);
+        }
+        let compiled = Compiled::new(graph, options, &mut lock(&weights))?;
+        Ok(Self { engine: compiled.engine(options)?, compiled, weights, inputs, outputs, batches })
+    }
+
+    /// Runs the passes that [`new`](Self::new) would, and compiles nothing. After each, `show` gets
+    /// its name, the graph that it left and the time that it took.
+    pub fn show_passes(
+        graph: &Graph,
+        options: &SessionOptions,
+        mut show: impl FnMut(&str, &Graph, Duration),
+    ) -> Result<()> {
+        passes::run(&mut graph.clone(), options, &mut show)
+    }
+
+    /// What a run takes: the graph's inputs, each with a first dimension of
+    /// [batches](SessionOptions::batches_per_run) if those are set.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, &ValueInfo)> {
+        self.inputs.iter().map(|(name, info)| (&**name, info))
+    }
+
+    /// What a run returns: the graph's outputs, then the other tensors that are
+    /// [fetched](SessionOptions::fetch).
+    pub fn outputs(&self) -> impl Iterator<Item = (&str, &ValueInfo)> {
+        self.outputs.iter().map(|(name, collector)| (&**name, &collector.info))
+    }
+
+    /// Runs the graph on an array for each of its [inputs](Self::inputs), in any order.
+    pub fn run(&mut self, inputs: &[(&str, &Array)]) -> Result<Outputs> {
+        let mut given = Vec::new();
+        for &(name, array) in inputs {
+            let (index, wanted) = run::find("input", name, &self.inputs)?;
+            check_array("input", name, wanted, array)?;
+            given.push((index, array.as_bytes()));
+        }
+        let mut outputs =
+            self.outputs.values().map(Collector::zeros).collect::<Result<Vec<_>>>()?;
+        {
+            let mut run = self.bind();
+            given.into_iter().try_for_each(|(index, bytes)| run.set_input(index, bytes))?;
+            for (index, array) in outputs.iter_mut().enumerate() {
+                run.set_output(index, array.as_mut_bytes());
+            }
+            run.run()?;
+        }
+        Ok(Outputs::new(&self.graph().output_names, outputs))
+    }
+
+    /// Starts a run on the caller's own slices, which copies and allocates nothing.
+    pub fn bind(&mut self) -> Run<'_> {
+        Run::new(self)
     }
 
     /// A weight's present values.
     pub fn read_weight(&mut self, name: &str) -> Result<Array> {
-        if let Some(array) = self.weights.read(name)? {
-            return Ok(array);
+        let stored = lock(&self.weights).read(name)?;
+        match stored {
+            Some(array) => Ok(array),
+            None => Ok(self.weight(name)?.load()?.into_owned()),
         }
-        let unused = self.graph.weights().find(|weight| weight.0 == name);
-        Ok(unused.ok_or_else(|| self.unknown_weight(name))?.1.load()?.into_owned())
     }
 
     /// Replaces a weight's values.
     pub fn write_weight(&mut self, name: &str, values: &Array) -> Result<()> {
-        if self.weights.write(name, values)? { Ok(()) } else { Err(self.unknown_weight(name)) }
+        check_array("weight", name, self.weight(name)?.info(), values)?;
+        if !lock(&self.weights).write(name, values)? {
+            // No node reads it, so the graph alone keeps it.
+            let value = self.graph().value(name)?;
+            self.compiled.graph[value].origin = Origin::Weight(values.clone().into());
+        }
+        Ok(())
     }
 
     /// Changes a [setting](crate::Builder::setting), from the next run on.
     pub fn set(&mut self, name: &str, values: &Array) -> Result<()> {
-        let known = self.ports.settings.keys().map(|name| &**name);
-        let port = self.ports.settings.get(name);
-        let port = port.ok_or_else(|| Error::unknown_name("setting", name, known))?;
-        Ok(with_element!(values.dtype(), T => self.engine.write(port, values.as_slice::<T>()?))?)
+        let graph = &self.compiled.graph;
+        let is_setting =
+            |value: &&crate::Value| matches!(graph[**value].origin, Origin::Setting(_));
+        let &setting = graph.names.get(name).filter(is_setting).ok_or_else(|| {
+            let known = graph.names.iter().filter(|(_, value)| is_setting(value));
+            Error::unknown_name("setting", name, known.map(|(name, _)| &**name))
+        })?;
+        check_array("setting", name, &graph[setting].info, values)?;
+        // One that no node reads has no port.
+        let own_name = graph[setting].name.as_deref().unwrap_or(name);
+        if let Some(port) = self.compiled.ports.settings.get(own_name) {
+            with_element!(values.dtype(), T => self.engine.write(port, values.as_slice::<T>()?))?;
+        }
+        Ok(())
     }
 
     /// The graph after every pass.
     pub fn graph(&self) -> &Graph {
-        &self.graph
+        &self.compiled.graph
     }
 
-    /// The memory, exchange and cycles of one run on the target.
+    /// The compiled program. It prints as a listing of its steps and of where each variable is kept.
+    pub fn executable(&self) -> &Executable {
+        &self.compiled.executable
+    }
+
+    /// The memory, exchange and cycles of one batch on the target.
     pub fn profile(&self) -> &Profile {
-        self.executable.profile()
+        self.executable().profile()
     }
 
-    fn unknown_weight(&self, name: &str) -> Error {
-        Error::unknown_name("weight", name, self.graph.weights().map(|weight| weight.0))
+    /// Whether runs measure the time of each step, for [`timed_profile`](Self::timed_profile).
+    /// Either value forgets the measurements so far.
+    pub fn set_timing(&mut self, timing: bool) {
+        self.engine.set_timing(timing);
     }
+
+    /// The [profile](Self::profile), with the times that runs have measured on this CPU.
+    pub fn timed_profile(&self) -> Profile {
+        self.engine.profile()
+    }
+
+    /// [`tilegraph::Graph::enumerated_runs`] of the lowered graph. While it is 0, the cost of
+    /// compiling has not depended on the sizes of tensors.
+    pub fn enumerated_runs(&self) -> u64 {
+        self.compiled.enumerated_runs
+    }
+
+    /// The values that the graph holds for a weight.
+    fn weight(&self, name: &str) -> Result<&crate::Data> {
+        let graph = self.graph();
+        if let Some(record) = graph.names.get(name).map(|&value| &graph[value])
+            && let Origin::Weight(data) = &record.origin
+            && record.name.as_deref() == Some(name)
+        {
+            return Ok(data);
+        }
+        Err(Error::unknown_name("weight", name, graph.weights().map(|weight| weight.0)))
+    }
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn check_array(kind: &str, name: &str, wanted: &ValueInfo, array: &Array) -> Result<()> {
+    require!(
+        (array.dtype(), array.shape()) == (wanted.dtype(), wanted.shape()),
+        "the {kind} `{name}` must be {wanted}, not {}",
+        ValueInfo::new(array.dtype(), array.shape())
+    );
+    Ok(())
 }
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Session({:?} on {})", self.graph, self.executable.target())
-    }
-}
-
-/// The arrays that a run returned, by name. Indexing panics on an unknown name.
-#[derive(Clone, Debug)]
-pub struct Outputs(IndexMap<Arc<str>, Array>);
-
-impl Outputs {
-    /// The output with this name.
-    pub fn get(&self, name: &str) -> Result<&Array> {
-        let known = self.0.keys().map(|name| &**name);
-        self.0.get(name).ok_or_else(|| Error::unknown_name("output", name, known))
-    }
-
-    /// Every output, in the graph's order.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Array)> {
-        self.0.iter().map(|(name, array)| (&**name, array))
-    }
-}
-
-impl Index<&str> for Outputs {
-    type Output = Array;
-
-    fn index(&self, name: &str) -> &Array {
-        self.get(name).unwrap_or_else(|error| panic!("{error}"))
+        write!(f, "Session({:?} on {})", self.graph(), self.executable().target())
     }
 }

@@ -1,11 +1,16 @@
 //! Choices about how a graph is compiled and run.
 
+use indexmap::IndexMap;
 use tilegraph::{CompileOptions, Target};
+
+use super::Fetch;
 
 /// Options for a [`Session`](crate::Session). The defaults suit the target.
 #[derive(Clone, Debug)]
 pub struct SessionOptions {
     pub(crate) target: Target,
+    pub(crate) batches: Option<usize>,
+    pub(crate) fetches: IndexMap<String, Fetch>,
     pub(crate) threads: Option<usize>,
     pub(crate) compile: CompileOptions,
     pub(crate) outline_threshold: Option<f64>,
@@ -17,6 +22,8 @@ impl SessionOptions {
     pub fn new() -> Self {
         Self {
             target: Target::host(),
+            batches: None,
+            fetches: IndexMap::new(),
             threads: None,
             compile: CompileOptions::new(),
             outline_threshold: None,
@@ -32,6 +39,20 @@ impl SessionOptions {
     /// The number of threads, in place of one for each core that this process may use.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
+    }
+
+    /// Has each run work through this many batches, one after the other. Every input then has them
+    /// along a new first dimension, and so does every output that is not [fetched](Self::fetch)
+    /// otherwise. By default a run is one batch, and there is no such dimension.
+    pub fn batches_per_run(self, batches: usize) -> Self {
+        Self { batches: Some(batches), ..self }
+    }
+
+    /// Has each run return the tensor with this name, which may be an output or any other value that
+    /// [has a name](crate::Builder::name).
+    pub fn fetch(mut self, name: &str, fetch: Fetch) -> Self {
+        self.fetches.insert(name.into(), fetch);
+        self
     }
 
     /// The options for compiling the lowered graph.

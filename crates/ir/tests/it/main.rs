@@ -3,4 +3,5 @@
 mod building;
 mod onnx;
 mod outlining;
+mod session;
 mod support;

@@ -1,0 +1,124 @@
+//! Which batches of a tensor a run returns.
+
+use formats::Array;
+use ops_elementwise::Scalar;
+use tilegraph::with_element;
+
+use crate::error::require;
+use crate::graph::{BodyId, Origin};
+use crate::{Graph, Result, SessionOptions, ValueInfo};
+
+/// What a run of [several batches](SessionOptions::batches_per_run) returns of a tensor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fetch {
+    /// Its value in each batch, along a new first dimension.
+    #[default]
+    All,
+    /// Its value in the last batch.
+    Final,
+    /// Its value in the `n`th batch, the `2n`th and so on, along a new first dimension. `n` must
+    /// divide the number of batches.
+    Every(usize),
+    /// Its sum over the batches. Floats are added as `f64` and rounded once, and integers wrap.
+    Sum,
+}
+
+/// Makes an output of each tensor that the options fetch.
+pub(crate) fn add_outputs(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
+    options.fetches.keys().try_for_each(|name| add_output(graph, name))
+}
+
+/// Does so before any pass can remove one. Gradients do not exist yet, and are left for later.
+pub(crate) fn add_known_outputs(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
+    for name in options.fetches.keys() {
+        if graph.names.contains_key(&**name) {
+            add_output(graph, name)?;
+        }
+    }
+    Ok(())
+}
+
+fn add_output(graph: &mut Graph, name: &str) -> Result<()> {
+    if graph.outputs().any(|output| output.0 == name) {
+        return Ok(());
+    }
+    let value = graph.value(name)?;
+    require!(
+        !matches!(graph[value].origin, Origin::Weight(_)),
+        "`{name}` is a weight; get it with `Session::read_weight`"
+    );
+    require!(
+        graph[value].body.is_none_or(|body| body == BodyId::MAIN),
+        "`{name}` is made inside a subgraph; return it from there, and fetch that"
+    );
+    graph.edit(BodyId::MAIN, |b| b.output(name, value))
+}
+
+/// Gathers one output's batches in the caller's memory.
+pub(super) struct Collector {
+    /// What the caller gets.
+    pub(super) info: ValueInfo,
+    batch_bytes: usize,
+    /// How many batches in a row go to one place, where the last of them stays.
+    batches_per_place: usize,
+    /// For [`Fetch::Sum`], each element's total so far.
+    totals: Vec<Scalar>,
+}
+
+impl Collector {
+    pub(super) fn new(name: &str, batch: &ValueInfo, options: &SessionOptions) -> Result<Self> {
+        let (fetch, batches) =
+            (options.fetches.get(name).copied().unwrap_or_default(), options.batches.unwrap_or(1));
+        let (batches_per_place, stacked) = match fetch {
+            Fetch::All => (1, options.batches.is_some()),
+            Fetch::Every(n) => (n, options.batches.is_some()),
+            Fetch::Final | Fetch::Sum => (batches, false),
+        };
+        require!(
+            batches.is_multiple_of(batches_per_place),
+            "`{name}` is fetched every {batches_per_place} batches, which does not divide the \
+             {batches} of a run"
+        );
+        let info = stack(batch, stacked.then_some(batches / batches_per_place))?;
+        let (mut totals, sums) = (Vec::new(), fetch == Fetch::Sum && batches > 1);
+        if sums {
+            let reserved = totals.try_reserve_exact(batch.len());
+            require!(reserved.is_ok(), "the sum of `{name}` {batch} does not fit in memory");
+            totals.resize(batch.len(), Scalar::from(0));
+        }
+        Ok(Self { info, batch_bytes: batch.bytes(), batches_per_place, totals })
+    }
+
+    pub(super) fn zeros(&self) -> Result<Array> {
+        Ok(Array::zeros(self.info.dtype(), self.info.shape())?)
+    }
+
+    /// The part of the caller's memory that a batch writes.
+    pub(super) fn place<'a>(&self, all: &'a mut [u8], batch: usize) -> &'a mut [u8] {
+        &mut all[batch / self.batches_per_place * self.batch_bytes..][..self.batch_bytes]
+    }
+
+    /// Takes note of the batch that has just been written.
+    pub(super) fn collect(&mut self, all: &mut [u8], batch: usize) {
+        with_element!(self.info.dtype(), T => {
+            for (total, element) in self.totals.iter_mut().zip(bytemuck::cast_slice_mut::<_, T>(all)) {
+                *total = if batch == 0 { Scalar::from(*element) } else { add(*total, (*element).into()) };
+                *element = total.to_element();
+            }
+        });
+    }
+}
+
+fn add(x: Scalar, y: Scalar) -> Scalar {
+    match (x.to_integer(), y.to_integer()) {
+        (Some(x), Some(y)) => Scalar::from((x + y) as i64),
+        _ => Scalar::from(x.to_f64() + y.to_f64()),
+    }
+}
+
+/// `batch`, with a first dimension of `count` if there is one.
+pub(super) fn stack(batch: &ValueInfo, count: Option<usize>) -> Result<ValueInfo> {
+    let info = batch.with_shape([count.as_slice(), batch.shape()].concat());
+    info.check_size().map(|()| info)
+}
