@@ -32,6 +32,12 @@ pub enum Error {
     TooDeep { limit: usize },
     #[error("it has no gradient; implement `Op::grad`, or freeze the weights that feed it")]
     NoGradient,
+    #[error("the label in row {row} is {label}, but the classes run from 0 to {}", classes - 1)]
+    #[non_exhaustive]
+    LabelOutOfRange { row: usize, label: i64, classes: usize },
+    #[error("the {what} is {value} at step {step}; check the data, or lower the learning rate")]
+    #[non_exhaustive]
+    Diverged { what: &'static str, value: f64, step: u64 },
     #[error("the graph is ill-formed after `{pass}`, which is a bug in this crate: {problem}")]
     #[non_exhaustive]
     IllFormed { pass: &'static str, problem: String },

@@ -30,6 +30,7 @@ mod op;
 mod ops;
 mod passes;
 mod session;
+mod train;
 
 pub use autodiff::Backward;
 pub use builder::{Builder, Function};
@@ -43,8 +44,9 @@ pub use onnx::Model;
 pub use op::{Aliasing, Op};
 pub use ops::attention::AttentionOptions;
 pub use ops_elementwise::{BinaryOp, Expr, Scalar, UnaryOp};
-pub use ops_nn::Activation;
+pub use ops_nn::{Activation, Reduction};
 pub use ops_reduce::ReduceOp;
 pub use ops_slice::Update;
 pub use session::{Fetch, Outputs, Run, Session, SessionOptions};
 pub use tilegraph::{DType, Target};
+pub use train::{DataOrder, Loss, Optimizer, Progress, Schedule, Step, Trainer, Training};

@@ -70,6 +70,11 @@ impl Backward {
         self.wanted.contains(&true) && self.output_grads.iter().any(Option::is_some)
     }
 
+    /// The outputs that have a gradient, by number, with that gradient.
+    pub(super) fn output_grads(&self) -> Vec<(usize, Value)> {
+        self.output_grads.iter().enumerate().filter_map(|(i, &grad)| Some((i, grad?))).collect()
+    }
+
     /// Each input that was given a gradient, with that gradient.
     pub(super) fn into_input_grads(self) -> impl Iterator<Item = (Value, Value)> {
         self.inputs.into_iter().zip(self.input_grads).filter_map(|(x, grad)| Some((x, grad?)))

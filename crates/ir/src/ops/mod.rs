@@ -16,6 +16,7 @@ pub(crate) mod indexing;
 mod integers;
 pub(crate) mod likelihood;
 pub(crate) mod lookup;
+pub(crate) mod loss;
 pub(crate) mod matmul;
 pub(crate) mod norm;
 pub(crate) mod pad;

@@ -27,6 +27,12 @@ const SIMPLIFY: &[Pass] = &[
     Pass { name: "prune", run: prune::run },
 ];
 
+/// A graph for training was simplified before its gradients were added, and needs only these.
+const TIDY: &[Pass] = &[
+    Pass { name: "merge duplicates", run: duplicates::run },
+    Pass { name: "prune", run: prune::run },
+];
+
 /// These decide how the graph runs.
 const FINISH: &[Pass] = &[
     Pass { name: "fetch", run: crate::session::fetch::add_outputs },
@@ -37,6 +43,12 @@ const FINISH: &[Pass] = &[
 /// Gets the name of each pass, the graph that it left and the time that it took.
 pub(crate) type Observer<'a> = dyn FnMut(&str, &Graph, Duration) + 'a;
 
+/// Readies `graph` for differentiation.
+pub(crate) fn simplify(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
+    crate::session::fetch::add_known_outputs(graph, options)?;
+    run_all(SIMPLIFY, graph, options, &mut |_, _, _| {})
+}
+
 /// Readies `graph` for lowering.
 pub(crate) fn run(
     graph: &mut Graph,
@@ -44,7 +56,7 @@ pub(crate) fn run(
     observer: &mut Observer<'_>,
 ) -> Result<()> {
     crate::session::fetch::add_known_outputs(graph, options)?;
-    run_all(SIMPLIFY, graph, options, observer)?;
+    run_all(if options.is_training { TIDY } else { SIMPLIFY }, graph, options, observer)?;
     run_all(FINISH, graph, options, observer)
 }
 

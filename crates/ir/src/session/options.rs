@@ -15,6 +15,8 @@ pub struct SessionOptions {
     pub(crate) compile: CompileOptions,
     pub(crate) outline_threshold: Option<f64>,
     pub(crate) copy_cost_pruning: bool,
+    /// Set by a trainer, which simplifies its graph before it adds the gradients.
+    pub(crate) is_training: bool,
 }
 
 impl SessionOptions {
@@ -28,6 +30,7 @@ impl SessionOptions {
             compile: CompileOptions::new(),
             outline_threshold: None,
             copy_cost_pruning: true,
+            is_training: false,
         }
     }
 

@@ -5,3 +5,4 @@ mod onnx;
 mod outlining;
 mod session;
 mod support;
+mod training;

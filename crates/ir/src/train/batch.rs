@@ -1,0 +1,128 @@
+//! Fitting a batch to the graph's inputs.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use formats::Array;
+use tilegraph::DType;
+
+use super::order::take_rows;
+use super::{Plan, names};
+use crate::error::require;
+use crate::ops::loss::IGNORED_LABEL;
+use crate::{Error, Result, ValueInfo};
+
+/// An array for each of the plan's inputs, of the right type and shape but for the samples.
+pub(super) struct Batch<'a> {
+    plan: &'a Plan,
+    arrays: Vec<Cow<'a, Array>>,
+    /// A graph with no dimension of samples takes one at a time.
+    pub(super) samples: usize,
+    /// What each term is multiplied by to give the loss.
+    term_weight: f64,
+}
+
+impl<'a> Batch<'a> {
+    pub(super) fn new(plan: &'a Plan, given: &[(&str, &'a Array)]) -> Result<Self> {
+        let known = || plan.inputs.iter().map(|input| &*input.0);
+        for (place, &(name, _)) in given.iter().enumerate() {
+            if known().all(|known| known != name) {
+                return Err(Error::unknown_name("input", name, known()));
+            }
+            require!(given[..place].iter().all(|it| it.0 != name), "`{name}` is given twice");
+        }
+        let (mut arrays, mut first) = (Vec::new(), None);
+        let mut counted = None;
+        for (name, info) in &plan.inputs {
+            let missing = || Error::invalid(format_args!("the input `{name}` {info} is missing"));
+            let array = given.iter().find(|it| *it.0 == **name).ok_or_else(missing)?.1;
+            let array = conform(plan, name, info, array)?;
+            if plan.rows.is_some() {
+                let samples = array.shape()[0];
+                let (other, expected) = *first.get_or_insert((name, samples));
+                require!(samples > 0, "`{name}` has no samples");
+                require!(
+                    samples == expected,
+                    "`{name}` has {samples} samples, but `{other}` has {expected}"
+                );
+            }
+            if let Some(classes) = plan.classes.filter(|_| **name == *names::LABELS) {
+                counted = Some(count_labels(&array, classes)?);
+            }
+            arrays.push(array);
+        }
+        let samples = first.map_or(1, |first| first.1);
+        let runs = samples as f64 / plan.rows.unwrap_or(1) as f64;
+        let terms = counted.map_or(plan.terms as f64 * runs, |count| count.max(1) as f64);
+        let term_weight = plan.training.loss.factor / terms;
+        Ok(Self { plan, arrays, samples, term_weight })
+    }
+
+    /// The inputs of the run that holds these samples. Copies of the first pad them out, so that a
+    /// padded row is never the only one whose values are not finite.
+    pub(super) fn inputs(&self, samples: Range<usize>) -> Result<Vec<Cow<'_, Array>>> {
+        let Some(rows) = self.plan.rows.filter(|&rows| samples.len() < rows.max(self.samples))
+        else {
+            return Ok(self.arrays.iter().map(|array| Cow::Borrowed(&**array)).collect());
+        };
+        require!(
+            self.plan.pads || samples.len() == rows,
+            "the output has no row for each sample, so a run needs all {rows} samples, not {}; \
+             choose a batch size that divides their number",
+            samples.len()
+        );
+        let padding = std::iter::repeat(samples.start);
+        let rows = Vec::from_iter(samples.chain(padding).take(rows));
+        self.arrays.iter().map(|array| take_rows(array, &rows).map(Cow::Owned)).collect()
+    }
+
+    /// The weight of each row's terms in a run of this many samples.
+    pub(super) fn row_weights(&self, samples: usize) -> Vec<f64> {
+        let mut weights = vec![self.term_weight; samples];
+        weights.resize(self.plan.rows.filter(|_| self.plan.pads).unwrap_or(1), 0.0);
+        weights
+    }
+}
+
+fn conform<'a>(
+    plan: &Plan,
+    name: &str,
+    info: &ValueInfo,
+    array: &'a Array,
+) -> Result<Cow<'a, Array>> {
+    let (mut shape, given) = (info.shape().to_vec(), ValueInfo::new(array.dtype(), array.shape()));
+    if let (Some(_), Some(&samples)) = (plan.rows, given.shape().first()) {
+        shape[0] = samples;
+    }
+    let wanted = info.with_shape(&shape);
+    if given == wanted {
+        return Ok(Cow::Borrowed(array));
+    }
+    // Labels of [n] and of [n, 1] mean the same.
+    let squeezed =
+        |shape: &[usize]| Vec::from_iter(shape.iter().copied().filter(|&size| size != 1));
+    let is_labels = name == names::LABELS && squeezed(given.shape()) == squeezed(&shape);
+    require!(is_labels || given.shape() == shape, "`{name}` must be {wanted}, not {given}");
+    let converted = match info.dtype().is_float() && !given.dtype().is_float() {
+        true => Array::from_vec(given.shape(), array.to_f64())?.convert(info.dtype()),
+        false => array.convert(info.dtype()),
+    };
+    let explain = |cause| Error::invalid(format_args!("`{name}` must be {wanted}: {cause}"));
+    let (converted, mut array) = (converted.map_err(explain)?, Array::zeros(info.dtype(), &shape)?);
+    array.as_mut_bytes().copy_from_slice(converted.as_bytes());
+    Ok(Cow::Owned(array))
+}
+
+/// How many labels are not ignored.
+fn count_labels(labels: &Array, classes: usize) -> Result<usize> {
+    debug_assert_eq!(labels.dtype(), DType::I64);
+    let (per_row, mut count) = (labels.shape().iter().skip(1).product::<usize>(), 0);
+    for (place, &label) in labels.as_slice::<i64>()?.iter().enumerate() {
+        if usize::try_from(label).is_ok_and(|label| label < classes) {
+            count += 1;
+        } else if label != IGNORED_LABEL {
+            return Err(Error::LabelOutOfRange { row: place / per_row, label, classes });
+        }
+    }
+    Ok(count)
+}

@@ -1,0 +1,44 @@
+//! Training: what to minimise and how, the nodes that do it, and the loop's state.
+//!
+//! `objective` puts a loss on the model, and the simplifying passes recognise its composites.
+//! `step` then adds the gradients and the updates, and the result is compiled like any other graph.
+//! A [`Trainer`] feeds the session and sets its hyper-parameters.
+
+mod batch;
+mod codelet;
+mod objective;
+mod optimizer;
+mod options;
+mod order;
+mod precision;
+mod rows;
+mod schedule;
+mod state;
+mod step;
+mod trainer;
+mod update;
+
+use objective::Plan;
+pub use optimizer::Optimizer;
+pub use options::{Loss, Training};
+pub use order::DataOrder;
+pub use schedule::Schedule;
+pub use state::Progress;
+pub use trainer::{Step, Trainer};
+
+/// The names that training adds to a graph.
+mod names {
+    pub(super) const LABELS: &str = "labels";
+    pub(super) const LOSS: &str = "train.loss";
+    pub(super) const GRADIENT_NORM: &str = "train.gradient_norm";
+    pub(super) const SAMPLE_WEIGHTS: &str = "train.sample_weights";
+    pub(super) const LOSS_SCALE: &str = "train.loss_scale";
+    pub(super) const RATE: &str = "train.learning_rate";
+    pub(super) const KEPT: &str = "train.kept";
+    pub(super) const COEFFICIENTS: &str = "train.coefficients";
+
+    /// The weight in which the gradients of `weight` add up.
+    pub(super) fn gradient_sum(weight: &str) -> String {
+        format!("{weight}.grad_sum")
+    }
+}

@@ -1,0 +1,184 @@
+//! The description of a training run.
+
+use tilegraph::DType;
+
+use super::{Optimizer, Schedule};
+use crate::error::require;
+use crate::{Error, Result};
+
+/// What training minimises: the mean over a batch of some terms of the graph's first output.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Loss {
+    pub(super) terms: Terms,
+    pub(super) factor: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Terms {
+    Magnitude,
+    AbsoluteError,
+    SquaredError,
+    CrossEntropy,
+    Output,
+}
+
+impl Loss {
+    /// `lambda * |output|`. It takes no labels.
+    pub fn l1(lambda: f64) -> Self {
+        Self { terms: Terms::Magnitude, factor: lambda }
+    }
+
+    /// `lambda * |output - labels|`.
+    pub fn absolute_error(lambda: f64) -> Self {
+        Self { terms: Terms::AbsoluteError, factor: lambda }
+    }
+
+    /// `(output - labels)^2`.
+    pub fn squared_error() -> Self {
+        Self { terms: Terms::SquaredError, factor: 1.0 }
+    }
+
+    /// `-log_softmax(output)[label]`, with the classes along the last dimension. Labels of -100 are
+    /// left out, as in PyTorch.
+    pub fn cross_entropy() -> Self {
+        Self { terms: Terms::CrossEntropy, factor: 1.0 }
+    }
+
+    /// The output itself, for a graph that works out its own loss. A short batch needs it to have a
+    /// row for each sample.
+    pub fn output() -> Self {
+        Self { terms: Terms::Output, factor: 1.0 }
+    }
+}
+
+/// How a [`Trainer`](crate::Trainer) trains a graph.
+///
+/// A pattern stands for the weights whose whole name it matches, where `*` is any run of
+/// characters. If there are none, it stands for those whose name contains a match.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Training {
+    pub(super) loss: Loss,
+    pub(super) optimizer: Optimizer,
+    pub(super) schedule: Schedule,
+    pub(super) frozen: Vec<String>,
+    pub(super) pruned: Vec<String>,
+    pub(super) max_norm: Option<f64>,
+    pub(super) precision: Option<DType>,
+    pub(super) loss_scale: Option<f64>,
+    pub(super) accumulates: bool,
+    pub(super) dropout: Option<bool>,
+    pub(super) seed: u64,
+}
+
+impl Training {
+    /// Trains every float weight that the loss depends on.
+    pub fn new(loss: Loss, optimizer: Optimizer) -> Self {
+        Self {
+            loss,
+            optimizer,
+            schedule: Schedule::constant(),
+            frozen: Vec::new(),
+            pruned: Vec::new(),
+            max_norm: None,
+            precision: None,
+            loss_scale: None,
+            accumulates: false,
+            dropout: None,
+            seed: 0,
+        }
+    }
+
+    /// How the learning rate changes from step to step. By default it does not.
+    pub fn schedule(self, schedule: Schedule) -> Self {
+        Self { schedule, ..self }
+    }
+
+    /// Leaves the weights of a pattern as they are. Call it again for more.
+    pub fn freeze(mut self, pattern: impl Into<String>) -> Self {
+        self.frozen.push(pattern.into());
+        self
+    }
+
+    /// Keeps at zero the elements that start as zero in the weights of a pattern. Call it again
+    /// for more.
+    pub fn keep_pruned(mut self, pattern: impl Into<String>) -> Self {
+        self.pruned.push(pattern.into());
+        self
+    }
+
+    /// Scales the gradients down whenever the Euclidean norm of all of them is over `max_norm`.
+    pub fn clip_gradients(self, max_norm: f64) -> Self {
+        Self { max_norm: Some(max_norm), ..self }
+    }
+
+    /// Runs an `f32` model's products, and what follows from them, in `f16` or `bf16`. Weights,
+    /// sums and the loss stay in `f32`.
+    pub fn precision(self, dtype: DType) -> Self {
+        Self { precision: Some(dtype), ..self }
+    }
+
+    /// Multiplies the loss by this much at first, so that small 16-bit gradients do not vanish. A
+    /// step that overflows is skipped and halves the scale, and 2000 steps that do not double it.
+    /// Training in `f16` starts from 32768 by default, and any other has no scale.
+    pub fn loss_scale(self, initial: f64) -> Self {
+        Self { loss_scale: Some(initial), ..self }
+    }
+
+    /// Whether gradients add up over several runs before they are applied. A batch may then have
+    /// more samples than the graph, at the cost of a sum the size of each weight.
+    pub fn accumulate(self, accumulates: bool) -> Self {
+        Self { accumulates, ..self }
+    }
+
+    /// Turns every dropout in the graph on or off. By default each is as the model has it.
+    pub fn dropout(self, on: bool) -> Self {
+        Self { dropout: Some(on), ..self }
+    }
+
+    /// The seed of dropout, in place of 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let factor = self.loss.factor;
+        require!(factor.is_finite(), "the loss's lambda is {factor}, but must be finite");
+        for (what, value) in
+            [("gradient norm limit", self.max_norm), ("loss scale", self.loss_scale)]
+        {
+            if let Some(value) = value {
+                let sound = value > 0.0 && value <= f32::MAX.into();
+                require!(sound, "the {what} is {value}, but must be positive and finite");
+            }
+        }
+        if let Some(dtype) = self.precision {
+            let known = matches!(dtype, DType::F16 | DType::BF16 | DType::F32);
+            require!(known, "the precision is {dtype}, but must be f16, bf16 or f32");
+        }
+        self.optimizer.check()
+    }
+}
+
+/// For each of `names`, whether one of `patterns` stands for it.
+pub(super) fn select(patterns: &[String], names: &[&str]) -> Result<Vec<bool>> {
+    let mut selected = vec![false; names.len()];
+    for pattern in patterns {
+        let readings = [pattern.clone(), format!("*{pattern}*")];
+        let reading = readings.iter().find(|it| names.iter().any(|name| matches(it, name)));
+        let absent = || Error::unknown_name("weight that matches", pattern, names.iter().copied());
+        let reading = reading.ok_or_else(absent)?;
+        selected.iter_mut().zip(names).for_each(|(it, name)| *it |= matches(reading, name));
+    }
+    Ok(selected)
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));
+    let skip = |name: &'_ str| {
+        middle.split('*').try_fold(name, |name, part| Some(name.split_once(part)?.1)).is_some()
+    };
+    inner.is_some_and(skip)
+}

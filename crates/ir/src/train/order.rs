@@ -1,0 +1,100 @@
+//! Which samples each step sees.
+
+use formats::Array;
+
+use crate::Result;
+use crate::error::require;
+
+/// The rows of a data set that make each batch. They depend only on the seed and the step, so a run
+/// that resumes needs nothing else, and every machine agrees on them.
+///
+/// An epoch has each row once. Its last batch may be short.
+///
+/// ```
+/// let order = ir::DataOrder::new(5, 2)?;
+/// assert_eq!([0, 1, 2, 3].map(|step| order.rows(step)), [&[0, 1][..], &[2, 3], &[4], &[0, 1]]);
+/// # Ok::<(), ir::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct DataOrder {
+    samples: usize,
+    batch_size: usize,
+    seed: Option<u64>,
+}
+
+impl DataOrder {
+    /// Batches of `batch_size` out of `samples` rows, first to last.
+    pub fn new(samples: usize, batch_size: usize) -> Result<Self> {
+        require!(samples > 0, "there are no samples to train on");
+        require!(batch_size > 0, "the batch size is 0, but must be at least 1");
+        Ok(Self { samples, batch_size: batch_size.min(samples), seed: None })
+    }
+
+    /// Gives each epoch a random order of its own.
+    pub fn shuffle(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
+    /// The number of batches in an epoch.
+    pub fn steps_per_epoch(&self) -> u64 {
+        self.samples.div_ceil(self.batch_size) as u64
+    }
+
+    /// The rows of a step, counting from 0. It takes time only for those rows.
+    pub fn rows(&self, step: u64) -> Vec<usize> {
+        let (epoch, batch) = (step / self.steps_per_epoch(), step % self.steps_per_epoch());
+        let places = (batch as usize * self.batch_size..self.samples).take(self.batch_size);
+        match self.seed {
+            None => places.collect(),
+            Some(seed) => places.map(|at| self.permute(mix(mix(seed) ^ epoch), at)).collect(),
+        }
+    }
+
+    /// A step's rows of `samples`, which holds all of them along its first dimension.
+    pub fn batch(&self, step: u64, samples: &Array) -> Result<Array> {
+        require!(
+            samples.shape().first() == Some(&self.samples),
+            "an array of shape {:?} does not hold {} samples along its first dimension",
+            samples.shape(),
+            self.samples
+        );
+        take_rows(samples, &self.rows(step))
+    }
+
+    /// A Feistel network permutes a power of four, and is applied until it lands on a row.
+    fn permute(&self, key: u64, place: usize) -> usize {
+        const ROUNDS: u64 = 8;
+        let bits = (usize::BITS - self.samples.leading_zeros()).div_ceil(2).max(3);
+        let (mask, mut row) = ((1u64 << bits) - 1, place as u64);
+        loop {
+            let (mut high, mut low) = (row >> bits, row & mask);
+            for round in 0..ROUNDS {
+                (high, low) = (low, high ^ mix(key ^ (low * ROUNDS + round)) & mask);
+            }
+            row = high << bits | low;
+            if row < self.samples as u64 {
+                return row as usize;
+            }
+        }
+    }
+}
+
+/// One step of SplitMix64.
+pub(super) fn mix(x: u64) -> u64 {
+    let x = x.wrapping_add(0x9E37_79B9_7F4A_7C15);
+    let x = (x ^ x >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let x = (x ^ x >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+    x ^ x >> 31
+}
+
+/// These rows of an array that has them.
+pub(super) fn take_rows(array: &Array, rows: &[usize]) -> Result<Array> {
+    let mut taken = Array::zeros(array.dtype(), &[&[rows.len()], &array.shape()[1..]].concat())?;
+    let (source, bytes) = (array.as_bytes(), array.as_bytes().len() / array.shape()[0]);
+    for (place, &row) in rows.iter().enumerate() {
+        taken.as_mut_bytes()[place * bytes..][..bytes]
+            .copy_from_slice(&source[row * bytes..][..bytes]);
+    }
+    Ok(taken)
+}

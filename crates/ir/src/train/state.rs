@@ -1,0 +1,109 @@
+//! All that a trainer remembers, for saving and restoring it.
+
+use formats::Array;
+
+use super::{Trainer, names};
+use crate::error::require;
+use crate::{Result, Session, ValueInfo};
+
+/// Steps without overflow after which the loss scale doubles.
+const GROWTH_INTERVAL: u64 = 2000;
+
+/// The numbers that a [`Trainer`] keeps from step to step, beside its tensors.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The steps taken. It is the position in the schedule, the data and the random numbers.
+    pub steps: u64,
+    /// The steps that were not skipped.
+    pub updates: u64,
+    /// What the loss is multiplied by, which is 1 without loss scaling.
+    pub loss_scale: f64,
+    /// The steps since the loss scale last changed.
+    pub steps_at_scale: u64,
+    /// The seed of dropout.
+    pub seed: u64,
+}
+
+impl Progress {
+    pub(super) fn advance(&mut self, skipped: bool, scales_loss: bool) {
+        self.steps += 1;
+        self.updates += u64::from(!skipped);
+        self.steps_at_scale += 1;
+        if scales_loss && (skipped || self.steps_at_scale >= GROWTH_INTERVAL) {
+            self.loss_scale *= if skipped { 0.5 } else { 2.0 };
+            self.steps_at_scale = 0;
+        }
+    }
+}
+
+/// A trainer's state is its [progress](Self::progress) and the tensors of
+/// [`state`](Self::state). Another that is given both goes on with the same bits.
+impl Trainer {
+    /// The counts, the loss scale and the seed.
+    pub fn progress(&self) -> Progress {
+        self.progress
+    }
+
+    /// Replaces the counts, the loss scale and the seed.
+    pub fn set_progress(&mut self, progress: Progress) -> Result<()> {
+        let Progress { steps, updates, loss_scale, steps_at_scale, .. } = progress;
+        require!(
+            updates.max(steps_at_scale) <= steps && steps <= i64::MAX as u64,
+            "{steps} steps cannot have made {updates} updates, or {steps_at_scale} at one loss scale"
+        );
+        require!(
+            loss_scale > 0.0 && loss_scale.is_finite(),
+            "the loss scale is {loss_scale}, but must be positive and finite"
+        );
+        self.progress = progress;
+        Ok(())
+    }
+
+    /// The tensors that a step depends on and may change: each trained weight `w`, and those of
+    /// `w.velocity`, `w.first_moment`, `w.second_moment` and `w.mask` that it has.
+    pub fn state(&self) -> impl Iterator<Item = (&str, &ValueInfo)> {
+        self.state.iter().map(|(name, info)| (&**name, info))
+    }
+
+    /// The names of the sums that [`accumulate`](Self::accumulate) adds to. They include the loss
+    /// scale, and are zero between steps.
+    pub fn gradient_sums(&self) -> impl Iterator<Item = String> {
+        let trained = self.plan.weights.iter().filter(|_| self.applying.is_some());
+        trained.map(|weight| names::gradient_sum(&weight.name))
+    }
+
+    /// The values of a weight, of some [state](Self::state) or of a [sum](Self::gradient_sums). A
+    /// trained weight of 16 bits is read and written as `f32`.
+    pub fn read(&mut self, name: &str) -> Result<Array> {
+        self.holder(name).read_weight(name)
+    }
+
+    /// Replaces what [`read`](Self::read) gives.
+    pub fn write(&mut self, name: &str, values: &Array) -> Result<()> {
+        self.holder(name).write_weight(name, values)
+    }
+
+    /// Each trained weight, in the type that the model gives it.
+    pub fn trained_weights(&mut self) -> Result<Vec<(String, Array)>> {
+        let (plan, mut weights) = (self.plan.clone(), Vec::new());
+        for weight in &plan.weights {
+            let array = self.read(&weight.name)?;
+            let same = array.dtype() == weight.dtype;
+            weights.push((
+                weight.name.to_string(),
+                if same { array } else { array.convert(weight.dtype)? },
+            ));
+        }
+        Ok(weights)
+    }
+
+    fn holder(&mut self, name: &str) -> &mut Session {
+        match &mut self.applying {
+            Some(applying) if applying.session.graph().names.contains_key(name) => {
+                &mut applying.session
+            }
+            _ => &mut self.running.session,
+        }
+    }
+}
