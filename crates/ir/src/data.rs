@@ -79,6 +79,14 @@ impl Data {
         }
     }
 
+    /// What reads a part of the values, if they are [readable](Self::readable).
+    pub(crate) fn reader(&self) -> Option<&ReadBytes> {
+        match &self.0.1 {
+            Source::Readable(read) => Some(read),
+            _ => None,
+        }
+    }
+
     /// Whether this came from [`zeros`](Self::zeros).
     pub(crate) fn is_zeros(&self) -> bool {
         matches!(self.0.1, Source::Zeros)

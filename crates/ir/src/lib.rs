@@ -29,6 +29,7 @@ pub mod onnx;
 mod op;
 mod ops;
 mod passes;
+mod runner;
 mod session;
 mod train;
 
@@ -47,6 +48,7 @@ pub use ops_elementwise::{BinaryOp, Expr, Scalar, UnaryOp};
 pub use ops_nn::{Activation, Reduction};
 pub use ops_reduce::ReduceOp;
 pub use ops_slice::Update;
+pub use runner::{PreparedRun, Runner, RunnerOptions};
 pub use session::{Fetch, Outputs, Run, Session, SessionOptions};
 pub use tilegraph::{DType, Target};
 pub use train::{DataOrder, Loss, Optimizer, Progress, Schedule, Step, Trainer, Training};

@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use formats::Array;
 use indexmap::IndexMap;
-use tilegraph::{SharedTensor, with_element};
+use tilegraph::{SharedTensor, Target, with_element};
 
 use crate::error::require;
 use crate::{Data, Graph, Result, ValueInfo};
+
+/// How much of a weight is read from its file at once. It stays in cache until it is laid out.
+const PART_BYTES: usize = 256 << 10;
 
 /// Weights by name, in the layouts that their first users chose.
 #[derive(Default)]
@@ -71,7 +74,25 @@ impl WeightStore {
 
 impl Stored {
     fn load(&mut self) -> Result<()> {
-        self.unloaded.clone().map_or(Ok(()), |data| self.write(&*data.load()?))
+        let Some(data) = self.unloaded.clone() else { return Ok(()) };
+        let (Some(read), Some(&rows)) = (data.reader(), self.info.shape().first()) else {
+            return self.write(&*data.load()?);
+        };
+        // A part at a time, so that there is never a second copy of a large weight.
+        let (dtype, row_len) = (self.info.dtype(), self.info.len() / rows);
+        let step = (PART_BYTES / (row_len * dtype.size())).clamp(1, rows);
+        let mut buffer = Array::zeros(dtype, &[step, row_len])?;
+        let mut graph = tilegraph::Graph::new(Target::host());
+        let whole = graph.import(&self.tensor)?;
+        for first in (0..rows).step_by(step) {
+            let part = whole.slice(0, first..rows.min(first + step))?;
+            let bytes = &mut buffer.as_mut_bytes()[..part.len() * dtype.size()];
+            read(first * row_len * dtype.size(), bytes)?;
+            let part = if step == rows { self.tensor.clone() } else { graph.share(&part)? };
+            with_element!(dtype, T => part.write::<T>(bytemuck::cast_slice(bytes)))?;
+        }
+        self.unloaded = None;
+        Ok(())
     }
 
     fn write(&mut self, values: &Array) -> Result<()> {

@@ -19,6 +19,7 @@ pub use attribute::FromAttribute;
 pub use error::{OnnxError, Unsupported};
 pub use export::{NewNode, Wire, Writer};
 pub use file::{read_tensor, write_tensor};
+pub(crate) use import::{Given, Imported};
 pub use inputs::Shapes;
 pub use model::{LoadOptions, Model};
 pub use operator::{Operator, support_table};

@@ -10,14 +10,14 @@ use crate::{Data, Graph, Result, SessionOptions, ValueInfo};
 const MAX_COMPARED_BYTES: usize = 4096;
 
 #[derive(PartialEq, Eq, Hash)]
-enum Contents {
+pub(super) enum Contents {
     Bytes(ValueInfo, Vec<u8>),
     Identity(usize),
 }
 
 impl Contents {
-    fn of(data: &Data) -> Result<Self> {
-        if data.info().bytes() > MAX_COMPARED_BYTES {
+    pub(super) fn of(data: &Data, max_compared_bytes: usize) -> Result<Self> {
+        if data.info().bytes() > max_compared_bytes {
             return Ok(Self::Identity(data.identity()));
         }
         Ok(Self::Bytes(data.info().clone(), data.load()?.as_bytes().into()))
@@ -30,7 +30,8 @@ pub(super) fn run(graph: &mut Graph, _: &SessionOptions) -> Result<()> {
         let mut inputs = b.graph()[id].inputs.clone();
         for input in &mut inputs {
             if let Some(data) = b.graph().constant(*input) {
-                *input = *constants.entry(Contents::of(data)?).or_insert(*input);
+                *input =
+                    *constants.entry(Contents::of(data, MAX_COMPARED_BYTES)?).or_insert(*input);
             }
         }
         b.graph_mut()[id].inputs = inputs.clone();

@@ -3,6 +3,7 @@
 mod duplicates;
 mod fold;
 mod outline;
+pub(crate) mod pack;
 mod prune;
 mod schedule;
 #[cfg(test)]
@@ -58,6 +59,11 @@ pub(crate) fn run(
     crate::session::fetch::add_known_outputs(graph, options)?;
     run_all(if options.is_training { TIDY } else { SIMPLIFY }, graph, options, observer)?;
     run_all(FINISH, graph, options, observer)
+}
+
+/// Readies a simplified graph for lowering.
+pub(crate) fn finish(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
+    run_all(FINISH, graph, options, &mut |_, _, _| {})
 }
 
 fn run_all(

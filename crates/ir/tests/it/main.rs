@@ -3,6 +3,7 @@
 mod building;
 mod onnx;
 mod outlining;
+mod runner;
 mod session;
 mod support;
 mod training;
