@@ -1,6 +1,7 @@
 """Fetches and makes the data that `cargo xtask conformance` checks ONNX models against."""
 
 import argparse
+import io
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ NODE_TESTS = "onnx/backend/test/data/node/"
 MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 # The lengths of each batch's sequences, and the length that they are padded to.
 BATCHES = [([128], 128), ([1], 1), ([7, 3], 7), ([33, 12, 1, 20, 32], 37), ([100, 61, 9], 100)]
-ELEMENT_TYPES = {"float32": 1, "int64": 7}
+ELEMENT_TYPES = {"float32": 1, "int32": 6, "int64": 7, "bool": 9, "float16": 10, "float64": 11}
 
 Tensor = npt.NDArray[np.generic]
 
@@ -50,6 +51,40 @@ def write_tensor(path: Path, tensor: Tensor) -> None:
     raw = tensor.astype(tensor.dtype.newbyteorder("<")).tobytes()
     kind = b"\x10" + varint(ELEMENT_TYPES[tensor.dtype.name])
     path.write_bytes(dims + kind + b"\x4a" + varint(len(raw)) + raw)
+
+
+def read_tensor(path: Path) -> Tensor:
+    """Reads a TensorProto whose elements are raw data."""
+    stream = io.BytesIO(path.read_bytes())
+
+    def number() -> int:
+        byte = stream.read(1)[0]
+        return byte if byte < 0x80 else byte & 0x7F | number() << 7
+
+    numbers: dict[int, list[int]] = {1: [], 2: []}
+    strings: dict[int, bytes] = {}
+    while key := stream.read(1):
+        if key[0] & 7 == 0:
+            numbers[key[0] >> 3].append(number())
+        else:
+            strings[key[0] >> 3] = stream.read(number())
+    (name,) = [name for name, code in ELEMENT_TYPES.items() if [code] == numbers[2]]
+    return np.frombuffer(strings[9], np.dtype(name).newbyteorder("<")).reshape(numbers[1])
+
+
+def renew_outputs(folder: Path, cases: list[Path]) -> None:
+    """Copies test cases into `folder`, with onnxruntime's outputs in place of the stored ones."""
+    import onnxruntime
+
+    for case in cases:
+        copy = Path(shutil.copytree(case, folder / case.name))
+        model = copy / "model.onnx"
+        session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        for data in copy.glob("test_data_set_*"):
+            ports = enumerate(session.get_inputs())
+            inputs = {port.name: read_tensor(data / f"input_{index}.pb") for index, port in ports}
+            for index, tensor in enumerate(session.run(None, inputs)):
+                write_tensor(data / f"output_{index}.pb", tensor)
 
 
 def write_cases(model: Path, folder: Path) -> None:
@@ -104,12 +139,15 @@ def run_exported(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["node-tests", "cases", "run"])
+    parser.add_argument("what", choices=["node-tests", "cases", "run", "renew"])
     parser.add_argument("folder", type=Path)
+    parser.add_argument("cases", type=Path, nargs="*", help="the cases to renew")
     parser.add_argument("--model", type=Path, help="the model of the cases (default: MiniLM)")
     args = parser.parse_args()
     if args.what == "node-tests":
         fetch_node_tests(args.folder)
+    elif args.what == "renew":
+        renew_outputs(args.folder, args.cases)
     elif args.what == "run":
         run_exported(args.folder)
     else:

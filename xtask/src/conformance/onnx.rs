@@ -81,12 +81,23 @@ pub(super) fn listed_node_tests(case: &Case<'_>) -> Result<String> {
     Ok(format!("all {} pass", folders.len()))
 }
 
+/// Each official test passes or is refused. The specification has been corrected since some were
+/// recorded, so an answer may differ from the stored one if it is also today's onnxruntime's.
 pub(super) fn all_node_tests(case: &Case<'_>) -> Result<String> {
-    let verdicts = check(case, &subfolders(&node_tests(case)?)?, &[])?;
-    allow_only(&["passed", "refused"], &verdicts)?;
-    let passed = verdicts.iter().filter(|verdict| verdict.outcome == "passed").count();
-    ensure!(passed > 0, "every case was refused");
-    Ok(format!("{passed} pass, and the other {} are refused", verdicts.len() - passed))
+    let all = node_tests(case)?;
+    let verdicts = check(case, &subfolders(&all)?, &[])?;
+    allow_only(&["passed", "refused", "wrong"], &verdicts)?;
+    let with = |outcome| verdicts.iter().filter(move |verdict| verdict.outcome == outcome);
+    let [passed, refused, differing] = ["passed", "refused", "wrong"].map(|it| with(it).count());
+    ensure!(passed > 0, "no case passed");
+    if differing > 0 {
+        let mut script = case.python.script("onnx_data.py")?;
+        script.arg("renew").arg(case.scratch).args(with("wrong").map(|it| all.join(&it.name)));
+        process::stdout(&mut script)?;
+        allow_only(&["passed"], &check(case, &subfolders(case.scratch)?, &[])?)
+            .context("neither the stored outputs nor onnxruntime's")?;
+    }
+    Ok(format!("{passed} pass, {refused} are refused, {differing} agree with onnxruntime instead"))
 }
 
 pub(super) fn edge_cases(case: &Case<'_>) -> Result<String> {

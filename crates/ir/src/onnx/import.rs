@@ -9,7 +9,7 @@ use super::attribute::Attribute;
 use super::prepare::{Body, Node, Prepared, Slot, data_of};
 use super::{OnnxError, Reader};
 use crate::error::require;
-use crate::graph::{BodyId, Tags};
+use crate::graph::{BodyId, Origin, Tags};
 use crate::{Builder, Data, Error, Graph, Result, Value, ValueInfo};
 
 /// NumPy's limit too.
@@ -158,6 +158,20 @@ impl Import<'_> {
 
     pub(super) fn will_restart(&self) -> bool {
         !self.needed.borrow().is_empty()
+    }
+
+    /// The elements of a weight or an input, which the next attempt fixes. This one can then go on
+    /// and find the others, so that a thousand of them do not take a thousand attempts.
+    pub(super) fn borrow_source(&self, graph: &Graph, slot: Slot) -> Option<Data> {
+        let Body { inputs, initialisers, .. } = &self.model.main;
+        let data = match (&graph[self.value(slot)].origin, inputs.binary_search(&slot)) {
+            (Origin::Input, Ok(input)) => self.inputs[input].values?.clone().into(),
+            // The first slots are the initialisers'.
+            (Origin::Weight(data), _) if slot < initialisers.len() => data.clone(),
+            _ => return None,
+        };
+        self.needed.borrow_mut().push(slot);
+        Some(data)
     }
 
     /// Has the next attempt fix the inputs and weights that `slot` depends on, if that can be done.

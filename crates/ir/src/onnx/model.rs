@@ -9,7 +9,7 @@ use std::sync::Arc;
 use formats::Array;
 use indexmap::IndexMap;
 
-use super::file::proto::ModelProto;
+use super::file::proto::{ModelProto, TensorProto};
 use super::file::{self, ExternalFiles, Source};
 use super::import::{self, Given, Imported};
 use super::inputs::Declared;
@@ -144,17 +144,21 @@ impl Model {
         &self.0.prepared.unsupported
     }
 
-    /// An error unless every operator, and the type of every input, output and initialiser, is
-    /// supported.
-    pub fn check_supported(&self) -> Result<()> {
-        if !self.unsupported().is_empty() {
-            let operators = self.unsupported().to_vec();
-            return Err(OnnxError::UnsupportedOperators { operators }.into());
-        }
-        self.inputs().iter().try_for_each(|port| port.check_type("input"))?;
-        self.outputs().iter().try_for_each(|port| port.check_type("output"))?;
-        let Prepared { main, names, .. } = &self.0.prepared;
-        main.initialisers.iter().try_for_each(|(slot, data)| data_of(&names[*slot], data).map(drop))
+    /// Every reason why no graph can be made of it: one error for all its unsupported operators,
+    /// and one for each input, output and initialiser whose type is not supported.
+    pub fn refusals(&self) -> impl Iterator<Item = Error> {
+        let Prepared { main, names, unsupported, .. } = &self.0.prepared;
+        let operators = (!unsupported.is_empty())
+            .then(|| OnnxError::UnsupportedOperators { operators: unsupported.clone() });
+        let inputs = self.inputs().iter().filter_map(|port| port.check_type("input").err());
+        let outputs = self.outputs().iter().filter_map(|port| port.check_type("output").err());
+        let stored =
+            main.initialisers.iter().filter_map(|(i, data)| data_of(&names[*i], data).err());
+        operators.into_iter().chain(inputs).chain(outputs).map(Error::from).chain(stored)
+    }
+
+    fn check_supported(&self) -> Result<()> {
+        self.refusals().next().map_or(Ok(()), Err)
     }
 
     /// The model as a graph for these shapes. All its graphs share the same weights' [`Data`].
@@ -189,11 +193,18 @@ impl Model {
     pub fn save(&self, path: impl AsRef<Path>, weights: &[(&str, &Array)]) -> Result<()> {
         let weights = check_weights(self.weights().collect(), weights)?;
         let mut proto = self.0.proto.clone();
-        for tensor in proto.graph.iter_mut().flat_map(|graph| &mut graph.initializer) {
+        let graph = proto.graph.as_mut().expect("a decoded model has a graph");
+        for tensor in &mut graph.initializer {
             if let Some(array) = weights.get(&*tensor.fields.name) {
                 tensor.set_elements(array);
             }
         }
+        // The new values of a sparse weight may have zeros elsewhere, or none.
+        graph.sparse_initializer.retain(|sparse| {
+            let new =
+                weights.get(sparse.name()).map(|array| TensorProto::new(sparse.name(), array));
+            new.map(|dense| graph.initializer.push(dense)).is_none()
+        });
         file::read_all_tensors(&mut proto, &self.0.source, &mut self.0.external.clone())?;
         file::write_model(proto, path.as_ref())
     }

@@ -85,6 +85,7 @@ impl Reader<'_> {
     pub fn elements(&mut self, index: usize) -> Result<Data> {
         let slot = self.required(index)?;
         let known = self.builder.known(self.import.value(slot))?;
+        let known = known.or_else(|| self.import.borrow_source(self.builder.graph(), slot));
         known.ok_or_else(|| self.import.need(self.builder.graph(), slot))
     }
 

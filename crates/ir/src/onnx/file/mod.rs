@@ -4,6 +4,7 @@ pub(crate) mod element_type;
 mod external;
 pub(crate) mod proto;
 mod source;
+mod sparse;
 mod stored;
 mod tensor_proto;
 mod write;

@@ -61,8 +61,8 @@ pub(crate) struct GraphProto {
     pub value_info: Vec<Vec<u8>>,
     #[prost(bytes = "vec", repeated, tag = "14")]
     pub quantization_annotation: Vec<Vec<u8>>,
-    #[prost(bytes = "vec", repeated, tag = "15")]
-    pub sparse_initializer: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "15")]
+    pub sparse_initializer: Vec<SparseTensorProto>,
     #[prost(bytes = "vec", repeated, tag = "16")]
     pub metadata_props: Vec<Vec<u8>>,
 }
@@ -89,6 +89,16 @@ pub(crate) struct NodeProto {
     pub metadata_props: Vec<Vec<u8>>,
     #[prost(bytes = "vec", repeated, tag = "10")]
     pub device_configurations: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct SparseTensorProto {
+    #[prost(message, optional, tag = "1")]
+    pub values: Option<TensorProto>,
+    #[prost(message, optional, tag = "2")]
+    pub indices: Option<TensorProto>,
+    #[prost(int64, repeated, packed = "false", tag = "3")]
+    pub dims: Vec<i64>,
 }
 
 /// The values of [`AttributeProto::kind`].
@@ -139,8 +149,8 @@ pub(crate) struct AttributeProto {
     /// Inside a function, the attribute of the call whose value this one takes.
     #[prost(string, tag = "21")]
     pub ref_attr_name: String,
-    #[prost(bytes = "vec", optional, tag = "22")]
-    pub sparse_tensor: Option<Vec<u8>>,
+    #[prost(message, optional, boxed, tag = "22")]
+    pub sparse_tensor: Option<Box<SparseTensorProto>>,
     #[prost(bytes = "vec", repeated, tag = "23")]
     pub sparse_tensors: Vec<Vec<u8>>,
 }

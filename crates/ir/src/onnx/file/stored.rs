@@ -7,7 +7,7 @@ use formats::Array;
 use tilegraph::DType;
 
 use super::proto::TensorProto;
-use super::tensor_proto::{DEFERRED_BYTES, DOUBLE_DATA, FLOAT_DATA, TensorFields};
+use super::tensor_proto::{DOUBLE_DATA, FLOAT_DATA, TensorFields};
 use super::{ExternalFiles, Source, element_type};
 use crate::onnx::OnnxError;
 use crate::{Data, ValueInfo};
@@ -67,8 +67,8 @@ impl StoredTensor {
 
     pub(crate) fn into_data(self) -> crate::Result<Data> {
         let info = ValueInfo::new(self.dtype, &self.shape);
-        // Shapes are often among the small ones, and every import reads those.
-        if info.bytes() < DEFERRED_BYTES {
+        // Every import reads the shapes, which are small.
+        if matches!(self.place, Place::Memory(_)) || info.bytes() <= 512 {
             return Ok(self.read()?.into());
         }
         Ok(Data::readable(info, move |start, bytes| Ok(self.read_into(start, bytes)?)))
@@ -128,7 +128,7 @@ fn swap_if_big_endian(dtype: DType, bytes: &mut [u8]) {
     }
 }
 
-fn shape_and_bytes(dtype: DType, dims: &[i64]) -> Option<(Vec<usize>, usize)> {
+pub(super) fn shape_and_bytes(dtype: DType, dims: &[i64]) -> Option<(Vec<usize>, usize)> {
     let shape: Vec<usize> = dims.iter().map(|&size| size.try_into().ok()).collect::<Option<_>>()?;
     let bytes = shape.iter().try_fold(dtype.size(), |bytes, &n| bytes.checked_mul(n.max(1)))?;
     let bytes = if shape.contains(&0) { 0 } else { bytes };

@@ -5,7 +5,7 @@ use prost::encoding::{DecodeContext, WireType, decode_varint};
 use prost::{DecodeError, Message};
 
 /// Smaller payloads are read with the rest of the file.
-pub(super) const DEFERRED_BYTES: usize = 1 << 14;
+const DEFERRED_BYTES: usize = 1 << 14;
 
 pub(super) const FLOAT_DATA: u32 = 4;
 pub(super) const RAW_DATA: u32 = 9;

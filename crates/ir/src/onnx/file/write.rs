@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use super::proto::{AttributeProto, GraphProto, ModelProto, TensorProto};
+use super::proto::{AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto};
 use super::tensor_proto::EntryProto;
 use super::{ExternalFiles, Source, StoredTensor};
 use crate::Result;
@@ -94,12 +94,18 @@ fn tensors(model: &mut ModelProto) -> Vec<&mut TensorProto> {
     loop {
         for attribute in attributes.drain(..) {
             tensors.extend(attribute.tensor.as_deref_mut());
+            tensors.extend(attribute.sparse_tensor.as_deref_mut().into_iter().flat_map(parts));
             graphs.extend(attribute.graph.as_deref_mut());
         }
         let Some(graph) = graphs.pop() else { return tensors };
         tensors.extend(&mut graph.initializer);
+        tensors.extend(graph.sparse_initializer.iter_mut().flat_map(parts));
         attributes.extend(graph.node.iter_mut().flat_map(|node| &mut node.attribute));
     }
+}
+
+fn parts(sparse: &mut SparseTensorProto) -> impl Iterator<Item = &mut TensorProto> {
+    sparse.values.iter_mut().chain(&mut sparse.indices)
 }
 
 #[cfg(test)]

@@ -68,6 +68,10 @@ impl<'p> Preparer<'p> {
 
     fn attribute(&mut self, proto: &'p AttributeProto, scope: &Scope<'_, 'p>) -> Result<Attribute> {
         let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
+        let tensor = |stored| match stored {
+            Ok(data) => Attribute::Tensor(data),
+            Err(kind) => Attribute::Unsupported(format!("a tensor of type {kind}")),
+        };
         Ok(match (kind_of(proto), &proto.tensor, &proto.graph) {
             (kind::INT, ..) => Attribute::Int(proto.int.unwrap_or_default()),
             (kind::FLOAT, ..) => Attribute::Float(proto.float.unwrap_or_default()),
@@ -75,13 +79,13 @@ impl<'p> Preparer<'p> {
             (kind::INTS, ..) => Attribute::Ints(proto.ints.clone()),
             (kind::FLOATS, ..) => Attribute::Floats(proto.floats.clone()),
             (kind::STRINGS, ..) => Attribute::Strings(proto.strings.iter().map(text).collect()),
-            (kind::TENSOR, Some(tensor), _) => match self.tensor(tensor)? {
-                Ok(data) => Attribute::Tensor(data),
-                Err(kind) => Attribute::Unsupported(format!("a tensor of type {kind}")),
-            },
+            (kind::TENSOR, Some(proto), _) => tensor(self.tensor(proto)?),
             (kind::GRAPH, _, Some(graph)) => Attribute::Graph(self.body(graph, scope)?),
             (kind::TENSOR | kind::GRAPH, ..) => Attribute::Unsupported("empty".into()),
-            (kind::SPARSE_TENSOR, ..) => Attribute::Unsupported("a sparse tensor".into()),
+            (kind::SPARSE_TENSOR, ..) => match &proto.sparse_tensor {
+                Some(proto) => tensor(self.sparse_tensor(proto)?),
+                None => Attribute::Unsupported("empty".into()),
+            },
             (other, ..) => Attribute::Unsupported(format!("of kind {other}")),
         })
     }

@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 
 use super::attribute::Attribute;
 use super::file::proto::{
-    FunctionProto, GraphProto, ModelProto, NodeProto, OpsetProto, TensorProto,
+    FunctionProto, GraphProto, ModelProto, NodeProto, OpsetProto, SparseTensorProto, TensorProto,
 };
 use super::file::{ExternalFiles, Source, StoredTensor};
 use super::operator::{Registry, qualified};
@@ -25,6 +25,8 @@ use crate::{Data, Error, Result};
 
 /// The place of a value during an import. Each definition of a name has its own.
 pub(super) type Slot = usize;
+/// The error is the name of a type that is not supported.
+pub(super) type Stored = Result<Data, String>;
 pub(super) type Attributes = Vec<(Arc<str>, Arc<Attribute>)>;
 
 #[derive(Debug)]
@@ -42,8 +44,7 @@ pub(super) struct Prepared {
 pub(super) struct Body {
     /// The inputs that have no initialiser.
     pub inputs: Vec<Slot>,
-    /// The error is the name of a type that is not supported.
-    pub initialisers: Vec<(Slot, Result<Data, String>)>,
+    pub initialisers: Vec<(Slot, Stored)>,
     pub nodes: Vec<Node>,
     pub outputs: Vec<Slot>,
     /// The values of enclosing graphs that it uses.
@@ -78,8 +79,16 @@ impl fmt::Display for Node {
     }
 }
 
+/// Lets a model with a type that is not supported be described. Only an import refuses it.
+fn excuse_type(data: Result<Data>) -> Result<Stored> {
+    match data {
+        Err(Error::Onnx(OnnxError::UnsupportedType { kind, .. })) => Ok(Err(kind)),
+        other => other.map(Ok),
+    }
+}
+
 /// An initialiser's data, unless its type is not supported.
-pub(super) fn data_of(name: &str, data: &Result<Data, String>) -> Result<Data> {
+pub(super) fn data_of(name: &str, data: &Stored) -> Result<Data> {
     let what = || format!("initialiser `{name}`");
     data.clone().map_err(|kind| OnnxError::UnsupportedType { what: what(), kind }.into())
 }
@@ -183,16 +192,16 @@ impl<'p> Preparer<'p> {
     }
 
     fn body(&mut self, graph: &'p GraphProto, outer: &Scope<'_, 'p>) -> Result<Body> {
-        if !graph.sparse_initializer.is_empty() {
-            let what = format!("an initialiser of graph `{}`", graph.name);
-            return Err(OnnxError::UnsupportedType { what, kind: "sparse tensor".into() }.into());
-        }
         let first = self.names.len();
         let mut scope = Scope { names: HashMap::new(), outer: Some(outer), call: outer.call };
         let mut initialisers = Vec::new();
         for tensor in &graph.initializer {
             let slot = self.define(&mut scope, &tensor.fields.name, |_| "an initialiser".into())?;
             initialisers.push((slot, self.tensor(tensor)?));
+        }
+        for sparse in &graph.sparse_initializer {
+            let slot = self.define(&mut scope, sparse.name(), |_| "an initialiser".into())?;
+            initialisers.push((slot, self.sparse_tensor(sparse)?));
         }
         let first_input = self.names.len();
         let mut inputs = Vec::new();
@@ -214,13 +223,13 @@ impl<'p> Preparer<'p> {
         Ok(Body { inputs, initialisers, nodes, outputs, captures })
     }
 
-    /// The inner error is the name of a type that is not supported, which only an import refuses.
-    fn tensor(&mut self, proto: &TensorProto) -> Result<Result<Data, String>> {
-        match StoredTensor::new(proto, self.source, self.external) {
-            Ok(stored) => Ok(Ok(stored.into_data()?)),
-            Err(OnnxError::UnsupportedType { kind, .. }) => Ok(Err(kind)),
-            Err(error) => Err(error.into()),
-        }
+    fn tensor(&mut self, proto: &TensorProto) -> Result<Stored> {
+        let stored = StoredTensor::new(proto, self.source, self.external);
+        excuse_type(stored.map_err(Error::from).and_then(StoredTensor::into_data))
+    }
+
+    fn sparse_tensor(&mut self, proto: &SparseTensorProto) -> Result<Stored> {
+        excuse_type(proto.to_data(self.source, self.external))
     }
 
     fn add_nodes(

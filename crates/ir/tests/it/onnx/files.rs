@@ -52,6 +52,32 @@ fn every_storage_form_gives_its_values() {
 }
 
 #[test]
+fn sparse_tensors_are_filled_in_and_can_be_saved() {
+    let sparse = |name, indices: Array, dims: &[i64]| {
+        let values = wire::tensor(name, &floats(&[2], &[5.0, 7.0]));
+        Proto::default().bytes(1, values).bytes(2, wire::tensor("", &indices)).ints(3, dims)
+    };
+    let flat = |name| sparse(name, ints(&[2], &[1, 5]), &[2, 3]);
+    let constant =
+        node("k = Constant()").bytes(5, wire::attribute("sparse_value", 11).bytes(22, flat("")));
+    let tensors = [flat("a"), sparse("b", ints(&[2, 2], &[0, 1, 1, 2]), &[2, 3])];
+    let loaded = load(model(13, graph(&[], &[constant], "a b k").each(15, tensors))).unwrap();
+    let (dense, new) = (floats(&[2, 3], &[0., 5., 0., 0., 0., 7.]), floats(&[2, 3], &[1.0; 6]));
+    expect(&loaded, &[], &[("a", &dense), ("b", &dense), ("k", &dense)]);
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("m.onnx");
+    loaded.save(&path, &[("b", &new)]).unwrap();
+    expect(&Model::load(path).unwrap(), &[], &[("a", &dense), ("b", &new), ("k", &dense)]);
+
+    let alone = |tensor| load(model(13, graph(&[], &[], "w").bytes(15, tensor))).unwrap();
+    let outside = weight(&alone(sparse("w", ints(&[2, 2], &[0, 3, 1, 0]), &[2, 3]))).unwrap_err();
+    assert_eq!(outside.to_string(), "tensor `w` is malformed: [0, 3] lies outside it");
+    let vast = alone(sparse("w", ints(&[2], &[0, 1]), &[1 << 20, 1 << 20]));
+    assert_eq!(vast.weights().next().unwrap().1.info().bytes(), 1 << 42);
+}
+
+#[test]
 fn large_tensors_are_read_from_the_file_when_they_are_needed() {
     let values = Array::from_vec(&[9000], (0..9000).map(|i| i as f32).collect()).unwrap();
     let folder = tempfile::tempdir().unwrap();

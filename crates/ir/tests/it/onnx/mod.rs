@@ -1,5 +1,7 @@
 //! ONNX files: reading them, making graphs of them, and writing them.
 
+mod cases;
+mod export;
 mod files;
 mod import;
 mod saving;
