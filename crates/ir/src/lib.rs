@@ -18,6 +18,7 @@
 //! # Ok::<(), ir::Error>(())
 //! ```
 
+mod alias;
 mod autodiff;
 mod builder;
 mod data;
@@ -33,6 +34,7 @@ mod runner;
 mod session;
 mod train;
 
+pub use alias::{AliasReport, Transfer, TransferKind};
 pub use autodiff::Backward;
 pub use builder::{Builder, Function};
 pub use data::Data;

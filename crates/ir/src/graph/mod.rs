@@ -15,7 +15,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use indexmap::IndexMap;
 pub use node::Value;
 pub(crate) use node::{
-    Body, BodyId, Node, NodeId, OpKey, Origin, Overwrite, Phase, Tags, ValueRecord, Values,
+    Body, BodyId, Node, NodeId, NotInPlace, OpKey, Origin, Overwrite, Phase, Tags, ValueRecord,
+    Values,
 };
 pub(crate) use uses::Uses;
 
@@ -34,6 +35,8 @@ pub struct Graph {
     pub(crate) names: IndexMap<Arc<str>, Value>,
     /// One for each output of the main body.
     pub(crate) output_names: Vec<Arc<str>>,
+    /// What in-placing turned down, for explanations.
+    pub(crate) not_in_place: Vec<NotInPlace>,
 }
 
 impl Graph {
@@ -79,6 +82,7 @@ impl Graph {
             bodies: vec![Body { name: "main".into(), ..Body::default() }],
             names: IndexMap::new(),
             output_names: Vec::new(),
+            not_in_place: Vec::new(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::ops::control;
-use crate::{Aliasing, Data, Op, ValueInfo};
+use crate::{Aliasing, Data, Graph, Op, ValueInfo};
 
 /// A tensor in a [`Graph`](crate::Graph): an input, a weight, a constant or a node's output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,6 +69,13 @@ pub(crate) enum Origin {
     Node(NodeId),
 }
 
+impl Origin {
+    /// Whether the value is there before a run starts, and must still be after it ends.
+    pub(crate) fn outlasts_run(&self) -> bool {
+        !matches!(self, Self::Node(_) | Self::Parameter)
+    }
+}
+
 /// The part of a training step that a node belongs to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Phase {
@@ -109,6 +116,15 @@ pub(crate) struct Overwrite {
     pub(crate) input: usize,
 }
 
+/// An operand that in-placing left alone, although the operator could have written over it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct NotInPlace {
+    pub(crate) output: Value,
+    pub(crate) operand: Value,
+    /// It reads on from the operand's name.
+    pub(crate) reason: &'static str,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
     pub(crate) op: Arc<dyn Op>,
@@ -127,6 +143,19 @@ impl Node {
 
     pub(crate) fn is_view(&self) -> bool {
         self.op.aliasing() == Aliasing::View
+    }
+
+    pub(crate) fn is_elementwise(&self, graph: &Graph) -> bool {
+        self.op.formula_of(&graph.infos(&self.inputs)).is_some()
+    }
+
+    pub(crate) fn flow(&self) -> Option<control::Flow> {
+        self.op_as::<control::Control>().map(|control| control.flow)
+    }
+
+    /// The most times that it runs each of its subgraphs.
+    pub(crate) fn rounds(&self) -> u64 {
+        if let Some(control::Flow::Loop { count, .. }) = self.flow() { count as u64 } else { 1 }
     }
 
     /// The subgraphs that it runs.

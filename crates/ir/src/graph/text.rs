@@ -20,6 +20,13 @@ impl Graph {
         }
     }
 
+    /// Gives the name that a value has in the listing.
+    pub(crate) fn listed_names(&self) -> impl FnMut(Value) -> String {
+        let mut printer = Printer { graph: self, numbers: HashMap::new() };
+        self.bodies().into_iter().for_each(|body| _ = printer.body(body, &mut String::new()));
+        move |value| printer.value(value)
+    }
+
     /// A node as messages name it.
     pub(crate) fn describe_node(&self, id: NodeId) -> String {
         let node = &self[id];
@@ -77,7 +84,7 @@ impl Printer<'_> {
         Vec::from_iter(declared).join(", ")
     }
 
-    fn body(&mut self, id: BodyId, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn body(&mut self, id: BodyId, f: &mut dyn fmt::Write) -> fmt::Result {
         let graph = self.graph;
         let body = &graph[id];
         if id == BodyId::MAIN {

@@ -6,8 +6,10 @@ use ops_matmul::PlanCache;
 use tilegraph::{Program, Sequence, Tensor};
 
 use super::Lowerer;
+use super::tensors::new_like;
+use crate::alias::Misplaced;
 use crate::error::require;
-use crate::graph::Node;
+use crate::graph::{Node, NodeId};
 use crate::{Error, Graph, Result, Value, ValueInfo};
 
 /// One node on its way to a `tilegraph` program, as [`Op::lower`](crate::Op::lower) sees it.
@@ -22,6 +24,7 @@ pub struct Lowering<'a> {
     /// The node's name in profiles.
     pub name: &'a str,
     ir: &'a Graph,
+    id: NodeId,
     node: &'a Node,
     state: &'a mut dyn State,
     destinations: Vec<Option<Tensor>>,
@@ -34,7 +37,9 @@ trait State {
     fn get(&mut self, value: Value, graph: &mut tilegraph::Graph) -> Result<Tensor>;
     fn get_with(&mut self, v: Value, graph: &mut tilegraph::Graph, f: Create<'_>)
     -> Result<Tensor>;
+    fn made(&self, value: Value) -> Option<&Tensor>;
     fn set(&mut self, value: Value, tensor: Tensor);
+    fn note(&mut self, misplaced: Misplaced);
     fn plans(&self) -> &PlanCache;
     fn is_training(&self) -> bool;
 }
@@ -55,6 +60,14 @@ impl State for Lowerer<'_> {
 
     fn set(&mut self, value: Value, tensor: Tensor) {
         self.tensors.set(value, tensor);
+    }
+
+    fn made(&self, value: Value) -> Option<&Tensor> {
+        self.tensors.made(value)
+    }
+
+    fn note(&mut self, misplaced: Misplaced) {
+        self.misplaced.push(misplaced);
     }
 
     fn plans(&self) -> &PlanCache {
@@ -102,7 +115,8 @@ impl<'a> Lowering<'a> {
         self.destinations.get(index).cloned().flatten()
     }
 
-    /// Gives an output: its destination, or a new tensor that nothing else uses.
+    /// Gives an output: its destination, or else a new tensor. Anything else is copied, which the
+    /// [alias report](crate::AliasReport) shows.
     pub fn set_output(&mut self, index: usize, mut tensor: Tensor) -> Result<()> {
         let info = self.output_info(index)?;
         require!(
@@ -110,8 +124,19 @@ impl<'a> Lowering<'a> {
             "it infers {info} for output {index}, but lowers to {}",
             tensor.info()
         );
-        if let Some(home) = self.destination(index).filter(|home| !home.is_same_view(&tensor)) {
+        // Later nodes may write over the output or over an input, each without regard to the other.
+        let others = self.node.inputs.iter().chain(&self.node.outputs);
+        let mut others = others.filter_map(|&other| self.state.made(other));
+        let home = match self.destination(index) {
+            None if !tensor.is_writable() || others.any(|other| other.intersects(&tensor)) => {
+                Some(new_like(&tensor, self.graph, self.name)?)
+            }
+            home => home.filter(|home| !home.is_same_view(&tensor)),
+        };
+        if let Some(home) = home {
             self.program.add(Program::copy(&tensor, &home)?);
+            let ends = [tensor.clone(), home.clone()];
+            self.state.note(Misplaced { node: self.id, output: index, ends });
             tensor = home.with_extents_of(&tensor)?;
         }
         self.state.set(self.node.outputs[index], tensor);
@@ -124,7 +149,7 @@ impl<'a> Lowering<'a> {
         let source = self.input(input)?;
         let copy = match self.destination(0) {
             Some(home) => home,
-            None => self.graph.clone_tensor(&source, self.name)?,
+            None => new_like(&source, self.graph, self.name)?,
         };
         if !copy.is_same_view(&source) {
             self.program.add(Program::copy(&source, &copy)?);
@@ -147,15 +172,22 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn run(
         lowerer: &mut Lowerer<'_>,
-        node: &Node,
+        id: NodeId,
         graph: &mut tilegraph::Graph,
         program: &mut Sequence,
         name: &str,
     ) -> Result<()> {
-        let tensors = &mut lowerer.tensors;
-        let mut destinations = Vec::from_iter(
-            node.outputs.iter().map(|output| tensors.wishes[output.index()].clone()),
-        );
+        let (tensors, node) = (&mut lowerer.tensors, &lowerer.ir[id]);
+        // An operand that shares memory with an output must be laid out before the output can be.
+        let plan = lowerer.plan;
+        let home = |value: Value| plan.memory.whole(value).map(|buffer| plan.home(buffer));
+        for &input in &node.inputs {
+            if node.outputs.iter().any(|&output| home(input) == Some(plan.home(output))) {
+                tensors.get(input, graph)?;
+            }
+        }
+        let destinations = node.outputs.iter().map(|&output| tensors.destination(output, graph));
+        let mut destinations = destinations.collect::<Result<Vec<_>>>()?;
         // Optimiser state is first met here, and lies best on the tiles of its weight.
         let mut first: Option<Tensor> = None;
         for overwrite in &node.overwrites {
@@ -176,6 +208,7 @@ impl<'a> Lowering<'a> {
             program,
             name,
             ir,
+            id,
             node,
             state: lowerer,
             destinations,

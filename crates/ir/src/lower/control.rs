@@ -1,152 +1,122 @@
-//! Calls, branches and loops.
+//! Calls, branches and loops. The alias plan says what each of them copies.
+
+use std::ops::Range;
 
 use ops_elementwise::{Expr, fill, map_in_place};
-use tilegraph::{DType, Function, Graph, Program, Sequence, Tensor};
+use tilegraph::{Function, Graph, Program, Sequence};
 
 use super::Lowerer;
-use crate::graph::{BodyId, Node};
+use super::tensors::new_like;
+use crate::alias::{Outcome, Passage};
+use crate::error::require;
+use crate::graph::{NodeId, Origin};
 use crate::ops::control::Flow;
-use crate::{Result, Value};
+use crate::{Result, TransferKind};
+
+/// A body, lowered once for all the nodes that run it.
+#[derive(Clone)]
+pub(super) struct Code {
+    inline: Program,
+    function: Function,
+}
 
 impl Lowerer<'_> {
     pub(super) fn control(
         &mut self,
-        node: &Node,
+        id: NodeId,
         flow: Flow,
         graph: &mut Graph,
         program: &mut Sequence,
         name: &str,
     ) -> Result<()> {
-        let results = match flow {
-            Flow::Call(body) => self.call(node, body, graph, program)?,
-            Flow::If(bodies) => self.branch(node, bodies, graph, program, name)?,
-            Flow::Loop { body, count } => self.repeat(node, body, count, graph, program, name)?,
-        };
-        node.outputs.iter().zip(results).for_each(|(&value, it)| self.tensors.set(value, it));
+        let (node, passages) = (&self.ir[id], self.plan.passages(id));
+        match flow {
+            Flow::Call(body) => {
+                let code = self.enter(&passages[0], &mut graph.scope(&self.ir[body].name))?;
+                self.copy(passages[0].before.clone(), graph, program)?;
+                program.add(Program::call(&code.function));
+                self.copy(passages[0].after.clone(), graph, program)?;
+            }
+            Flow::If(_) => {
+                let mut branches = [Sequence::new(), Sequence::new()];
+                for (passage, branch) in passages.iter().zip(&mut branches) {
+                    let code = self.enter(passage, graph)?;
+                    self.copy(passage.before.clone(), graph, branch)?;
+                    branch.add(code.inline);
+                    self.copy(passage.after.clone(), graph, branch)?;
+                }
+                let [then, otherwise] = branches;
+                let condition = self.tensors.get(node.inputs[0], graph)?.reshape([])?;
+                program.add(Program::if_else(&condition, then, otherwise)?);
+            }
+            Flow::Loop { body, count } => {
+                let mut round = Sequence::new();
+                round.add(self.enter(&passages[0], graph)?.inline);
+                self.copy(passages[0].before.clone(), graph, program)?;
+                self.copy(passages[0].between.clone(), graph, &mut round)?;
+                if let Some(counter) = self.tensors.made(self.ir[body].inputs[0]) {
+                    fill(graph, counter, 0, program, name)?;
+                    map_in_place(graph, &(Expr::input(0) + 1), &[counter], &mut round, name)?;
+                }
+                program.add(Program::repeat(count, round));
+                self.copy(passages[0].after.clone(), graph, program)?;
+            }
+        }
+        for overwrite in &node.overwrites {
+            let updated = self.tensors.get(node.inputs[overwrite.input], graph)?;
+            self.tensors.set(node.outputs[overwrite.output], updated);
+        }
         Ok(())
     }
 
-    /// Copies the arguments to the body's slots, runs it, and copies results and updates back.
-    fn call(
+    /// Lowers a body before its arguments are read, so that its operators lay out the slots, and
+    /// the slots the weights that are copied into them.
+    fn enter(&mut self, passage: &Passage, graph: &mut Graph) -> Result<Code> {
+        if !self.code.contains_key(&passage.body) {
+            for it in &self.plan.moves[passage.before.clone()] {
+                self.tensors.suggest(it.to, it.from, graph)?;
+            }
+            let mut sequence = Sequence::new();
+            self.body(passage.body, graph, &mut sequence)?;
+            let inline = Program::from(sequence);
+            let function = Function::new(&self.ir[passage.body].name, inline.clone());
+            self.code.insert(passage.body, Code { inline, function });
+        }
+        Ok(self.code[&passage.body].clone())
+    }
+
+    /// Gives both ends of each move their tensors, and adds the copies that remain.
+    fn copy(
         &mut self,
-        node: &Node,
-        body: BodyId,
+        moves: Range<usize>,
         graph: &mut Graph,
         program: &mut Sequence,
-    ) -> Result<Vec<Tensor>> {
-        let callee = &self.ir[body];
-        if !self.functions.contains_key(&body) {
-            for (&parameter, &argument) in callee.inputs.iter().zip(&node.inputs) {
-                self.tensors.wishes[parameter.index()] =
-                    self.tensors.get_settled(argument, graph)?;
-            }
-            let mut code = Sequence::new();
-            self.body(body, &mut graph.scope(&callee.name), &mut code)?;
-            self.functions.insert(body, Function::new(&callee.name, code));
-        }
-        let mut arguments = Vec::new();
-        for (slot, &argument) in self.get_all(&callee.inputs, graph)?.iter().zip(&node.inputs) {
-            let like_slot = |graph: &mut Graph, name: &str| Ok(graph.clone_tensor(slot, name)?);
-            let argument = self.tensors.get_with(argument, graph, like_slot)?;
-            program.add(Program::copy(&argument, slot)?);
-            arguments.push(argument);
-        }
-        program.add(Program::call(&self.functions[&body]));
-        let mut results = Vec::new();
-        for (output, slot) in self.get_all(&callee.outputs, graph)?.iter().enumerate() {
-            let result = match node.overwrites.iter().find(|it| it.output == output) {
-                Some(overwrite) => arguments[overwrite.input].clone(),
-                None => graph.clone_tensor(slot, self.tensors.name(node.outputs[output]))?,
+    ) -> Result<()> {
+        for (number, it) in moves.clone().zip(&self.plan.moves[moves]) {
+            let is_result = matches!(self.ir[it.to].origin, Origin::Node(node) if node == it.site);
+            let [from, to] = if is_result {
+                let from = self.tensors.get(it.from, graph)?;
+                let to = self.tensors.receive(it.to, &from, graph)?;
+                [from, to]
+            } else {
+                let to = self.tensors.get(it.to, graph)?;
+                [
+                    self.tensors
+                        .get_with(it.from, graph, |graph, name| new_like(&to, graph, name))?,
+                    to,
+                ]
             };
-            program.add(Program::copy(slot, &result)?);
-            results.push(result);
-        }
-        Ok(results)
-    }
-
-    fn branch(
-        &mut self,
-        node: &Node,
-        bodies: [BodyId; 2],
-        graph: &mut Graph,
-        program: &mut Sequence,
-        name: &str,
-    ) -> Result<Vec<Tensor>> {
-        let inputs = self.get_all(&node.inputs, graph)?;
-        let (mut results, mut branches) = (Vec::new(), [Sequence::new(), Sequence::new()]);
-        for (body, code) in bodies.into_iter().zip(&mut branches) {
-            for (index, output) in self.inline(body, &inputs[1..], graph, code)?.iter().enumerate()
-            {
-                if index == results.len() {
-                    results.push(graph.clone_tensor(output, name)?);
-                }
-                code.add(Program::copy(output, &results[index])?);
+            require!(
+                it.kind != TransferKind::In || from.has_extents() == to.has_extents(),
+                "parameter {} has a run-time extent at only some of its calls; stop outlining",
+                it.index
+            );
+            debug_assert!(it.outcome != Outcome::Aliased || from.is_same_view(&to));
+            if it.is_copied() {
+                program.add(Program::copy(&from, &to)?);
             }
+            self.ends[number] = Some([from, to]);
         }
-        let [then, otherwise] = branches;
-        program.add(Program::if_else(&inputs[0].reshape([])?, then, otherwise)?);
-        Ok(results)
+        Ok(())
     }
-
-    fn repeat(
-        &mut self,
-        node: &Node,
-        body: BodyId,
-        count: usize,
-        graph: &mut Graph,
-        program: &mut Sequence,
-        name: &str,
-    ) -> Result<Vec<Tensor>> {
-        let round = graph.add_mapped_variable(DType::I64, [], name)?;
-        fill(graph, &round, 0, program, name)?;
-        let mut parameters = self.get_all(&node.inputs, graph)?;
-        for carried in &mut parameters[..node.outputs.len()] {
-            *carried = copy_of(carried, graph, program, name)?;
-        }
-        let carried = parameters[..node.outputs.len()].to_vec();
-        parameters.insert(0, round.clone());
-
-        let mut code = Sequence::new();
-        let mut next = self.inline(body, &parameters, graph, &mut code)?;
-        for (next, own) in next.iter_mut().zip(&carried) {
-            // A result that shows carried values must be saved before any of them is replaced.
-            if !next.is_same_view(own) && carried.iter().any(|other| other.intersects(next)) {
-                *next = copy_of(next, graph, &mut code, name)?;
-            }
-        }
-        for (next, own) in next.iter().zip(&carried) {
-            code.add(Program::copy(next, own)?);
-        }
-        map_in_place(graph, &(Expr::input(0) + 1), &[&round], &mut code, name)?;
-        program.add(Program::repeat(count, code));
-        Ok(carried)
-    }
-
-    /// Lowers a body afresh, with `parameters` themselves as its inputs. Returns its outputs.
-    fn inline(
-        &mut self,
-        body: BodyId,
-        parameters: &[Tensor],
-        graph: &mut Graph,
-        program: &mut Sequence,
-    ) -> Result<Vec<Tensor>> {
-        let ir = self.ir;
-        let made = ir[body].nodes.iter().flat_map(|&node| &ir[node].outputs);
-        made.for_each(|&value| self.tensors.forget(value));
-        for (&parameter, tensor) in ir[body].inputs.iter().zip(parameters) {
-            self.tensors.set(parameter, tensor.clone());
-        }
-        self.body(body, graph, program)?;
-        self.get_all(&ir[body].outputs, graph)
-    }
-
-    fn get_all(&mut self, values: &[Value], graph: &mut Graph) -> Result<Vec<Tensor>> {
-        values.iter().map(|&value| self.tensors.get(value, graph)).collect()
-    }
-}
-
-fn copy_of(x: &Tensor, graph: &mut Graph, program: &mut Sequence, name: &str) -> Result<Tensor> {
-    let copy = graph.clone_tensor(x, name)?;
-    program.add(Program::copy(x, &copy)?);
-    Ok(copy)
 }

@@ -43,8 +43,8 @@ impl Ports {
             let home = graph.add_mapped_variable(info.dtype(), info.shape(), name)?;
             ports.outputs.push((graph.bind_output(&home)?, info.clone()));
             // On a tile machine a result is best made on the tiles that its operator chooses.
-            if graph.target().is_host() && ir.producer(output).is_some() {
-                lowerer.tensors.wishes[output.index()].get_or_insert_with(|| home.clone());
+            if graph.target().is_host() {
+                lowerer.tensors.offer(output, &home);
             }
             homes.push(home);
         }

@@ -2,6 +2,7 @@
 
 mod duplicates;
 mod fold;
+mod in_place;
 mod outline;
 pub(crate) mod pack;
 mod prune;
@@ -39,6 +40,7 @@ const FINISH: &[Pass] = &[
     Pass { name: "fetch", run: crate::session::fetch::add_outputs },
     Pass { name: "schedule", run: schedule::run },
     Pass { name: "outline", run: outline::run },
+    Pass { name: "in-place", run: in_place::run },
 ];
 
 /// Gets the name of each pass, the graph that it left and the time that it took.

@@ -2,6 +2,7 @@
 
 use tilegraph::{Engine, Executable};
 
+use crate::alias::Record;
 use crate::lower::{Lowered, Ports, WeightStore, lower};
 use crate::{Graph, Result, SessionOptions};
 
@@ -10,6 +11,7 @@ pub(crate) struct Compiled {
     pub(crate) graph: Graph,
     pub(crate) executable: Executable,
     pub(crate) ports: Ports,
+    pub(crate) aliases: Record,
     pub(crate) enumerated_runs: u64,
 }
 
@@ -21,11 +23,11 @@ impl Compiled {
         options: &SessionOptions,
         weights: &mut WeightStore,
     ) -> Result<Self> {
-        let Lowered { graph, program, ports } =
-            tracing::debug_span!("lower").in_scope(|| lower(&ir, &options.target, weights))?;
+        let Lowered { graph, program, ports, aliases } =
+            tracing::debug_span!("lower").in_scope(|| lower(&ir, options, weights))?;
         let executable = tracing::debug_span!("compile")
             .in_scope(|| graph.compile_with([program.into()], &options.compile))?;
-        Ok(Self { graph: ir, executable, ports, enumerated_runs: graph.enumerated_runs() })
+        Ok(Self { graph: ir, executable, ports, aliases, enumerated_runs: graph.enumerated_runs() })
     }
 
     pub(crate) fn engine(&self, options: &SessionOptions) -> Result<Engine> {

@@ -23,7 +23,7 @@ use tilegraph::{Engine, Executable, Profile, with_element};
 use crate::error::require;
 use crate::graph::Origin;
 use crate::lower::WeightStore;
-use crate::{Error, Graph, Result, ValueInfo, passes};
+use crate::{AliasReport, Error, Graph, Result, ValueInfo, passes};
 
 /// A graph of fixed shapes, compiled for a target, with its weights.
 ///
@@ -170,6 +170,11 @@ impl Session {
     /// The memory, exchange and cycles of one batch on the target.
     pub fn profile(&self) -> &Profile {
         self.executable().profile()
+    }
+
+    /// Which tensors share memory, which copies remain in one batch, and why.
+    pub fn alias_report(&self) -> AliasReport {
+        self.compiled.aliases.report(self.graph())
     }
 
     /// Whether runs measure the time of each step, for [`timed_profile`](Self::timed_profile).

@@ -11,6 +11,8 @@ pub struct SessionOptions {
     pub(crate) target: Target,
     pub(crate) batches: Option<usize>,
     pub(crate) fetches: IndexMap<String, Fetch>,
+    pub(crate) in_place: bool,
+    pub(crate) alias_zero_copy: bool,
     pub(crate) threads: Option<usize>,
     pub(crate) compile: CompileOptions,
     pub(crate) outline_threshold: Option<f64>,
@@ -26,6 +28,8 @@ impl SessionOptions {
             target: Target::host(),
             batches: None,
             fetches: IndexMap::new(),
+            in_place: true,
+            alias_zero_copy: true,
             threads: None,
             compile: CompileOptions::new(),
             outline_threshold: None,
@@ -37,6 +41,17 @@ impl SessionOptions {
     /// The machine to plan for, in place of the host. Results are always computed on the host.
     pub fn target(self, target: Target) -> Self {
         Self { target, ..self }
+    }
+
+    /// Whether a node may write over an operand that nothing needs afterwards. On by default.
+    pub fn in_place(self, in_place: bool) -> Self {
+        Self { in_place, ..self }
+    }
+
+    /// Whether calls, branches and loops leave out a copy where its two ends can be the same
+    /// memory. On by default.
+    pub fn alias_zero_copy(self, alias_zero_copy: bool) -> Self {
+        Self { alias_zero_copy, ..self }
     }
 
     /// The number of threads, in place of one for each core that this process may use.
