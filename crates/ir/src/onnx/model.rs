@@ -157,7 +157,7 @@ impl Model {
         operators.into_iter().chain(inputs).chain(outputs).map(Error::from).chain(stored)
     }
 
-    fn check_supported(&self) -> Result<()> {
+    pub(crate) fn check_supported(&self) -> Result<()> {
         self.refusals().next().map_or(Ok(()), Err)
     }
 
