@@ -2,7 +2,9 @@
 
 use kernels::{Gemm, MapProgram};
 use smallvec::SmallVec;
-use tilegraph::{Codelet, CodeletError, DType, Field, Vertex, VertexInfo, View, ViewMut};
+use tilegraph::{
+    Codelet, CodeletError, DType, Field, Vertex, VertexInfo, View, ViewMut, with_element,
+};
 
 use crate::epilogue::MAX_OPERANDS;
 use crate::plan::{PerDim, Types, cost};
@@ -24,11 +26,21 @@ pub(crate) struct MatMul {
     pub(crate) accumulate: bool,
     pub(crate) constant_scale: Option<f32>,
     pub(crate) epilogue: Option<MapProgram>,
+    /// The operand that has no field, since it is what `out` held. That is set aside in scratch.
+    pub(crate) old_output: Option<usize>,
 }
 
 impl MatMul {
-    fn epilogue_types(&self) -> &[DType] {
-        self.epilogue.as_ref().map_or(&[], MapProgram::input_types)
+    /// The number and type of each of the epilogue's operands that is a field.
+    pub(crate) fn operand_fields(&self) -> impl Iterator<Item = (usize, DType)> {
+        let types = self.epilogue.as_ref().map_or(&[][..], MapProgram::input_types);
+        types.iter().copied().enumerate().filter(|&(index, _)| Some(index) != self.old_output)
+    }
+
+    /// The words of scratch for one group of the output's old values.
+    fn old_words(&self, out: &[usize]) -> usize {
+        let bytes = self.old_output.map_or(0, |_| out[1] * out[2] * self.types.output.size());
+        bytes.div_ceil(size_of::<u64>())
     }
 
     fn first_epilogue_field(&self) -> usize {
@@ -39,13 +51,13 @@ impl MatMul {
 impl Codelet for MatMul {
     fn fields(&self) -> Vec<Field> {
         let Types { lhs, rhs, output, .. } = self.types;
-        let out = if self.accumulate {
+        let out = if self.accumulate || self.old_output.is_some() {
             Field::in_out("out", output)
         } else {
             Field::output("out", output)
         };
         let scale = self.constant_scale.is_none().then(|| Field::input("scale", DType::F32));
-        let operands = self.epilogue_types().iter().map(|&dtype| Field::input("operand", dtype));
+        let operands = self.operand_fields().map(|(_, dtype)| Field::input("operand", dtype));
         let fields = [Field::input("lhs", lhs), Field::input("rhs", rhs), out].into_iter();
         fields.chain(scale).chain(operands).map(Field::strided).collect()
     }
@@ -57,15 +69,20 @@ impl Codelet for MatMul {
             None => vertex.view(OUT + 1)?.get(&[])?,
         };
         let gemm = Gemm::new(vertex.simd()).scale(scale).accumulate(self.accumulate);
-        let scratch = vertex.scratch::<u8>()?;
+        let (old, scratch) = vertex.scratch::<u64>()?.split_at_mut(self.old_words(out.shape()));
+        let scratch = bytemuck::cast_slice_mut(scratch);
         for group in 0..out.shape()[0] {
             let mut out = out.reborrow().index(0, group)?;
             let (lhs, rhs) = live_operands(lhs, rhs, group, &out)?;
+            let old = self.old_output.map(|_| set_aside(vertex, &out, old)).transpose()?;
             gemm.run(lhs, rhs, out.reborrow(), scratch)?;
             if let Some(epilogue) = &self.epilogue {
                 let mut operands = SmallVec::<[View<'_>; MAX_OPERANDS]>::new();
-                for field in (self.first_epilogue_field()..).take(self.epilogue_types().len()) {
+                for field in (self.first_epilogue_field()..).take(self.operand_fields().count()) {
                     operands.push(vertex.view(field)?.index(0, group)?);
+                }
+                if let Some((index, old)) = self.old_output.zip(old) {
+                    operands.insert(index, old);
                 }
                 epilogue.run(vertex.simd(), &operands, out, scratch)?;
             }
@@ -76,7 +93,8 @@ impl Codelet for MatMul {
     fn scratch_bytes(&self, vertex: &VertexInfo<'_>) -> usize {
         let PerDim([_, m, k, n]) = block(vertex);
         let gemm = Gemm::new(vertex.target().simd()).scratch_bytes(m, k, n);
-        gemm.max(self.epilogue.as_ref().map_or(0, MapProgram::scratch_bytes))
+        let shared = gemm.max(self.epilogue.as_ref().map_or(0, MapProgram::scratch_bytes));
+        (self.old_words(vertex.shape(OUT)) + shared.div_ceil(size_of::<u64>())) * size_of::<u64>()
     }
 
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
@@ -90,6 +108,19 @@ impl Codelet for MatMul {
             + turn(RHS, self.types.rhs)
             + (epilogue * vertex.len(OUT) as f64) as u64
     }
+}
+
+/// A copy of `out` in `room`.
+fn set_aside<'a>(
+    vertex: &Vertex<'_>,
+    out: &ViewMut<'_>,
+    room: &'a mut [u64],
+) -> kernels::Result<View<'a>> {
+    with_element!(out.dtype(), T => {
+        let room = &mut bytemuck::cast_slice_mut::<u64, T>(room)[..out.len()];
+        kernels::copy(vertex.simd(), out.as_view(), ViewMut::new(room, out.shape())?)?;
+        View::new(room, out.shape())
+    })
 }
 
 fn block(vertex: &VertexInfo<'_>) -> PerDim {

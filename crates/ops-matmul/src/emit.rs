@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kernels::{Gemm, MapProgram};
 use ops_elementwise::{Expr, map_in_place, map_into};
 use ops_reduce::{ReduceOp, ReduceOptions, reduce_into_with};
-use tilegraph::{ComputeSet, Graph, Sequence, Tensor, TileMapping};
+use tilegraph::{ComputeSet, Graph, Program, Sequence, Tensor, TileMapping};
 
 use crate::codelet::MatMul;
 use crate::options::Factor;
@@ -25,6 +25,8 @@ pub(crate) struct Product {
     pub(crate) epilogue: Option<Expr>,
     /// The epilogue's tensors, with the output's shape and extents.
     pub(crate) operands: Vec<Tensor>,
+    /// Which of those is the output itself.
+    pub(crate) old_output: Option<usize>,
 }
 
 /// The indices of the groups, rows, inner dimension and columns that something covers.
@@ -38,8 +40,16 @@ enum Destination<'a> {
 }
 
 impl Product {
-    pub(crate) fn emit(&self, graph: &mut Graph, name: &str) -> Result<Sequence> {
+    pub(crate) fn emit(&mut self, graph: &mut Graph, name: &str) -> Result<Sequence> {
         let (graph, mut program) = (&mut *graph.scope(name), Sequence::new());
+        // With partial sums the epilogue is a later step, by when the old values are gone.
+        if self.plan.split.has_partials(&self.plan.problem)
+            && let Some(index) = self.old_output.take()
+        {
+            let old = graph.clone_tensor(&self.output, "old")?.with_extents_of(&self.output)?;
+            program.add(Program::copy(&self.output, &old)?);
+            self.operands[index] = old;
+        }
         let Plan { problem, split, .. } = &self.plan;
         let epilogue = self.compile_epilogue(graph)?;
         if self.output.is_empty() {
@@ -58,6 +68,7 @@ impl Product {
                 accumulate,
                 constant_scale,
                 epilogue,
+                old_output: self.old_output,
             })
         };
 
@@ -222,8 +233,8 @@ impl Product {
                 if let Some(Factor::Tensor(scale)) = &self.scale {
                     fields.push(scale.clone());
                 }
-                for operand in self.operands.iter().filter(|_| codelet.epilogue.is_some()) {
-                    fields.push(operand.block(&of_output)?);
+                for (index, _) in codelet.operand_fields() {
+                    fields.push(self.operands[index].block(&of_output)?);
                 }
                 set.add_vertex(split.tile(place), codelet, &fields.iter().collect::<Vec<_>>())?;
             }

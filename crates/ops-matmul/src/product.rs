@@ -30,13 +30,14 @@ pub fn matmul_with(
 ) -> Result<Tensor> {
     let plan = plan(graph, lhs, rhs, options, name)?;
     let output = plan.create_output(graph, name)?;
-    let product = check(graph, plan, [lhs, rhs, &output], None, options, name)?;
+    let mut product = check(graph, plan, [lhs, rhs, &output], None, options, name)?;
     program.add(product.emit(graph, name)?);
     Ok(product.output.reshape(output.shape())?)
 }
 
 /// `output = lhs · rhs`, where `output` is any writable, mapped view. Its type takes the place of
-/// the options' output type.
+/// the options' output type. One of the epilogue's tensors may be `output` itself, and then stands
+/// for its old values: that is how a weight is updated by its gradient, which is never stored.
 pub fn matmul_into(
     graph: &mut Graph,
     lhs: &Tensor,
@@ -64,7 +65,7 @@ pub fn matmul_accumulate(
     name: &str,
 ) -> Result<()> {
     let plan = plan(graph, lhs, rhs, &options.clone().output_type(output.dtype()), name)?;
-    let product = check(graph, plan, [lhs, rhs, output], Some(scale.into().0), options, name)?;
+    let mut product = check(graph, plan, [lhs, rhs, output], Some(scale.into().0), options, name)?;
     program.add(product.emit(graph, name)?);
     Ok(())
 }
@@ -115,7 +116,13 @@ fn check(
             return Err(tilegraph::Error::Unmapped { op, tensor: tensor.info() }.into());
         }
     }
-    if let Some(operand) = inputs.into_iter().find(|input| input.intersects(output)) {
+    let is_output = |x: &Tensor| x.dtype() == output.dtype() && x.is_same_view(output);
+    let old_output = epilogue.operands().iter().position(is_output).filter(|_| scale.is_none());
+    let mut apart = inputs;
+    if let Some(index) = old_output {
+        apart.remove(2 + index);
+    }
+    if let Some(operand) = apart.into_iter().find(|input| input.intersects(output)) {
         return Err(Error::OutputOverlaps { name, output: output.info(), operand: operand.info() });
     }
     if epilogue.operands().len() > MAX_OPERANDS {
@@ -146,7 +153,7 @@ fn check(
         .map(|operand| operand.with_extents_of(&output))
         .collect::<Result<_, _>>()?;
     let epilogue = epilogue.expr().cloned();
-    Ok(Product { plan, lhs, rhs, output, scale, epilogue, operands })
+    Ok(Product { plan, lhs, rhs, output, scale, epilogue, operands, old_output })
 }
 
 fn check_scale(scale: Factor, dtype: DType, name: &DebugName) -> Result<Factor> {
