@@ -41,6 +41,7 @@ mod options;
 mod partitioner;
 mod plan;
 mod product;
+mod shared;
 mod tensor;
 
 pub use error::{Error, Result};
@@ -53,4 +54,5 @@ pub use product::{
     dense_sparse, dense_sparse_into, dense_sparse_with, input_grad, sparse_dense,
     sparse_dense_into, sparse_dense_with, weight_grad,
 };
+pub use shared::SharedSparse;
 pub use tensor::{SparseRead, SparseTensor, SparseWrite, create_dense, create_sparse};

@@ -24,9 +24,19 @@ pub struct SparseTensor {
 
 /// A new sparse matrix with each bucket on its tiles. It is empty, or zero if the plan is static.
 pub fn create_sparse(graph: &mut Graph, plan: &Plan, name: &str) -> Result<SparseTensor> {
+    create(graph, plan, plan.0.pattern.as_deref(), name)
+}
+
+/// The indices are a constant if their `words` are given.
+pub(crate) fn create(
+    graph: &mut Graph,
+    plan: &Plan,
+    words: Option<&[u16]>,
+    name: &str,
+) -> Result<SparseTensor> {
     plan.check_graph(graph)?;
     let (graph, layout, problem) = (&mut *graph.scope(name), &*plan.0, plan.problem());
-    let indices = match &layout.pattern {
+    let indices = match words {
         Some(words) => graph.add_constant([words.len()], words, "indices")?,
         None => graph.add_variable(DType::U16, [layout.words], "indices")?,
     };
