@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use formats::Array;
 use ops_elementwise::Scalar;
@@ -13,7 +13,7 @@ use crate::{Result, ValueInfo};
 
 /// An array that is cheap to clone, and need not be in memory until a session runs.
 #[derive(Clone)]
-pub struct Data(Arc<(ValueInfo, Source)>);
+pub struct Data(Arc<(ValueInfo, Source, OnceLock<Option<usize>>)>);
 
 enum Source {
     Array(Array),
@@ -27,7 +27,7 @@ type ReadBytes = dyn Fn(usize, &mut [u8]) -> Result<()> + Send + Sync;
 impl Data {
     /// Zeros, which take no memory here. They suit a graph that is only profiled.
     pub fn zeros(dtype: DType, shape: impl AsRef<[usize]>) -> Self {
-        Self(Arc::new((ValueInfo::new(dtype, shape), Source::Zeros)))
+        Self::new(ValueInfo::new(dtype, shape), Source::Zeros)
     }
 
     /// Values that `load` makes each time they are needed, with this type and shape.
@@ -35,7 +35,7 @@ impl Data {
         info: ValueInfo,
         load: impl Fn() -> Result<Array> + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new((info, Source::Deferred(Box::new(load)))))
+        Self::new(info, Source::Deferred(Box::new(load)))
     }
 
     /// Values that can be read a part at a time: `read` fills a slice with whole elements, from a
@@ -44,7 +44,7 @@ impl Data {
         info: ValueInfo,
         read: impl Fn(usize, &mut [u8]) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new((info, Source::Readable(Box::new(read)))))
+        Self::new(info, Source::Readable(Box::new(read)))
     }
 
     /// One number of rank 0, cast to `dtype`.
@@ -87,6 +87,44 @@ impl Data {
         }
     }
 
+    fn new(info: ValueInfo, source: Source) -> Self {
+        Self(Arc::new((info, source, OnceLock::new())))
+    }
+
+    /// The number of floats other than zero, unless a sample shows that most are. It is found once
+    /// for all clones. Deferred data is not loaded for this, and counts as dense.
+    pub(crate) fn nonzeros_if_few(&self) -> Result<Option<usize>> {
+        const SAMPLES: usize = 4;
+        const SAMPLE_BYTES: usize = 1024;
+        if let Some(&known) = self.0.2.get() {
+            return Ok(known);
+        }
+        let (size, len) = (self.info().dtype().size(), self.info().len());
+        let count = |bytes: &[u8]| match size {
+            2 => bytes.as_chunks().0.iter().filter(|&&x| u16::from_ne_bytes(x) << 1 != 0).count(),
+            4 => bytes.as_chunks().0.iter().filter(|&&x| u32::from_ne_bytes(x) << 1 != 0).count(),
+            _ => bytes.len() / size,
+        };
+        let (mut sample, mut found) = (vec![0; SAMPLE_BYTES.min(len * size)], 0);
+        for index in 0..SAMPLES {
+            let start = (len - sample.len() / size) / (2 * SAMPLES) * (2 * index + 1) * size;
+            found += match &self.0.1 {
+                Source::Array(array) => count(&array.as_bytes()[start..][..sample.len()]),
+                Source::Readable(read) => read(start, &mut sample).map(|()| count(&sample))?,
+                Source::Zeros => return Ok(Some(0)),
+                Source::Deferred(_) => return Ok(None),
+            };
+        }
+        let is_dense = 8 * found > 7 * SAMPLES * sample.len() / size;
+        let nonzeros = if is_dense { None } else { Some(count(self.load()?.as_bytes())) };
+        Ok(*self.0.2.get_or_init(|| nonzeros))
+    }
+
+    /// Whether there is another clone.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     /// Whether this came from [`zeros`](Self::zeros).
     pub(crate) fn is_zeros(&self) -> bool {
         matches!(self.0.1, Source::Zeros)
@@ -100,7 +138,7 @@ impl Data {
 
 impl From<Array> for Data {
     fn from(array: Array) -> Self {
-        Self(Arc::new((ValueInfo::new(array.dtype(), array.shape()), Source::Array(array))))
+        Self::new(ValueInfo::new(array.dtype(), array.shape()), Source::Array(array))
     }
 }
 

@@ -108,8 +108,13 @@ impl Graph {
 
     /// Every value ever made, used or not. Their indices count from 0.
     pub(crate) fn values(&self) -> impl ExactSizeIterator<Item = Value> + use<> {
+        self.values_from(0)
+    }
+
+    /// The values whose indices are at least `first`.
+    pub(crate) fn values_from(&self, first: usize) -> impl ExactSizeIterator<Item = Value> + use<> {
         let graph = self.id;
-        (0..self.values.len() as u32).map(move |index| Value { index, graph })
+        (first as u32..self.values.len() as u32).map(move |index| Value { index, graph })
     }
 
     /// A bound on the indices of nodes.

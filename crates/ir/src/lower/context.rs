@@ -5,8 +5,8 @@ use std::fmt;
 use ops_matmul::PlanCache;
 use tilegraph::{Program, Sequence, Tensor};
 
-use super::Lowerer;
 use super::tensors::new_like;
+use super::{Lowerer, WeightStore};
 use crate::alias::Misplaced;
 use crate::error::require;
 use crate::graph::{Node, NodeId};
@@ -41,6 +41,7 @@ trait State {
     fn set(&mut self, value: Value, tensor: Tensor);
     fn note(&mut self, misplaced: Misplaced);
     fn plans(&self) -> &PlanCache;
+    fn weights(&mut self) -> &mut WeightStore;
     fn is_training(&self) -> bool;
 }
 
@@ -72,6 +73,10 @@ impl State for Lowerer<'_> {
 
     fn plans(&self) -> &PlanCache {
         &self.plans
+    }
+
+    fn weights(&mut self) -> &mut WeightStore {
+        self.tensors.store
     }
 
     fn is_training(&self) -> bool {
@@ -163,6 +168,10 @@ impl<'a> Lowering<'a> {
 
     pub(crate) fn plans(&self) -> &PlanCache {
         self.state.plans()
+    }
+
+    pub(crate) fn graph_and_weights(&mut self) -> (&mut tilegraph::Graph, &mut WeightStore) {
+        (self.graph, self.state.weights())
     }
 
     /// Whether the graph updates any weight.

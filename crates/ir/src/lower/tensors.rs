@@ -13,7 +13,7 @@ use crate::{Data, Error, Graph, Result, Value};
 pub(super) struct Tensors<'a> {
     ir: &'a Graph,
     plan: &'a Plan,
-    store: &'a mut WeightStore,
+    pub(super) store: &'a mut WeightStore,
     made: Vec<Option<Tensor>>,
     /// Without extents, since those belong to a value and not to its memory.
     homes: Vec<Option<Tensor>>,

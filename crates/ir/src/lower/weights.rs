@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use tilegraph::{SharedTensor, Target, with_element};
 
 use crate::error::require;
+use crate::ops::sparse::SparseStore;
 use crate::{Data, Graph, Result, ValueInfo};
 
 /// How much of a weight is read from its file at once. It stays in cache until it is laid out.
@@ -18,6 +19,7 @@ pub(crate) struct WeightStore {
     weights: IndexMap<Arc<str>, Stored>,
     /// This many of the first weights are known to have their values.
     loaded: usize,
+    pub(crate) sparse: SparseStore,
 }
 
 struct Stored {
@@ -28,7 +30,7 @@ struct Stored {
 }
 
 impl WeightStore {
-    pub(super) fn tensor(&self, name: &str) -> Option<&SharedTensor> {
+    pub(crate) fn tensor(&self, name: &str) -> Option<&SharedTensor> {
         self.weights.get(name).map(|stored| &stored.tensor)
     }
 
@@ -67,6 +69,7 @@ impl WeightStore {
 
     /// Sets a weight's values. Returns whether some graph has used it.
     pub(crate) fn write(&mut self, name: &str, values: &Array) -> Result<bool> {
+        self.sparse.check_writable(name)?;
         let Some(stored) = self.weights.get_mut(name) else { return Ok(false) };
         stored.write(values).map(|()| true)
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use formats::Array;
-use tilegraph::{DType, Tensor};
+use tilegraph::{DType, Program, Tensor};
 
 use crate::error::require;
 use crate::info::broadcast_shape;
@@ -90,6 +90,21 @@ impl Attention {
     }
 }
 
+/// The node's inputs. On the host, `q`, `k` or `v` is copied once if its tokens are not evenly
+/// spaced, since every vertex would gather its own copy.
+fn strided_inputs(cx: &mut Lowering<'_>) -> Result<Vec<Tensor>> {
+    let mut inputs = cx.inputs()?;
+    for x in &mut inputs[..3] {
+        if cx.graph.target().is_host() && !x.is_empty() && x.without_extents().strides().is_none() {
+            let copy =
+                cx.graph.add_mapped_variable(x.dtype(), x.shape(), cx.name)?.with_extents_of(x)?;
+            cx.program.add(Program::copy(x, &copy)?);
+            *x = copy;
+        }
+    }
+    Ok(inputs)
+}
+
 impl Op for Attention {
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         let (arity, given) = (self.arity(), inputs.len());
@@ -137,7 +152,7 @@ impl Op for Attention {
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
-        let x = cx.inputs()?;
+        let x = strided_inputs(cx)?;
         let ([q, k, v, offsets, lengths], options) =
             (std::array::from_fn(|i| &x[i]), self.options(&x));
         let attended = ops_nn::attention_with(
@@ -182,7 +197,7 @@ impl Op for AttentionGrad {
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
-        let x = cx.inputs()?;
+        let x = strided_inputs(cx)?;
         let [q, k, v, offsets, lengths] = std::array::from_fn(|i| &x[i]);
         let [y, log_sum_exp, y_grad] = std::array::from_fn(|i| &x[self.0.arity() + i]);
         let (options, graph, name) = (self.0.options(&x), &mut *cx.graph, cx.name);

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use ops_matmul::{MatMulOptions, Plan};
+use ops_matmul::{Epilogue, MatMulOptions, Plan};
 use tilegraph::Tensor;
 
+use super::sparse::{self, SparseProduct};
 use crate::error::require;
 use crate::graph::Values;
 use crate::info::{Shape, broadcast_shape};
@@ -29,6 +30,8 @@ pub(crate) struct MatMul {
     /// For each operand, whether its last two dimensions are exchanged first.
     pub(crate) transposed: [bool; 2],
     pub(crate) role: Role,
+    /// The operand that is a stored matrix with enough zeros to be multiplied as a sparse one.
+    pub(crate) sparse: Option<usize>,
 }
 
 impl MatMul {
@@ -50,28 +53,99 @@ impl MatMul {
         })
     }
 
-    /// Operand `index` in its grouped shape. If it has no layout yet, it gets the plan's.
+    /// The tensors of the two operands, which are the node's inputs from `first` on.
+    pub(crate) fn prepare(&self, cx: &mut Lowering<'_>, first: usize) -> Result<Product> {
+        let shapes = self.grouped_shapes(cx.input_info(first)?, cx.input_info(first + 1)?)?;
+        // A sparse matrix is stored with a row for each of the result's features.
+        let sparse = self
+            .sparse
+            .map(|side| sparse::input(cx, first + side, self.transposed[side] != (side == 1)));
+        let operands = match self.sparse.zip(sparse.transpose()?.flatten()) {
+            Some((side, matrix)) => {
+                let dense = self.operand(cx, first, 1 - side, &shapes)?;
+                Operands::Sparse(SparseProduct { matrix, dense, on_right: side == 1 })
+            }
+            None => Operands::Dense([
+                self.operand(cx, first, 0, &shapes)?,
+                self.operand(cx, first, 1, &shapes)?,
+            ]),
+        };
+        let [.., shape] = shapes;
+        Ok(Product { operands, shape })
+    }
+
+    /// An operand in its grouped shape. If it has no layout yet, it gets the plan's.
     fn operand(
         &self,
         cx: &mut Lowering<'_>,
-        index: usize,
+        first: usize,
+        side: usize,
         shapes: &[Vec<usize>; 3],
-        options: &MatMulOptions,
     ) -> Result<Tensor> {
-        let info = cx.input_info(index)?;
-        let (batch, matrix) = self.split(index, info)?;
-        let transpose = |x: Tensor| if self.transposed[index] { x.transpose() } else { Ok(x) };
+        let (info, options) =
+            (cx.input_info(first + side)?, MatMulOptions::new().cache(cx.plans()));
+        let (batch, matrix) = self.split(side, info)?;
+        let transpose = |x: Tensor| if self.transposed[side] { x.transpose() } else { Ok(x) };
         // Panels suit a weight only while no gradient transposes it and no update writes it.
-        let operand = if cx.graph.target().is_host() && (index == 0 || cx.is_training()) {
-            cx.input(index)?
+        let operand = if cx.graph.target().is_host() && (side == 0 || cx.is_training()) {
+            cx.input(first + side)?
         } else {
-            cx.input_with(index, |graph, name| {
-                let plan = Plan::new(graph, info.dtype(), &shapes[0], &shapes[1], options)?;
-                let create = if index == 0 { Plan::create_lhs } else { Plan::create_rhs };
+            cx.input_with(first + side, |graph, name| {
+                let plan = Plan::new(graph, info.dtype(), &shapes[0], &shapes[1], &options)?;
+                let create = if side == 0 { Plan::create_lhs } else { Plan::create_rhs };
                 Ok(transpose(create(&plan, graph, name)?.reshape([batch, &matrix].concat())?)?)
             })?
         };
-        Ok(transpose(operand)?.reshape(&shapes[index])?)
+        Ok(transpose(operand)?.reshape(&shapes[side])?)
+    }
+}
+
+/// A product whose operands have their tensors.
+pub(crate) struct Product {
+    operands: Operands,
+    shape: Vec<usize>,
+}
+
+enum Operands {
+    Dense([Tensor; 2]),
+    Sparse(SparseProduct),
+}
+
+impl Product {
+    /// The shape of the result and of an epilogue's tensors: a matrix, or one for each group.
+    pub(crate) fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// Adds the work, and returns the result with its extents.
+    pub(crate) fn emit(
+        &self,
+        cx: &mut Lowering<'_>,
+        destination: Option<Tensor>,
+        epilogue: Epilogue,
+    ) -> Result<Tensor> {
+        let (shape, [lhs, rhs]) = match &self.operands {
+            Operands::Dense(operands) => (&self.shape, operands),
+            Operands::Sparse(product) => {
+                return product.emit(cx, &self.shape, destination, epilogue);
+            }
+        };
+        let Some(destination) = destination else {
+            let options = MatMulOptions::new().cache(cx.plans()).epilogue(epilogue);
+            return Ok(ops_matmul::matmul_with(cx.graph, lhs, rhs, &options, cx.program, cx.name)?);
+        };
+        let mut output = destination.reshape(shape)?;
+        let inner = shape.len() - 2;
+        for (operand, dim) in [(lhs, inner + 1), (rhs, inner)] {
+            if operand.has_extents() && !operand.is_empty() {
+                let outline = operand.without_extents_along(dim).slice(dim, 0..1)?;
+                output = output.with_extents_of(&outline)?;
+            }
+        }
+        output = epilogue.operands().iter().try_fold(output, |live, x| live.with_extents_of(x))?;
+        let options = MatMulOptions::new().cache(cx.plans()).epilogue(epilogue);
+        ops_matmul::matmul_into(cx.graph, lhs, rhs, &output, &options, cx.program, cx.name)?;
+        Ok(output)
     }
 }
 
@@ -86,29 +160,15 @@ impl Op for MatMul {
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
-        let shapes = self.grouped_shapes(cx.input_info(0)?, cx.input_info(1)?)?;
-        let options = MatMulOptions::new().cache(cx.plans());
-        let lhs = self.operand(cx, 0, &shapes, &options)?;
-        let rhs = self.operand(cx, 1, &shapes, &options)?;
-        let output = match cx.destination(0) {
-            Some(output) => {
-                let grouped = output.reshape(&shapes[2])?;
-                ops_matmul::matmul_into(
-                    cx.graph, &lhs, &rhs, &grouped, &options, cx.program, cx.name,
-                )?;
-                output
-            }
-            None => ops_matmul::matmul_with(cx.graph, &lhs, &rhs, &options, cx.program, cx.name)?
-                .reshape(cx.output_info(0)?.shape())?,
-        };
-        cx.set_output(0, output)
+        let output = self.prepare(cx, 0)?.emit(cx, cx.destination(0), Epilogue::new())?;
+        cx.set_output(0, output.reshape(cx.output_info(0)?.shape())?)
     }
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         let ([lhs, rhs], grad) = ([cx.input(0)?, cx.input(1)?], cx.grad()?);
         let [mut lhs_transposed, rhs_transposed] = self.transposed;
         let product = |b: &mut Builder, role, operands: [(Value, bool); 2]| {
-            let op = MatMul { transposed: operands.map(|operand| operand.1), role };
+            let op = MatMul { transposed: operands.map(|operand| operand.1), role, sparse: None };
             b.apply_one(op, &operands.map(|operand| operand.0))
         };
         if cx.wants(0) {
@@ -153,6 +213,9 @@ impl fmt::Debug for MatMul {
         f.write_str("MatMul")?;
         if self.role != Role::Forward {
             write!(f, " {:?}", self.role)?;
+        }
+        if let Some(side) = self.sparse {
+            write!(f, " sparse {}", ["lhs", "rhs"][side])?;
         }
         let sides = ["lhs", "rhs"].into_iter().zip(self.transposed).filter(|side| side.1);
         sides.into_iter().try_for_each(|(side, _)| write!(f, " {side}.T"))

@@ -2,11 +2,16 @@
 
 mod duplicates;
 mod fold;
+mod fuse;
 mod in_place;
 mod outline;
 pub(crate) mod pack;
+mod pattern;
 mod prune;
+mod recognise;
 mod schedule;
+mod simplify;
+mod sparsify;
 #[cfg(test)]
 mod testing;
 mod views;
@@ -27,6 +32,7 @@ const SIMPLIFY: &[Pass] = &[
     Pass { name: "fold constants", run: fold::run },
     Pass { name: "merge duplicates", run: duplicates::run },
     Pass { name: "prune", run: prune::run },
+    Pass { name: "recognise", run: recognise::run },
 ];
 
 /// A graph for training was simplified before its gradients were added, and needs only these.
@@ -38,8 +44,10 @@ const TIDY: &[Pass] = &[
 /// These decide how the graph runs.
 const FINISH: &[Pass] = &[
     Pass { name: "fetch", run: crate::session::fetch::add_outputs },
+    Pass { name: "sparsify", run: sparsify::run },
     Pass { name: "schedule", run: schedule::run },
     Pass { name: "outline", run: outline::run },
+    Pass { name: "fuse", run: fuse::run },
     Pass { name: "in-place", run: in_place::run },
 ];
 

@@ -14,6 +14,8 @@ pub struct SessionOptions {
     pub(crate) in_place: bool,
     pub(crate) alias_zero_copy: bool,
     pub(crate) threads: Option<usize>,
+    pub(crate) fusion: bool,
+    pub(crate) sparse_weights: bool,
     pub(crate) compile: CompileOptions,
     pub(crate) outline_threshold: Option<f64>,
     pub(crate) copy_cost_pruning: bool,
@@ -31,6 +33,8 @@ impl SessionOptions {
             in_place: true,
             alias_zero_copy: true,
             threads: None,
+            fusion: true,
+            sparse_weights: true,
             compile: CompileOptions::new(),
             outline_threshold: None,
             copy_cost_pruning: true,
@@ -71,6 +75,18 @@ impl SessionOptions {
     pub fn fetch(mut self, name: &str, fetch: Fetch) -> Self {
         self.fetches.insert(name.into(), fetch);
         self
+    }
+
+    /// Whether to run several nodes as one, which is the default. Spelled-out norms, activations and
+    /// attention then round as the single operators do. Chains and epilogues change no bit.
+    pub fn fusion(self, fusion: bool) -> Self {
+        Self { fusion, ..self }
+    }
+
+    /// Whether inference on the host stores and multiplies a matrix that is mostly zeros as a sparse
+    /// one, where that is faster. It does by default. Such a weight can be read but not written.
+    pub fn sparse_weights(self, sparse_weights: bool) -> Self {
+        Self { sparse_weights, ..self }
     }
 
     /// The options for compiling the lowered graph.

@@ -1,6 +1,7 @@
 //! The crate's integration tests.
 
 mod building;
+mod fusion;
 mod onnx;
 mod outlining;
 mod runner;

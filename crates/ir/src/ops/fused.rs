@@ -1,0 +1,165 @@
+//! Element-wise operators run as one, alone or on each block of a product.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ops_elementwise::{Expr, Scalar};
+use ops_matmul::Epilogue;
+use smallvec::SmallVec;
+use tilegraph::{DType, Tensor};
+
+use super::matmul::MatMul;
+use super::view::Concat;
+use crate::info::Shape;
+use crate::{Aliasing, Lowering, Op, Result, ValueInfo};
+
+/// What a step of a chain reads.
+#[derive(Clone, Copy)]
+pub(crate) enum Argument {
+    Input(usize),
+    Constant(DType, Scalar),
+    /// The result of an earlier step.
+    Step(usize),
+    /// The product that the chain is the epilogue of.
+    Product,
+}
+
+/// One operator with a formula, as it was applied.
+pub(crate) struct Step {
+    pub(crate) op: Arc<dyn Op>,
+    pub(crate) text: Arc<str>,
+    pub(crate) arguments: SmallVec<[Argument; 3]>,
+    pub(crate) argument_types: SmallVec<[DType; 3]>,
+    pub(crate) dtype: DType,
+}
+
+/// The composition of its steps' formulas. Each result is rounded as it would be if stored.
+pub(crate) struct Chain {
+    pub(crate) steps: Vec<Step>,
+    /// Whether the last step updates the weight that is input 0.
+    pub(crate) updates: bool,
+}
+
+impl Chain {
+    pub(crate) fn compose(&self, inputs: &[Expr], product: Option<&Expr>) -> Option<Expr> {
+        let mut results = Vec::<Expr>::new();
+        for step in &self.steps {
+            let arguments = step.arguments.iter().map(|&argument| match argument {
+                Argument::Input(index) => inputs.get(index).cloned(),
+                Argument::Constant(dtype, number) => Some(Expr::constant(dtype, number)),
+                Argument::Step(index) => results.get(index).cloned(),
+                Argument::Product => product.cloned(),
+            });
+            let arguments = arguments.collect::<Option<Vec<_>>>()?;
+            // The cast keeps a formula of plain numbers from taking its type from its reader.
+            results.push(step.op.formula(&arguments, &step.argument_types)?.cast(step.dtype));
+        }
+        results.pop()
+    }
+}
+
+impl Op for Chain {
+    fn formula(&self, inputs: &[Expr], _: &[DType]) -> Option<Expr> {
+        self.compose(inputs, None)
+    }
+
+    fn aliasing(&self) -> Aliasing {
+        if self.updates { Aliasing::Updates(1) } else { Aliasing::None }
+    }
+}
+
+impl fmt::Debug for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, step) in self.steps.iter().enumerate() {
+            let arguments = step.arguments.iter().map(|argument| match argument {
+                Argument::Input(index) => format!("x{index}"),
+                Argument::Constant(_, number) => number.to_string(),
+                Argument::Step(index) => format!("t{index}"),
+                Argument::Product => "product".into(),
+            });
+            let (open, arguments) =
+                (if index == 0 { "{" } else { "; " }, Vec::from_iter(arguments));
+            write!(f, "{open}t{index} = {} {}", step.text, arguments.join(", "))?;
+        }
+        f.write_str("}")
+    }
+}
+
+/// Takes the epilogue's inputs, and then the two operands of the product.
+pub(crate) struct FusedMatMul {
+    pub(crate) product: MatMul,
+    pub(crate) epilogue: Chain,
+    /// The product is seen in this shape, to which the epilogue's inputs broadcast.
+    pub(crate) shape: Shape,
+}
+
+impl FusedMatMul {
+    /// An input of the epilogue. Joined biases are laid out as one.
+    fn operand(cx: &mut Lowering<'_>, index: usize) -> Result<Tensor> {
+        let ((ir, node), info) = (cx.node(), cx.input_info(index)?);
+        if ir.producer(node.inputs[index]).is_none_or(|view| view.op_as::<Concat>().is_none()) {
+            return cx.input(index);
+        }
+        cx.input_with(index, |graph, name| {
+            Ok(graph.add_mapped_variable(info.dtype(), info.shape(), name)?)
+        })
+    }
+
+    fn formula_over(&self, operands: &[Expr], product: &Expr) -> Expr {
+        self.epilogue.compose(operands, Some(product)).expect("each step had a formula as a node")
+    }
+}
+
+impl Op for FusedMatMul {
+    fn name(&self) -> &str {
+        "MatMul"
+    }
+
+    fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        let product = self.product.infer(&inputs[inputs.len().saturating_sub(2)..])?;
+        Ok(vec![product[0].with_shape(&self.shape)])
+    }
+
+    fn aliasing(&self) -> Aliasing {
+        self.epilogue.aliasing()
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let count = cx.node().1.inputs.len() - 2;
+        let product = self.product.prepare(cx, count)?;
+        let operands = (0..count).map(|index| Self::operand(cx, index));
+        let operands = operands.collect::<Result<Vec<_>>>()?;
+        let spread = operands.iter().map(|x| x.broadcast_to(&self.shape)?.reshape(product.shape()));
+        let spread = spread.collect::<Result<Vec<_>, _>>()?;
+
+        // Each vertex would gather an operand that has no strides as a matrix. A map need not.
+        let strided = |x: &Tensor| x.without_extents().strides().is_some();
+        if cx.graph.target().is_host() && !spread.iter().all(strided) {
+            let plain = product.emit(cx, None, Epilogue::new())?.reshape(&self.shape)?;
+            let inputs = Vec::from_iter((0..count).map(Expr::input));
+            let formula = self.formula_over(&inputs, &Expr::input(count));
+            let inputs = Vec::from_iter(operands.iter().chain([&plain]));
+            let output = cx.destination(0).unwrap_or_else(|| plain.clone());
+            ops_elementwise::map_into(cx.graph, &formula, &inputs, &output, cx.program, cx.name)?;
+            let live = inputs.iter().try_fold(output, |live, x| live.with_extents_of(x))?;
+            return cx.set_output(0, live);
+        }
+
+        let (mut epilogue, mut inputs) = (Epilogue::new(), Vec::new());
+        for operand in &spread {
+            epilogue = epilogue.map([operand], |so_far, [input]| {
+                inputs.push(input);
+                so_far
+            });
+        }
+        let epilogue = epilogue.map([], |product, []| self.formula_over(&inputs, &product));
+        let output = product.emit(cx, cx.destination(0), epilogue)?;
+        cx.set_output(0, output.reshape(&self.shape)?)
+    }
+}
+
+impl fmt::Debug for FusedMatMul {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} then {:?}", self.product, self.epilogue)
+    }
+}

@@ -1,0 +1,190 @@
+//! Pruned weights as sparse matrices, each stored once.
+
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use ops_sparse::{
+    Coo, Epilogue, Plan, Problem, SharedSparse, SparseOptions, SparseTensor, dense_sparse_into,
+    sparse_dense_into,
+};
+use tilegraph::{DType, Tensor, bf16, f16};
+
+use super::view::Concat;
+use crate::error::require;
+use crate::graph::Origin;
+use crate::{Data, Graph, Lowering, Result, Value};
+
+/// The rows of activations that a stored matrix is planned for. It works with any number.
+pub(crate) const TYPICAL_ROWS: usize = 128;
+
+/// The weights or constants that make up `matrix`: itself, or the parts of a concatenation.
+pub(crate) fn parts(graph: &Graph, matrix: Value) -> Option<Vec<(Value, &Data)>> {
+    let joined = graph.producer(matrix).filter(|node| node.op_as::<Concat>().is_some());
+    let data = |&part: &Value| match &graph[part].origin {
+        Origin::Weight(data) | Origin::Constant(data) if data.info().rank() == 2 => {
+            Some((part, data))
+        }
+        _ => None,
+    };
+    joined.map_or(std::slice::from_ref(&matrix), |node| &node.inputs).iter().map(data).collect()
+}
+
+/// The sparse matrices of a session.
+#[derive(Default)]
+pub(crate) struct SparseStore {
+    /// Each with the data that it was made from, which keeps their identities from being reused.
+    matrices: IndexMap<Key, (SharedSparse, Vec<Data>)>,
+    weights: IndexSet<Arc<str>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    identities: Vec<usize>,
+    joined_along: usize,
+    transposed: bool,
+}
+
+impl SparseStore {
+    /// An error if the weight is part of a sparse matrix, whose pattern programs are compiled for.
+    pub(crate) fn check_writable(&self, name: &str) -> Result<()> {
+        require!(
+            !self.weights.contains(name),
+            "the weight `{name}` was mostly zeros, so it is compiled in as a sparse matrix and \
+             cannot be written; turn `SessionOptions::sparse_weights` off"
+        );
+        Ok(())
+    }
+}
+
+/// An input, or its transpose, as a sparse matrix. There is none if it has become a subgraph's
+/// parameter, or if part of it is stored dense already.
+pub(super) fn input(
+    cx: &mut Lowering<'_>,
+    index: usize,
+    transposed: bool,
+) -> Result<Option<SparseTensor>> {
+    let (ir, node) = cx.node();
+    let matrix = node.inputs[index];
+    let Some(parts) = parts(ir, matrix) else { return Ok(None) };
+    let weights = parts.iter().filter(|part| ir.constant(part.0).is_none());
+    let names = Vec::from_iter(weights.filter_map(|part| ir[part.0].name.clone()));
+    let (graph, store) = cx.graph_and_weights();
+    if names.iter().any(|name| store.tensor(name).is_some()) {
+        return Ok(None);
+    }
+    let joined = ir.producer(matrix).and_then(|node| node.op_as::<Concat>());
+    let key = Key {
+        identities: parts.iter().map(|part| part.1.identity()).collect(),
+        joined_along: joined.map_or(0, |concat| concat.dim),
+        transposed,
+    };
+    let store = &mut store.sparse;
+    store.weights.extend(names.iter().cloned());
+    if let Some((shared, _)) = store.matrices.get(&key) {
+        return Ok(Some(shared.import(graph)?));
+    }
+
+    let (info, data) = (&ir[matrix].info, Vec::from_iter(parts.iter().map(|part| part.1.clone())));
+    let entries = in_best_blocks(entries(&data, &key, [info.shape()[0], info.shape()[1]])?)?;
+    let problem =
+        Problem::new(info.dtype(), entries.shape(), TYPICAL_ROWS).block_size(entries.block()[0]);
+    let (entries, name) = ([entries], names.first().map_or("constant", |name| name));
+    let plan = Plan::for_pattern(graph, &problem, &entries, &SparseOptions::new())?;
+    let shared = SharedSparse::new(graph, &plan, &entries, name)?;
+    let tensor = shared.import(graph)?;
+    // Constants that were folded for a shape go when its graph does.
+    store.matrices.retain(|_, (_, data)| data.iter().all(Data::is_shared));
+    store.matrices.insert(key, (shared, data));
+    Ok(Some(tensor))
+}
+
+/// A product of a sparse matrix and a dense one.
+pub(super) struct SparseProduct {
+    /// With a row for each feature of the result.
+    pub(super) matrix: SparseTensor,
+    pub(super) dense: Tensor,
+    /// Whether the product is `dense · matrixᵀ`, and not `matrix · dense`.
+    pub(super) on_right: bool,
+}
+
+impl SparseProduct {
+    /// Adds the work, and returns the result, of this `shape`, with its extents.
+    pub(super) fn emit(
+        &self,
+        cx: &mut Lowering<'_>,
+        shape: &[usize],
+        destination: Option<Tensor>,
+        epilogue: Epilogue,
+    ) -> Result<Tensor> {
+        let inward = |x: &Tensor| if self.on_right { x.transpose() } else { Ok(x.clone()) };
+        let dense = inward(&self.dense)?;
+        // The kernel has tokens along its vectors, and a sparse product that follows reads them so.
+        // But a residual is quicker to add in its own order, which its next reader wants too.
+        let by_token = |x: &Tensor| x.strides().is_some_and(|of| of[0] != 0 && of[1] == 1);
+        let mut output = match destination {
+            Some(destination) => destination.reshape(shape)?,
+            None if self.on_right && !epilogue.operands().iter().any(by_token) => cx
+                .graph
+                .add_mapped_variable(dense.dtype(), [shape[1], shape[0]], cx.name)?
+                .transpose()?,
+            None => cx.graph.add_mapped_variable(dense.dtype(), shape, cx.name)?,
+        };
+        output = inward(&inward(&output)?.with_extents_of(&dense.slice(0, 0..1)?)?)?;
+        output = epilogue.operands().iter().try_fold(output, |live, x| live.with_extents_of(x))?;
+        let (options, graph) = (SparseOptions::new().epilogue(epilogue), &mut *cx.graph);
+        if self.on_right {
+            let matrix = self.matrix.transpose();
+            dense_sparse_into(graph, &self.dense, &matrix, &output, &options, cx.program, cx.name)?;
+        } else {
+            sparse_dense_into(graph, &self.matrix, &dense, &output, &options, cx.program, cx.name)?;
+        }
+        Ok(output)
+    }
+}
+
+/// The elements other than zero of the matrix that `key` describes.
+fn entries(parts: &[Data], key: &Key, mut shape: [usize; 2]) -> Result<Coo<f32>> {
+    let (mut indices, mut values, mut corner) = ([Vec::new(), Vec::new()], Vec::new(), [0; 2]);
+    for data in parts {
+        let (array, width) = (data.load()?, data.info().shape()[1].max(1));
+        let mut add = |(position, value): (usize, f32)| {
+            if value != 0.0 {
+                indices[0].push((corner[0] + position / width) as u32);
+                indices[1].push((corner[1] + position % width) as u32);
+                values.push(value);
+            }
+        };
+        match array.dtype() {
+            DType::F16 => {
+                array.as_slice::<f16>()?.iter().map(|x| x.to_f32()).enumerate().for_each(&mut add)
+            }
+            DType::BF16 => {
+                array.as_slice::<bf16>()?.iter().map(|x| x.to_f32()).enumerate().for_each(&mut add)
+            }
+            _ => array.as_slice::<f32>()?.iter().copied().enumerate().for_each(&mut add),
+        }
+        corner[key.joined_along] += array.shape()[key.joined_along];
+    }
+    if key.transposed {
+        shape.reverse();
+        indices.reverse();
+    }
+    let [rows, columns] = indices;
+    Ok(Coo::new(shape, rows, columns, values)?)
+}
+
+/// Sorted, and in the largest square blocks that are nearly full, since blocks multiply faster.
+fn in_best_blocks(matrix: Coo<f32>) -> Result<Coo<f32>> {
+    let most = matrix.values().len() * 5 / 4;
+    for side in [16, 8, 4].into_iter().filter(|side| matrix.shape().iter().all(|n| n % side == 0)) {
+        let across = matrix.shape()[1] / side;
+        let mut used = vec![false; matrix.shape()[0] / side * across];
+        matrix
+            .elements()
+            .for_each(|(row, column, _)| used[row / side * across + column / side] = true);
+        if used.iter().filter(|&&used| used).count() * side * side <= most {
+            return Ok(matrix.to_blocks([side; 2])?);
+        }
+    }
+    Ok(matrix.to_blocks([1; 2])?)
+}

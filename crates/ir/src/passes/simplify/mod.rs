@@ -1,0 +1,30 @@
+//! Rewrites of single nodes that change no result, and leave fewer forms to recognise.
+
+mod identities;
+pub(super) mod strides;
+mod views;
+
+use super::pattern::Trained;
+use crate::graph::Values;
+use crate::{Graph, Result, SessionOptions};
+
+pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
+    let mut trained = Trained::new(graph, options.trains(graph));
+    graph.rewrite(|b, id| {
+        let &[value] = &b.graph()[id].outputs[..] else { return Ok(None) };
+        if b.graph()[value].info.is_empty() {
+            return Ok(None);
+        }
+        let mut simpler = views::shorten(b, value)?;
+        if simpler.is_none() {
+            simpler = views::absorb_into_product(b, value)?;
+        }
+        if simpler.is_none() {
+            simpler = identities::remove(b, value)?;
+        }
+        if simpler.is_none() {
+            simpler = identities::hoist_above_broadcasts(b, value, &mut trained)?;
+        }
+        Ok(simpler.map(|value| Values::from_slice(&[value])))
+    })
+}

@@ -1,0 +1,93 @@
+//! Weights that are mostly zeros.
+
+use ir::{Array, Builder, DType, Graph, Result, Session, SessionOptions, Value};
+
+use super::{check, check_with, graph_of, input, listings, noise, weight};
+
+const SIDE: usize = 256;
+
+/// About `density` of the square blocks of this side hold small numbers.
+fn pruned(density: f64, block: usize, seed: u64) -> Array {
+    let (mut array, draws) = (noise(&[SIDE, SIDE], seed), noise(&[SIDE, SIDE], !seed).to_f64());
+    for (i, x) in array.as_mut_slice::<f32>().unwrap().iter_mut().enumerate() {
+        let draw = draws[i / SIDE / block * SIDE + i % SIDE / block];
+        *x *= if draw.abs() < density { 0.25 } else { 0.0 };
+    }
+    array
+}
+
+fn on_rows(build: impl FnOnce(&mut Builder, Value) -> Result<Value>) -> Graph {
+    graph_of(|b| input(b, "x", &[2, 35, SIDE]).and_then(|x| build(b, x)))
+}
+
+fn times(b: &mut Builder, x: Value, name: &str, values: Array) -> Result<Value> {
+    b.weight(name, values).and_then(|w| b.matmul(x, w))
+}
+
+#[test]
+fn sparse_products_agree_with_dense_ones() {
+    let cases = [
+        (
+            "two layers and a residual",
+            on_rows(|b, x| {
+                let (y, bias) =
+                    (times(b, x, "up", pruned(0.1, 1, 1))?, weight(b, "bias", &[SIDE])?);
+                let y = b.add(y, bias).and_then(|y| b.relu(y))?;
+                let y = times(b, y, "down", pruned(0.1, 16, 2)).and_then(|y| b.add(y, x))?;
+                b.softmax(y, 2)
+            }),
+        ),
+        (
+            "joined and transposed",
+            on_rows(|b, x| {
+                let parts = [("k", 3), ("v", 4)].map(|(name, seed)| {
+                    let w = b.weight(name, pruned(0.05, 1, seed)).and_then(|w| b.transpose(w));
+                    w.and_then(|w| b.matmul(x, w)).unwrap()
+                });
+                b.concat(&parts, 0)
+            }),
+        ),
+        (
+            "a constant on the left",
+            on_rows(|b, x| {
+                let (a, x) = (b.constant(pruned(0.1, 4, 5))?, b.reshape(x, [SIDE, 70])?);
+                b.matmul(a, x)
+            }),
+        ),
+        ("miss: too few zeros", on_rows(|b, x| times(b, x, "w", pruned(0.6, 1, 6)))),
+        ("miss: nothing but zeros", on_rows(|b, x| times(b, x, "w", pruned(0.0, 1, 7)))),
+        (
+            "miss: another reader",
+            on_rows(|b, x| {
+                let w = b.weight("w", pruned(0.1, 1, 8))?;
+                b.relu(w).and_then(|y| b.output("relu", y)).and_then(|()| b.matmul(x, w))
+            }),
+        ),
+    ];
+    let options = || crate::support::each_target()[0].clone();
+    let cases = cases.map(|(name, graph)| (name, check_with(&graph, options(), 1e-5)));
+    insta::assert_snapshot!(listings(cases));
+}
+
+#[test]
+fn half_precision_weights_go_sparse_too() -> Result<()> {
+    let halves = pruned(0.1, 1, 9).to_f64().into_iter().map(tilegraph::f16::from_f64);
+    let halves = Array::from_vec(&[SIDE, SIDE], halves.collect())?;
+    let graph = on_rows(|b, x| b.cast(x, DType::F16).and_then(|x| times(b, x, "w", halves)));
+    assert!(check(&graph, 2e-3).contains("sparse"));
+    Ok(())
+}
+
+#[test]
+fn a_sparse_weight_can_be_read_but_not_written() -> Result<()> {
+    let (first, next) = (pruned(0.1, 1, 10), pruned(0.1, 1, 11));
+    let graph = on_rows(|b, x| times(b, x, "w", first.clone()));
+    let mut session = Session::new(&graph, &SessionOptions::new())?;
+    insta::assert_snapshot!(session.write_weight("w", &next).unwrap_err());
+    assert_eq!(session.read_weight("w")?, first);
+
+    let mut dense = Session::new(&graph, &SessionOptions::new().sparse_weights(false))?;
+    dense.write_weight("w", &next)?;
+    assert_eq!(dense.read_weight("w")?, next);
+    Ok(())
+}
