@@ -47,7 +47,7 @@ pub(crate) struct JobFlags {
     profile_dir: Option<PathBuf>,
     /// Print one JSON object in place of the text
     #[arg(long)]
-    json: bool,
+    pub(crate) json: bool,
 }
 
 impl JobFlags {
@@ -86,7 +86,11 @@ impl JobFlags {
         self.threads.into_iter().fold(options, |options, threads| options.threads(threads.get()))
     }
 
-    fn wants_profile(&self) -> bool {
+    pub(crate) fn runs(&self) -> bool {
+        !self.compile_only
+    }
+
+    pub(crate) fn wants_profile(&self) -> bool {
         self.profile || self.profile_dir.is_some()
     }
 }
@@ -220,6 +224,11 @@ impl Job<'_> {
     /// Gives the profile the times that `engine` has measured.
     pub(crate) fn measured(&mut self, engine: &Engine) {
         self.profile = self.flags.wants_profile().then(|| engine.profile());
+    }
+
+    /// Replaces the profile with one that has measured times.
+    pub(crate) fn timed(&mut self, profile: impl FnOnce() -> Profile) {
+        self.profile = self.flags.wants_profile().then(profile);
     }
 
     pub(crate) fn finish(mut self) -> Result<()> {

@@ -3,6 +3,7 @@
 mod commands;
 mod data;
 mod job;
+mod model_flags;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -2,7 +2,10 @@
 
 mod attention;
 mod check;
+mod inspect;
 mod matmul;
+mod profile;
+mod run;
 mod spmm;
 mod targets;
 mod unary;
@@ -24,6 +27,12 @@ pub(crate) enum Command {
     Spmm(spmm::Spmm),
     /// Run one element-wise operation or cast on any shape and tile mapping, and check it
     Unary(unary::Unary),
+    /// Run an ONNX model on .npy files
+    Run(run::Run),
+    /// Describe an ONNX model, say what in it is not supported, and show the compiler's passes
+    Inspect(inspect::Inspect),
+    /// Say whether an ONNX model fits a target (by default mk2) and what it costs, without data
+    Profile(profile::Profile),
     /// Run ONNX test cases, and compare their outputs with the expected ones
     Check(check::Check),
 }
@@ -36,6 +45,9 @@ impl Command {
             Self::Matmul(command) => command.run(out),
             Self::Spmm(command) => command.run(out),
             Self::Unary(command) => command.run(out),
+            Self::Run(command) => command.run(out),
+            Self::Inspect(command) => command.run(out),
+            Self::Profile(command) => command.run(out),
             Self::Check(command) => command.run(out),
         }
     }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod matmul;
+mod models;
 mod profile;
 mod spmm;
 mod unary;

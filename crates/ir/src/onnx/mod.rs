@@ -25,3 +25,7 @@ pub use model::{LoadOptions, Model};
 pub use operator::{Operator, support_table};
 pub use reader::{Reader, Subgraph};
 pub use signature::{Dim, Port};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/running-a-model.md")]
+struct Manual;

@@ -2,14 +2,14 @@
 
 mod compare;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use formats::Array;
-use ir::onnx::{Shapes, read_tensor};
-use ir::{Model, Session, SessionOptions};
+use ir::onnx::{Port, read_tensor};
+use ir::{Model, Runner, RunnerOptions};
 use serde_json::json;
 
 use crate::job::JobFlags;
@@ -23,6 +23,9 @@ pub(crate) struct Check {
     /// 1e-5 + 1e-3·|expected|
     #[arg(long, value_name = "X")]
     relative_error: Option<f64>,
+    /// Run encoders on the real tokens only, so that padded positions get zeros
+    #[arg(long)]
+    pack_sequences: bool,
     #[command(flatten)]
     job: JobFlags,
 }
@@ -42,8 +45,13 @@ impl<E: Into<Error>> From<E> for Failure {
 
 impl Check {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
+        ensure!(
+            self.job.runs() && !self.job.wants_profile(),
+            "`check` runs many programs; to compile or profile one, use `tilegraph run`"
+        );
         let options = self.job.session_options(self.job.target()?);
         let options = options.compile_options(self.job.strict_compile_options());
+        let options = RunnerOptions::new().session(options).pack_sequences(self.pack_sequences);
         let mut job = self.job.start(out);
         let (mut verdicts, mut failed) = (Vec::new(), 0);
         for folder in &self.cases {
@@ -78,17 +86,18 @@ impl Check {
     }
 
     /// Runs every data set on one loaded model, and returns the largest relative error.
-    fn case(&self, folder: &Path, options: &SessionOptions) -> Result<f64, Failure> {
+    fn case(&self, folder: &Path, options: &RunnerOptions) -> Result<f64, Failure> {
         let model = Model::load(folder.join("model.onnx"))?;
-        let mut worst = 0f64;
+        let (runner, mut worst) = (Runner::new(&model, options)?, 0f64);
         for set in data_sets(folder)? {
             let inputs = tensors(&set, "input", model.inputs().len())?;
             let expected = tensors(&set, "output", model.outputs().len())?;
-            let names = || model.inputs().iter().map(|port| port.name());
-            let inputs = model.arrange_inputs(&Vec::from_iter(names().zip(&inputs)))?;
-            let inputs = Vec::from_iter(names().zip(inputs.iter().map(|array| &**array)));
-            let shapes = inputs.iter().fold(Shapes::new(), |all, (name, x)| all.array(name, x));
-            let outputs = Session::new(&model.graph(&shapes)?, options)?.run(&inputs)?;
+            let inputs = Vec::from_iter(model.inputs().iter().map(Port::name).zip(&inputs));
+            let prepared = runner.prepare(&inputs)?;
+            if let Some(why) = prepared.why_padded() {
+                writeln!(io::stderr(), "warning: {} runs padded, because {why}", set.display())?;
+            }
+            let outputs = prepared.run()?;
             for (port, expected) in model.outputs().iter().zip(&expected) {
                 let (name, set) = (port.name(), set.file_name().unwrap_or_default().display());
                 let error = compare::compare(outputs.get(name)?, expected, self.relative_error);

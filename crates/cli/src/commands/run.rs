@@ -1,0 +1,134 @@
+//! `tilegraph run`.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use formats::npy;
+use ir::{Model, Outputs, Runner, RunnerOptions};
+use serde_json::json;
+
+use crate::job::{Job, JobFlags};
+use crate::model_flags::read_inputs;
+
+/// The first run also reads the weights. A longer one is not repeated for a warm time.
+const REPEATED: Duration = Duration::from_secs(2);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Run {
+    /// The ONNX file
+    model: PathBuf,
+    /// An input, in a .npy or .pb file
+    #[arg(long = "input", value_name = "NAME=F.npy", num_args = 1..)]
+    inputs: Vec<String>,
+    /// Write NAME.npy here for each output
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    output_dir: PathBuf,
+    /// Run an encoder on the real tokens of a padded batch only. Padded positions get zeros
+    #[arg(long)]
+    pack_sequences: bool,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+impl Run {
+    pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
+        let options = RunnerOptions::new().session(self.job.session_options(self.job.target()?));
+        let mut job = self.job.start(out);
+        let model = Model::load(&self.model)?;
+        let inputs = read_inputs(&model, &self.inputs)?;
+        let inputs = Vec::from_iter(inputs.iter().map(|(name, array)| (&**name, array)));
+        let runner = Runner::new(&model, &options.pack_sequences(self.pack_sequences))?;
+        let plan = runner.prepare(&inputs)?;
+        if self.pack_sequences {
+            job.record("packed", plan.why_padded().is_none());
+            if let Some(why) = plan.why_padded() {
+                writeln!(io::stderr(), "warning: running with the padding, because {why}")?;
+            }
+        }
+        job.compiled(plan.executable())?;
+        if !self.job.runs() {
+            return job.finish();
+        }
+        let folder = &self.output_dir;
+        fs::create_dir_all(folder)
+            .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+
+        let start = Instant::now();
+        let outputs = plan.run()?;
+        let mut time = start.elapsed();
+        job.record("first_run_seconds", time.as_secs_f64());
+        job.say(format_args!("read the weights and ran in {time:.1?}"))?;
+        if self.job.wants_profile() || (self.job.json && time < REPEATED) {
+            let start = Instant::now();
+            if self.job.wants_profile() {
+                let (_, profile) = plan.run_timed()?;
+                time = start.elapsed();
+                job.timed(|| profile);
+            } else {
+                plan.run()?;
+                time = start.elapsed();
+            }
+        }
+        job.record("run_seconds", time.as_secs_f64());
+        self.write(&outputs, &mut job)?;
+        job.finish()
+    }
+
+    fn write(&self, outputs: &Outputs, job: &mut Job<'_>) -> Result<()> {
+        let names = file_names(&Vec::from_iter(outputs.iter().map(|(name, _)| name)));
+        let mut written = Vec::new();
+        for ((name, array), file) in outputs.iter().zip(names) {
+            let (path, dtype, shape) = (self.output_dir.join(file), array.dtype(), array.shape());
+            npy::write(&path, array)?;
+            job.say(format_args!("wrote {name}: {dtype} {shape:?} to {}", path.display()))?;
+            let file = path.to_string_lossy();
+            written.push(json!({"name": name, "type": dtype.name(), "shape": shape, "file": file}));
+        }
+        job.record("outputs", written);
+        Ok(())
+    }
+}
+
+/// A file for each output, which lies in the folder and is no other's, even where case is ignored.
+fn file_names(outputs: &[&str]) -> Vec<String> {
+    /// File systems allow 255 bytes.
+    const LONGEST: usize = 240;
+    let stem = |name: &str| {
+        let name = &name[..name.floor_char_boundary(LONGEST)];
+        let is_inner = |at| at > 0 && at + 1 < name.len();
+        let kept = |(at, c): (usize, char)| match c {
+            '.' if is_inner(at) => c,
+            _ if c.is_alphanumeric() || c == '-' => c,
+            _ => '_',
+        };
+        if name.is_empty() { "_".into() } else { String::from_iter(name.char_indices().map(kept)) }
+    };
+    let mut files = Vec::from_iter(outputs.iter().map(|name| stem(name)));
+    // Names that needed no change get the first choice.
+    let mut order = Vec::from_iter(0..outputs.len());
+    order.sort_by_key(|&index| files[index] != outputs[index]);
+    let mut taken = HashSet::new();
+    for index in order {
+        let (stem, mut number) = (files[index].clone(), 1);
+        while !taken.insert(files[index].to_lowercase()) {
+            number += 1;
+            files[index] = format!("{stem}_{number}");
+        }
+        files[index].push_str(".npy");
+    }
+    files
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn outputs_get_safe_and_different_files() {
+        let names = ["a/b", "a_b", "../up", "layer.0:é", "end.", "A_B", ""];
+        let files = ["a_b_3", "a_b", "_._up", "layer.0_é", "end_", "A_B_2", "_"];
+        assert_eq!(super::file_names(&names), files.map(|stem| format!("{stem}.npy")));
+    }
+}
