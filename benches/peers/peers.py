@@ -52,6 +52,7 @@ RAGGED_LENGTHS = (
     (8, 12, 256, 20, 33, 16, 64, 9, 48, 128, 24, 14, 96, 40, 10, 192)
     + (18, 56, 28, 11, 80, 22, 160, 36, 13, 72, 26, 224, 44, 15, 112, 30)
 )  # fmt: skip
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MLP_RATE, TINY_RATE, TINY_LAMBDA, EPSILON = 0.01, 0.321, 0.26, 1e-5
 
 
@@ -239,6 +240,14 @@ WORKLOADS = {w.name: w for w in [
         "mean(|a @ b @ c|); a = U(1,-4,4) [1, 8]; b, c = U(2,-4,4), U(3,-4,4) [8, 8]",
         lambda: {k: uniform(s, 1 if k == "a" else 8, 8, lo=-4, hi=4)
                  for s, k in enumerate("abc", 1)}),
+    Workload(
+        "train-distilbert", "distilbert",
+        "one in-place AdamW step (rate 2e-6, PyTorch's other defaults) of the classifier "
+        f"{DISTILBERT}, with dropout off and mean cross-entropy, returning the loss; input_ids = "
+        "1000 + I(1,29000) [8, 128], none masked; labels = I(2,2) [8]",
+        lambda: {"input_ids": 1000 + integers(1, 8 * 128, 29000).reshape(8, 128),
+                 "attention_mask": np.ones((8, 128), np.int64), "labels": integers(2, 8, 2)},
+        3 * 8 * 6 * (24 * 768**2 * 128 + 4 * 768 * 128**2)),
     Workload(
         "limit-copy", "copy", "y = x; x = U(1) [67108864]; the rate counts bytes read and written",
         lambda: {"x": uniform(1, 1 << 26), "y": empty([1 << 26])}, 8 << 26, "GB/s"),
@@ -540,6 +549,25 @@ def torch_mlp_by_hand(job: Job) -> Step:
     return step
 
 
+@peer("torch/autograd", "torch transformers", "distilbert", fused=False)
+@peer("torch/fused", "torch transformers", "distilbert", fused=True)
+def torch_distilbert(job: Job, fused: bool) -> Step:
+    from transformers import AutoModelForSequenceClassification
+
+    torch, d = torch_tensors(job)
+    model = AutoModelForSequenceClassification.from_pretrained(DISTILBERT).eval()
+    optimiser = torch.optim.AdamW(model.parameters(), 2e-6, fused=fused)
+
+    def step() -> Any:
+        optimiser.zero_grad()
+        loss = model(**d).loss
+        loss.backward()
+        optimiser.step()
+        return loss.detach()
+
+    return step
+
+
 def padding_maps() -> tuple[Array, Array]:
     """The packed row of each padded row and the reverse; one past the end means "zero"."""
     pad = np.full((len(SEQUENCES), MAX_LENGTH), TOKENS)
@@ -817,7 +845,7 @@ def measure(workload: Workload, chosen: Peer, threads: int, seconds: float) -> R
 def environment(workload: Workload, threads: int) -> dict[str, str]:
     env = {k: v for k, v in os.environ.items() if k != "OPENBLAS_CORETYPE"}
     env |= {f"{name}_NUM_THREADS": str(threads) for name in ("OMP", "MKL", "OPENBLAS", "NUMEXPR")}
-    env |= {"ORT_DISABLE_TELEMETRY": "1", "JAX_PLATFORMS": "cpu"}
+    env |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "JAX_PLATFORMS": "cpu"}
     if not workload.kind.startswith("model"):
         # Keep freed memory, so that a peer that must allocate its output pays no page faults.
         env |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
@@ -889,7 +917,7 @@ def render(report: Result) -> str:
         line = f"  {name:20}{r['median_s']:.6f} s (min {r['min_s']:.6f}, {r['runs']:3} runs)"
         if r["rate"]:
             line += f" {r['rate']:7.1f} {report['unit']}"
-        if WORKLOADS[report["workload"]].kind.startswith("model"):
+        if WORKLOADS[report["workload"]].kind.startswith(("model", "distilbert")):
             line += f", load {r['load_s']:.2f} s, peak RSS {r['peak_rss_mib']} MiB"
         lines.append(line)
     return "\n".join(lines)

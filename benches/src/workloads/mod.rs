@@ -7,6 +7,7 @@ mod embedding;
 mod gemm;
 mod rows;
 mod spmm;
+mod train;
 
 use crate::Workload;
 
@@ -40,5 +41,8 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("spmm-block16-90-dynamic", spmm::dynamic::<10, 16>),
     Workload::new("gather-embedding", embedding::gather),
     Workload::new("scatter-add", embedding::scatter_add),
+    Workload::new("train-mlp", train::mlp),
+    Workload::new("train-tiny", train::tiny),
+    Workload::new("train-distilbert", train::distilbert),
     Workload::new("limit-copy", copy::prepare),
 ];

@@ -4,6 +4,7 @@ mod attention;
 mod matrices;
 mod onnx;
 mod python;
+mod training;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -28,9 +29,13 @@ const CHECKS: &[Check] = &[
     Check::downloaded("onnx all node tests", onnx::all_node_tests),
     Check::downloaded("onnx export", onnx::export),
     Check::downloaded("onnx minilm", onnx::minilm),
+    Check::downloaded("train digits", training::digits),
 ];
-/// It needs PyTorch and 1.4 GB of disk, so it runs only when asked for.
-const PYTORCH: Check = Check::downloaded("onnx pytorch models", onnx::pytorch_models);
+/// These need PyTorch and 1.4 GB of disk, so they run only when asked for.
+const PYTORCH: &[Check] = &[
+    Check::downloaded("onnx pytorch models", onnx::pytorch_models),
+    Check::downloaded("train distilbert", training::distilbert),
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -97,7 +102,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let downloads = python::downloads();
     let folder = |check: &Check| check.data.map_or(Some(&downloads), |_| args.data.as_ref());
     let checks = CHECKS.iter().filter_map(|check| Some((check, folder(check)?)));
-    let mut checks: Vec<_> = checks.chain(args.pytorch.iter().map(|at| (&PYTORCH, at))).collect();
+    let asked_for = PYTORCH.iter().filter_map(|check| Some((check, args.pytorch.as_ref()?)));
+    let mut checks: Vec<_> = checks.chain(asked_for).collect();
     checks.retain(|(check, _)| check.name.contains(&args.only));
     ensure!(!checks.is_empty(), "no check that has its data is named `{}`", args.only);
     let python = Python::new(args.python.clone());

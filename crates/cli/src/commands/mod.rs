@@ -8,6 +8,7 @@ mod profile;
 mod run;
 mod spmm;
 mod targets;
+mod train;
 mod unary;
 
 use std::io::Write;
@@ -35,6 +36,8 @@ pub(crate) enum Command {
     Profile(profile::Profile),
     /// Run ONNX test cases, and compare their outputs with the expected ones
     Check(check::Check),
+    /// Train an ONNX model's weights on samples in .npy files
+    Train(Box<train::Train>),
 }
 
 impl Command {
@@ -49,6 +52,7 @@ impl Command {
             Self::Inspect(command) => command.run(out),
             Self::Profile(command) => command.run(out),
             Self::Check(command) => command.run(out),
+            Self::Train(command) => command.run(out),
         }
     }
 }

@@ -5,6 +5,7 @@ mod matmul;
 mod models;
 mod profile;
 mod spmm;
+mod train;
 mod unary;
 
 use assert_cmd::cargo::cargo_bin_cmd;

@@ -95,7 +95,8 @@ impl Trainer {
         let options = &SessionOptions { is_training: true, ..options.clone() };
         let (mut plan, mut whole) = Plan::new(graph, training)?;
         passes::simplify(&mut whole, options)?;
-        plan.weights = step::differentiate(&mut whole, &plan)?;
+        plan.weights = tracing::debug_span!("differentiate")
+            .in_scope(|| step::differentiate(&mut whole, &plan))?;
         let (plan, session) = (Arc::new(plan), Session::new(&whole, options)?);
         let applying = match training.accumulates {
             true => {

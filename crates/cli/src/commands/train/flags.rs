@@ -1,0 +1,183 @@
+//! The flags that say what to minimise and how, and those that steer the compiler.
+
+use anyhow::{Context, Result, bail, ensure};
+use ir::{DType, Loss, Optimizer, Schedule, SessionOptions, Training};
+
+use crate::data::float_type;
+
+#[derive(Clone, Copy, Debug)]
+enum LossFlag {
+    L1(f64),
+    SquaredError,
+    CrossEntropy,
+    Output,
+}
+
+fn loss(text: &str) -> Result<LossFlag> {
+    if let Some(lambda) = text.strip_prefix("l1:") {
+        return Ok(LossFlag::L1(lambda.parse().context("LAMBDA must be a number")?));
+    }
+    Ok(match text {
+        "l1" => LossFlag::L1(1.0),
+        "mse" => LossFlag::SquaredError,
+        "cross-entropy" => LossFlag::CrossEntropy,
+        "output" => LossFlag::Output,
+        _ => bail!("choose l1, l1:LAMBDA, mse, cross-entropy or output"),
+    })
+}
+
+fn betas(text: &str) -> Result<[f64; 2]> {
+    let (first, second) = text.split_once(',').context("give two numbers, such as 0.9,0.999")?;
+    Ok([first.trim().parse()?, second.trim().parse()?])
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum Family {
+    Sgd,
+    Adam,
+    Adamw,
+    Lamb,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Decay {
+    Constant,
+    Linear,
+    Cosine,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum Switch {
+    On,
+    Off,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Loss and optimiser")]
+pub(super) struct TrainingFlags {
+    /// The loss of the first output: l1[:LAMBDA] (its distance from the labels, or from zero), mse,
+    /// cross-entropy, or output if it is the loss already
+    #[arg(long, value_parser = loss)]
+    loss: LossFlag,
+    /// The learning rate
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    lr: f64,
+    /// The optimiser. Its other defaults are PyTorch's
+    #[arg(long, default_value = "sgd")]
+    optimizer: Family,
+    /// For sgd, the momentum
+    #[arg(long, value_name = "X", default_value_t = 0.0)]
+    momentum: f64,
+    /// For sgd with momentum, use Nesterov's method
+    #[arg(long)]
+    nesterov: bool,
+    /// The weight decay [default: 0.01 for adamw and lamb, or else 0]
+    #[arg(long, value_name = "X")]
+    weight_decay: Option<f64>,
+    /// For all but sgd, the share of each moment that a step keeps [default: 0.9,0.999]
+    #[arg(long, value_name = "X,Y", value_parser = betas)]
+    betas: Option<[f64; 2]>,
+    /// For all but sgd, what is added to the divisor [default: 1e-8, or 1e-6 for lamb]
+    #[arg(long, value_name = "X")]
+    epsilon: Option<f64>,
+    /// Raise the learning rate evenly over this many steps
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    warmup_steps: u64,
+    /// How the learning rate then falls, reaching zero at the end
+    #[arg(long, default_value = "constant")]
+    lr_schedule: Decay,
+    /// Scale the gradients down whenever their norm is over this
+    #[arg(long, value_name = "X")]
+    clip_norm: Option<f64>,
+    /// Do not train the weights whose names match, where * is any text. If no whole name does, any
+    /// part of a name may. Repeatable
+    #[arg(long, value_name = "PATTERN")]
+    freeze: Vec<String>,
+    /// Keep the zeros of the weights whose names match. Repeatable
+    #[arg(long, value_name = "PATTERN")]
+    keep_pruned: Vec<String>,
+    /// Turn the model's Dropout nodes on or off [default: as the model has them]
+    #[arg(long)]
+    dropout: Option<Switch>,
+    /// Compute in half or bf16, with the weights kept in float
+    #[arg(long, value_name = "TYPE", value_parser = float_type)]
+    precision: Option<DType>,
+    /// The first loss scale, which then adapts [default: 32768 in half, or else none]
+    #[arg(long, value_name = "X")]
+    loss_scale: Option<f64>,
+}
+
+impl TrainingFlags {
+    /// For a run of `steps` in all.
+    pub(super) fn training(&self, steps: u64, has_labels: bool) -> Result<Training> {
+        let loss = match (self.loss, has_labels) {
+            (LossFlag::L1(lambda), false) => Loss::l1(lambda),
+            (LossFlag::L1(lambda), true) => Loss::absolute_error(lambda),
+            (LossFlag::SquaredError, true) => Loss::squared_error(),
+            (LossFlag::CrossEntropy, true) => Loss::cross_entropy(),
+            (LossFlag::Output, false) => Loss::output(),
+            (LossFlag::Output, true) => bail!("--loss output takes no --labels; use --input"),
+            (_, false) => bail!("this loss needs labels; give them with --labels FILE.npy"),
+        };
+        let schedule = match self.lr_schedule {
+            Decay::Constant => Schedule::constant(),
+            Decay::Linear => Schedule::linear(steps),
+            Decay::Cosine => Schedule::cosine(steps),
+        };
+        let mut training =
+            Training::new(loss, self.optimizer()?).schedule(schedule.warm_up(self.warmup_steps));
+        training = self.freeze.iter().fold(training, Training::freeze);
+        training = self.keep_pruned.iter().fold(training, Training::keep_pruned);
+        training = self.clip_norm.into_iter().fold(training, Training::clip_gradients);
+        training = self.precision.into_iter().fold(training, Training::precision);
+        training = self.loss_scale.into_iter().fold(training, Training::loss_scale);
+        Ok(self.dropout.map(|it| it == Switch::On).into_iter().fold(training, Training::dropout))
+    }
+
+    fn optimizer(&self) -> Result<Optimizer> {
+        ensure!(
+            self.optimizer != Family::Sgd || self.betas.is_none() && self.epsilon.is_none(),
+            "sgd has no --betas and no --epsilon; choose another --optimizer"
+        );
+        let new = match self.optimizer {
+            Family::Sgd => Optimizer::sgd,
+            Family::Adam => Optimizer::adam,
+            Family::Adamw => Optimizer::adamw,
+            Family::Lamb => Optimizer::lamb,
+        };
+        let mut optimizer = new(self.lr).momentum(self.momentum).nesterov(self.nesterov);
+        optimizer = self.weight_decay.into_iter().fold(optimizer, Optimizer::weight_decay);
+        optimizer = self.epsilon.into_iter().fold(optimizer, Optimizer::epsilon);
+        Ok(self.betas.map_or(optimizer, |[first, second]| optimizer.betas(first, second)))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Outlining and copies")]
+pub(super) struct PassFlags {
+    /// Share the code of repeats that are worth more than this; -1 takes all, and inf none
+    /// [default: what suits the target]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    outline_threshold: Option<f64>,
+    /// Share a repeat's code even if the copies that this needs outweigh it
+    #[arg(long)]
+    no_copy_cost_pruning: bool,
+    /// Let calls use their arguments and results where they lie [default: on]
+    #[arg(long)]
+    alias_zero_copy: Option<Switch>,
+    /// Say which tensors share memory, and why each copy was kept
+    #[arg(long)]
+    pub(super) explain: bool,
+}
+
+impl PassFlags {
+    pub(super) fn apply(&self, mut options: SessionOptions) -> SessionOptions {
+        options =
+            self.outline_threshold.into_iter().fold(options, SessionOptions::outline_threshold);
+        if self.no_copy_cost_pruning {
+            options = options.copy_cost_pruning(false);
+        }
+        let aliases = self.alias_zero_copy.map(|it| it == Switch::On);
+        aliases.into_iter().fold(options, SessionOptions::alias_zero_copy)
+    }
+}

@@ -1,0 +1,138 @@
+//! `tilegraph train`: fits an ONNX model's weights to samples in `.npy` files.
+
+mod flags;
+mod samples;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use flags::{PassFlags, TrainingFlags};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use ir::{Model, Trainer};
+use samples::{DataFlags, Samples};
+
+use crate::job::{Job, JobFlags};
+
+const BAR: &str = "{wide_bar} step {pos}/{len}  loss {msg}  {eta} left";
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Train {
+    /// The ONNX model, whose float initialisers are trained
+    model: PathBuf,
+    /// Write the trained model here
+    #[arg(long, value_name = "OUT.onnx")]
+    save: Option<PathBuf>,
+    #[command(flatten)]
+    data: DataFlags,
+    #[command(flatten)]
+    training: TrainingFlags,
+    #[command(flatten)]
+    passes: PassFlags,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+impl Train {
+    pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
+        self.save.as_deref().map(check_destination).transpose()?;
+        let model = Model::load(&self.model)?;
+        let samples = Samples::read(&self.data, &model)?;
+        let training = self.training.training(samples.steps, self.data.labels.is_some())?;
+        let training = training.accumulate(samples.accumulates()).seed(self.data.seed);
+        let options = self.passes.apply(self.job.session_options(self.job.target()?));
+
+        let mut job = self.job.start(out);
+        let mut trainer = Trainer::new(&samples.graph(&model)?, &training, &options)?;
+        match (samples.check(&trainer), &self.data.labels) {
+            (Err(error @ ir::Error::LabelOutOfRange { .. }), Some(path)) => {
+                return Err(error).context(path.display().to_string());
+            }
+            (checked, _) => checked?,
+        };
+        self.describe(&trainer, &mut job)?;
+        if self.job.runs() {
+            trainer.session_mut().set_timing(self.job.wants_profile());
+            take_steps(&mut trainer, &samples, &mut job)?;
+            job.timed(|| trainer.session().timed_profile());
+            if let Some(path) = &self.save {
+                save(&model, &mut trainer, path)?;
+                job.say(format_args!("wrote {}", path.display()))?;
+            }
+        }
+        job.finish()
+    }
+
+    fn describe(&self, trainer: &Trainer, job: &mut Job<'_>) -> Result<()> {
+        job.compiled(trainer.session().executable())?;
+        let sessions = std::iter::once(trainer.session()).chain(trainer.applying_session());
+        let reports = Vec::from_iter(sessions.map(ir::Session::alias_report));
+        job.record("calls", reports.iter().map(|it| it.calls()).sum::<u64>());
+        job.record("call_copy_bytes", reports.iter().map(|it| it.call_copy_bytes()).sum::<u64>());
+        job.record("losses", Vec::<f64>::new());
+        if self.passes.explain {
+            let text = String::from_iter(reports.iter().map(ToString::to_string));
+            job.say(text.trim_end())?;
+            job.record("explanation", text);
+        }
+        Ok(())
+    }
+}
+
+fn take_steps(trainer: &mut Trainer, samples: &Samples, job: &mut Job<'_>) -> Result<()> {
+    let (first, start, mut losses) = (trainer.progress().steps, Instant::now(), Vec::new());
+    let bar = ProgressBar::new(samples.steps).with_style(ProgressStyle::with_template(BAR)?);
+    let bar = bar.with_position(first).with_finish(ProgressFinish::AndClear);
+    let mut skipped = 0;
+    for number in first..samples.steps {
+        let step = samples.with_batch(number, |batch| trainer.step(batch))?;
+        bar.set_message(format!("{:.4}", step.loss()));
+        bar.inc(1);
+        losses.push(step.loss());
+        skipped += u64::from(step.was_skipped());
+    }
+    drop(bar);
+    let (time, steps) = (start.elapsed(), losses.len());
+    job.record("run_seconds", time.as_secs_f64());
+    match losses[..] {
+        [] => job.say("took no step")?,
+        [loss] => job.say(format_args!("took 1 step in {time:.1?}; the loss was {loss:.6}"))?,
+        [first, .., last] => job.say(format_args!(
+            "took {steps} steps in {time:.1?}; the loss went from {first:.6} to {last:.6}"
+        ))?,
+    }
+    if skipped > 0 {
+        let scale = trainer.progress().loss_scale;
+        job.say(format_args!("{skipped} overflowed and were skipped; the loss scale is {scale}"))?;
+    }
+    job.record("losses", losses);
+    Ok(())
+}
+
+/// A path that cannot be written should not wait for the end of a long run.
+fn check_destination(path: &Path) -> Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    ensure!(
+        folder.is_none_or(Path::is_dir),
+        "cannot write {}: its folder does not exist",
+        path.display()
+    );
+    ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
+    Ok(())
+}
+
+fn save(model: &Model, trainer: &mut Trainer, path: &Path) -> Result<()> {
+    let weights = trainer.trained_weights()?;
+    // No loss is taken after the last update, so only the weights can show that it went wrong.
+    let unbounded = |array: &ir::Array| array.to_f64().iter().filter(|x| !x.is_finite()).count();
+    for (name, array) in weights.iter().filter(|weight| unbounded(&weight.1) > 0) {
+        let first = model.weights().find(|weight| weight.0 == name).map(|weight| weight.1.load());
+        ensure!(
+            first.transpose()?.is_some_and(|first| unbounded(&first) >= unbounded(array)),
+            "training left `{name}` with values that are not finite, so nothing was saved; \
+             check the data, or lower the learning rate"
+        );
+    }
+    Ok(model.save(path, &Vec::from_iter(weights.iter().map(|(name, array)| (&**name, array))))?)
+}
