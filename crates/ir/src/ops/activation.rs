@@ -208,7 +208,7 @@ fn curve(r: &mut Reader<'_>, curve: Curve) -> Result<Value> {
 
 fn prelu(r: &mut Reader<'_>) -> Result<Value> {
     let [x, slope] = r.inputs()?;
-    let (positive, leak) = (r.with_number(BinaryOp::Greater, x, 0)?, r.mul(x, slope)?);
+    let (negative, leak) = (r.with_number(BinaryOp::Less, x, 0)?, r.mul(x, slope)?);
     require!(r.info(leak)? == r.info(x)?, "the slope must broadcast to {}", r.info(x)?);
-    r.select(positive, x, leak)
+    r.select(negative, leak, x)
 }

@@ -227,7 +227,7 @@ fn clip(r: &mut Reader<'_>) -> Result<Value> {
 fn erf(r: &mut Reader<'_>) -> Result<Value> {
     let [x] = r.inputs()?;
     let dtype = r.info(x)?.dtype();
-    let float = if dtype.is_integer() { DType::F64 } else { dtype };
+    let float = if dtype.is_integer() { DType::F32 } else { dtype };
     r.computed_as(float, x, |b, x| b.unary(UnaryOp::Erf, x))
 }
 

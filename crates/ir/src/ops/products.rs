@@ -1,6 +1,8 @@
 //! The operators that are made of [matrix products](super::matmul).
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fmt;
 
 use ops_reduce::ReduceOp;
 use tilegraph::DType;
@@ -54,11 +56,20 @@ fn gemm(r: &mut Reader<'_>) -> Result<Value> {
 }
 
 /// A dimension in an equation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Label {
     /// One of those under `...`, which are numbered from the last.
-    Unnamed(std::cmp::Reverse<usize>),
+    Unnamed(Reverse<usize>),
     Letter(char),
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unnamed(_) => f.write_str("`...`"),
+            Self::Letter(letter) => write!(f, "`{letter}`"),
+        }
+    }
 }
 
 /// The labels of `term`, with `unnamed(letters)` dimensions in place of any `...`.
@@ -67,7 +78,7 @@ fn labels(term: &str, unnamed: impl FnOnce(usize) -> usize) -> Result<Vec<Label>
     let is_letters = head.chars().chain(tail.chars()).all(|c| c.is_ascii_alphabetic());
     require!(is_letters, "the term `{term}` may hold only letters and one `...`");
     let count = if head.len() < term.len() { unnamed(head.len() + tail.len()) } else { 0 };
-    let unnamed = (0..count).rev().map(|place| Label::Unnamed(std::cmp::Reverse(place)));
+    let unnamed = (0..count).rev().map(|place| Label::Unnamed(Reverse(place)));
     Ok(head
         .chars()
         .map(Label::Letter)
@@ -95,7 +106,7 @@ impl Contraction {
         let common = self.sizes.entry(label).or_insert(size);
         require!(
             size == *common || size == 1 || *common == 1,
-            "the dimension {label:?} has the sizes {common} and {size}"
+            "the dimension {label} has the sizes {common} and {size}"
         );
         *common = if size == 1 { *common } else { size };
         *self.uses.entry(label).or_default() += 1;
@@ -109,7 +120,7 @@ impl Contraction {
             let (label, shape) = (labels[later], b.shape(value)?);
             if let Some(dim) = labels[..later].iter().position(|&other| other == label) {
                 let len = shape[dim];
-                require!(len == shape[later], "the diagonal of {label:?} must be square");
+                require!(len == shape[later], "the diagonal of {label} must be square");
                 value = b.move_dim(value, later, dim + 1)?;
                 value = b.flatten_dims(value, dim..dim + 2)?;
                 value =
@@ -150,7 +161,16 @@ impl Contraction {
             b.flatten_dims(value, batch.len()..batch.len() + rows.len())
         };
         let (left, right) = (matrices(&lhs, &rows, &inner)?, matrices(&rhs, &inner, &columns)?);
-        let product = if inner.is_empty() { b.mul(left, right)? } else { b.matmul(left, right)? };
+        let dtype = b.info(left)?.dtype();
+        let product = if inner.is_empty() {
+            b.mul(left, right)?
+        } else if dtype.is_integer() && dtype.size() < 4 && dtype == b.info(right)?.dtype() {
+            // No product takes narrow integers, but wider ones have the same low bits.
+            let right = b.cast(right, DType::I32)?;
+            b.computed_as(DType::I32, left, |b, left| b.matmul(left, right))?
+        } else {
+            b.matmul(left, right)?
+        };
         let labels = [batch, rows, columns].concat();
         let value = b.reshape(product, Shape::from_iter(labels.iter().map(|l| self.sizes[l])))?;
         Ok(Term { value, labels })
@@ -198,8 +218,7 @@ impl Builder {
         };
         for (place, label) in output.iter().enumerate() {
             let uses = state.uses.get_mut(label).filter(|_| !output[..place].contains(label));
-            let stray =
-                || Error::invalid(format_args!("`{equation}` repeats or invents {label:?}"));
+            let stray = || Error::invalid(format_args!("`{equation}` repeats or invents {label}"));
             *uses.ok_or_else(stray)? += 1;
         }
 

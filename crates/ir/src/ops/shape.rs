@@ -22,7 +22,8 @@ pub(crate) const ONNX: &[Operator] = &[
         r.scalar(DType::I64, len as i64)
     })
     .without_gradient(),
-    Operator::new("Slice", 1, slice),
+    Operator::new("Slice", 1, slice)
+        .note("As in onnxruntime, an end of `INT_MAX` is open backwards too."),
     Operator::multiple("Split", 2, split),
     Operator::new("Squeeze", 1, squeeze),
     Operator::new("Tile", 6, tile),
@@ -212,7 +213,8 @@ fn slice(r: &mut Reader<'_>) -> Result<Value> {
         let (start, reach) = match step > 0 {
             true => (start.clamp(0, size), end.clamp(0, size) - start.clamp(0, size)),
             false => {
-                let start = start.max(0).min(size - 1);
+                let is_open = [i32::MAX.into(), i64::MAX].contains(&end);
+                let (start, end) = (start.max(0).min(size - 1), if is_open { -1 } else { end });
                 (start, start - end.clamp(-1, size - 1))
             }
         };

@@ -1,0 +1,115 @@
+//! Every gradient, against central differences in `f64`.
+
+use ir::{
+    Array, BinaryOp, Builder, DType, Graph, ReduceOp, Result, Session, UnaryOp, Update, Value,
+};
+
+use super::case::{Case, tensor};
+use super::{check_rows, compare, rows};
+use crate::support::each_target;
+
+const TABLE: &str = include_str!("gradients.txt");
+
+/// A power of two, so that a cast to `f32` can keep it.
+const STEP: f64 = 1.0 / (1 << 18) as f64;
+
+/// Checks the gradient of a weighted sum of the float outputs, for each `f64` input.
+fn check(graph: Graph, inputs: &[(&str, &Array)]) -> Result<()> {
+    let floats = graph.outputs().filter(|output| output.1.dtype().is_float());
+    let outputs = floats.map(|(name, _)| graph.value(name)).collect::<Result<Vec<_>>>()?;
+    let varied = Vec::from_iter((0..inputs.len()).filter(|&i| inputs[i].1.dtype() == DType::F64));
+    let of = varied.iter().map(|&i| graph.value(inputs[i].0)).collect::<Result<Vec<_>>>()?;
+    assert!(!outputs.is_empty() && !of.is_empty(), "there is nothing to differentiate");
+
+    let mut b = Builder::extend(graph);
+    let mut loss = b.scalar(DType::F64, 0)?;
+    for (index, y) in outputs.into_iter().enumerate() {
+        let (len, y) = (b.info(y)?.len(), b.cast(y, DType::F64)?);
+        let weights = b.constant(tensor(&format!("[{len}]"), 100 + index as u64))?;
+        let terms = b.reshape(y, [len]).and_then(|y| b.mul(y, weights))?;
+        loss = b.reduce(ReduceOp::Add, terms, [0]).and_then(|sum| b.add(loss, sum))?;
+    }
+    b.output("loss", loss)?;
+    for (grad, &i) in b.gradients(loss, &of)?.into_iter().zip(&varied) {
+        let zeros = b.constant(Array::zeros(DType::F64, inputs[i].1.shape())?)?;
+        b.output(&format!("grad{i}"), grad.unwrap_or(zeros))?;
+    }
+    let graph = b.finish()?;
+    let [host, tiles] = each_target().map(|options| Session::new(&graph, &options));
+    let mut host = host?;
+    let results = [("on the host", host.run(inputs)?), ("on tiles", tiles?.run(inputs)?)];
+
+    for i in varied {
+        let (name, x) = inputs[i];
+        let mut loss_at = |element: usize, step: f64| -> Result<f64> {
+            let (mut moved, mut inputs) = (x.clone(), inputs.to_vec());
+            moved.as_mut_slice::<f64>()?[element] += step;
+            inputs[i].1 = &moved;
+            Ok(host.run(&inputs)?["loss"].to_f64()[0])
+        };
+        let slopes =
+            (0..x.len()).map(|at| Ok((loss_at(at, STEP)? - loss_at(at, -STEP)?) / (2.0 * STEP)));
+        let slopes = Array::from_vec(x.shape(), slopes.collect::<Result<Vec<f64>>>()?)?;
+        assert!(slopes.to_f64().iter().all(|slope| slope.is_finite()), "{name} leaves the domain");
+        for (how, outputs) in &results {
+            compare(&format!("{name} {how}"), &outputs[&*format!("grad{i}")], &slopes, 1e-7)?;
+        }
+    }
+    Ok(())
+}
+
+#[track_caller]
+fn check_built(
+    what: impl std::fmt::Debug,
+    operands: &[&str],
+    build: impl FnOnce(&mut Builder, &[Value]) -> Result<Value>,
+) {
+    let arrays = Vec::from_iter(operands.iter().zip(0..).map(|(text, seed)| tensor(text, seed)));
+    let (mut b, inputs) =
+        (Builder::new(), Vec::from_iter(["x", "y", "z"].into_iter().zip(&arrays)));
+    let values = inputs.iter().map(|(name, x)| b.input(name, x.dtype(), x.shape()).unwrap());
+    let values = Vec::from_iter(values);
+    build(&mut b, &values).and_then(|result| b.output("result", result)).unwrap();
+    check(b.finish().unwrap(), &inputs).unwrap_or_else(|error| panic!("{what:?}: {error}"));
+}
+
+#[test]
+fn onnx_operators() {
+    check_rows(TABLE, |case| check(case.graph()?, &case.inputs()));
+}
+
+#[test]
+fn every_differentiable_declaration_has_a_row() {
+    let tested = Vec::from_iter(rows(TABLE).map(|row| Case::parse(row).operator));
+    let table = ir::onnx::support_table();
+    let cells = table.lines().map(|line| Vec::from_iter(line.split('|').map(str::trim)));
+    let mut declared =
+        Vec::from_iter(cells.filter(|cells| cells[3] == "yes").map(|cells| cells[1]));
+    assert!(tested.iter().all(|name| declared.contains(&&**name)), "a row is not differentiable");
+    declared.retain(|name| !tested.iter().any(|row| row == name));
+    assert!(declared.is_empty(), "gradients.txt needs rows for {declared:?}");
+}
+
+#[test]
+fn every_opcode_on_floats() {
+    for &op in UnaryOp::ALL.iter().filter(|op| op.result_type(DType::F64) == Ok(DType::F64)) {
+        let domain = match op {
+            UnaryOp::Acosh => "[6]1.2..3",
+            UnaryOp::Sqrt | UnaryOp::Rsqrt | UnaryOp::Log => "[6]0.2..3",
+            UnaryOp::Asin | UnaryOp::Acos | UnaryOp::Atanh | UnaryOp::Log1p => "[6]-0.9..0.9",
+            _ => "[6]-4..4",
+        };
+        check_built(op, &[domain], |b, x| b.unary(op, x[0]));
+    }
+    for &op in BinaryOp::ALL.iter().filter(|op| op.result_type(DType::F64) == Ok(DType::F64)) {
+        check_built(op, &["[2 3]0.5..3", "[3]0.5..3"], |b, x| b.binary(op, x[0], x[1]));
+    }
+}
+
+#[test]
+fn scatters_along_an_inner_dimension_with_repeats() {
+    for update in [Update::Replace, Update::Add, Update::Mul, Update::Max, Update::Min] {
+        let operands = ["[2 3 2]", "{2 0 -1}", "[2 3 2]"];
+        check_built(update, &operands, |b, x| b.scatter(update, x[0], x[1], x[2], 1));
+    }
+}

@@ -1,0 +1,89 @@
+//! The built-in operators, from tables with a model of one node on each line.
+
+mod case;
+mod dropout;
+mod gradients;
+
+use case::Case;
+use ir::onnx::support_table;
+use ir::{Array, Graph, Model, Result, Session};
+
+use crate::support::each_target;
+
+/// The lines of a table that are not blank or comments.
+fn rows(table: &str) -> impl Iterator<Item = &str> {
+    table.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+/// Runs `check` on every row, and then fails with all that went wrong.
+#[track_caller]
+fn check_rows(table: &str, check: impl Fn(&Case) -> Result<()>) {
+    let failure = |row| check(&Case::parse(row)).err().map(|error| format!("{row}\n    {error}"));
+    let failures = Vec::from_iter(rows(table).filter_map(failure));
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+fn compare(how: &str, got: &Array, expected: &Array, tolerance: f64) -> Result<()> {
+    let close = |(x, y): (f64, f64)| {
+        x == y || x.is_nan() && y.is_nan() || (x - y).abs() / y.abs().max(1.0) <= tolerance
+    };
+    let alike = (got.dtype(), got.shape()) == (expected.dtype(), expected.shape());
+    let is_float = got.dtype().is_float();
+    if got == expected
+        || alike && is_float && got.to_f64().into_iter().zip(expected.to_f64()).all(close)
+    {
+        return Ok(());
+    }
+    let show = |x: &Array| format!("{}{:?} {:?}", x.dtype(), x.shape(), x.to_f64());
+    Err(ir::Error::invalid(format_args!("{how}: {}, not {}", show(got), show(expected))))
+}
+
+#[test]
+fn each_version_has_its_meaning_when_run_folded_or_written_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, [host, tiles]) = (folder.path().join("written.onnx"), each_target());
+    check_rows(include_str!("meanings.txt"), |case| {
+        let (inputs, graph) = (case.inputs(), case.graph()?);
+        graph.save_onnx(&path, &[])?;
+        let written = super::graph_for(&Model::load(&path)?, &inputs)?;
+        let folded = case.constant_graph()?;
+        let ways: [(_, &Graph, _, &[_]); 4] = [
+            ("on the host", &graph, &host, &inputs),
+            ("on tiles", &graph, &tiles, &inputs),
+            ("written out", &written, &host, &inputs),
+            ("as constants", &folded, &host, &[]),
+        ];
+        for (how, graph, options, inputs) in ways {
+            let outputs = Session::new(graph, options)?.run(inputs)?;
+            for ((_, got), expected) in outputs.iter().zip(&case.outputs) {
+                compare(how, got, expected, if got.dtype().size() == 2 { 1e-3 } else { 1e-5 })?;
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn bad_nodes_are_refused() {
+    let [host, _] = each_target();
+    let refusal = |row| {
+        let case = Case::parse(row);
+        let run = case.graph().and_then(|graph| Session::new(&graph, &host)?.run(&case.inputs()));
+        format!("{row}\n    {}", run.expect_err(row))
+    };
+    let refusals = Vec::from_iter(rows(include_str!("refusals.txt")).map(refusal));
+    insta::assert_snapshot!(refusals.join("\n"));
+}
+
+#[test]
+fn the_manual_has_the_present_support_table() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
+    let manual = std::fs::read_to_string(path).unwrap().replace("\r\n", "\n");
+    let text = manual.split("| operator | opsets |").next().unwrap();
+    let fresh = format!("{text}{}", support_table());
+    if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
+        std::fs::write(path, fresh).unwrap();
+    } else {
+        assert!(manual == fresh, "docs/operators.md is stale; run this with INSTA_UPDATE=always");
+    }
+}
