@@ -5,6 +5,8 @@ use crate::info::Shape;
 use crate::onnx::Reader;
 use crate::{Error, Result, Value};
 
+const MAX_LIST: usize = 1 << 16;
+
 /// The dimension that `axis` names among `rank`, counting from the end if it is negative.
 pub(super) fn dim_of(axis: i64, rank: usize) -> Result<usize> {
     let dim = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok();
@@ -46,6 +48,9 @@ impl Reader<'_> {
         if self.opset() < since {
             return Ok(self.optional_attribute::<&[i64]>(name)?.map(<[i64]>::to_vec));
         }
+        // A few nodes can make a list that is far too long to hold, or to print in an error.
+        let len = self.optional_input(index).map_or(0, |list| self.graph()[list].info.len());
+        require!(len <= MAX_LIST, "its list `{name}` has {len} entries; the limit is {MAX_LIST}");
         self.optional_ints(index)
     }
 

@@ -62,7 +62,7 @@ impl Builder {
 }
 
 fn constant_of_shape(r: &mut Reader<'_>) -> Result<Value> {
-    let shape = sizes_of("the shape", &r.ints(0)?)?;
+    let shape = sizes_of("the shape", &r.required_list("shape", 9, 0)?)?;
     let value = r.attribute_or("value", Data::scalar(DType::F32, 0)?)?;
     require!(value.info().len() == 1, "its value must be one element, not {}", value.info());
     let value = r.constant(value).and_then(|value| r.reshape(value, []))?;

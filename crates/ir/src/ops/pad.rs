@@ -83,7 +83,7 @@ fn pad(r: &mut Reader<'_>) -> Result<Value> {
         ("wrap", Padding::Wrap),
     ];
     let padding = r.choice("mode", &modes[..if opset < 19 { 3 } else { 4 }])?;
-    let axes = if opset < 18 { None } else { r.optional_ints(3)? };
+    let axes = if opset < 18 { None } else { r.list("axes", 18, 3)? };
     let dims = axes.map_or_else(|| Ok((0..rank).collect()), |axes| dims_of(&axes, rank))?;
     require!(pads.len() == 2 * dims.len(), "the pads {pads:?} are not two for each of {dims:?}");
 

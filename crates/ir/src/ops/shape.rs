@@ -146,7 +146,7 @@ fn concat(r: &mut Reader<'_>) -> Result<Value> {
 }
 
 fn expand(r: &mut Reader<'_>) -> Result<Value> {
-    let (x, sizes) = (r.input(0)?, sizes_of("the shape", &r.ints(1)?)?);
+    let (x, sizes) = (r.input(0)?, sizes_of("the shape", &r.required_list("shape", 8, 1)?)?);
     let shape = broadcast_shape(&[r.info(x)?, &r.info(x)?.with_shape(sizes)])?;
     r.broadcast_to(x, shape)
 }
@@ -159,7 +159,8 @@ fn flatten(r: &mut Reader<'_>) -> Result<Value> {
 }
 
 fn reshape(r: &mut Reader<'_>) -> Result<Value> {
-    let (x, wanted, keep_zero) = (r.input(0)?, r.ints(1)?, r.flag("allowzero", 14, false)?);
+    let (x, wanted, keep_zero) =
+        (r.input(0)?, r.required_list("shape", 5, 1)?, r.flag("allowzero", 14, false)?);
     let (info, mut open, mut shape) = (r.info(x)?, None::<usize>, Shape::new());
     for (dim, &size) in wanted.iter().enumerate() {
         shape.push(match size {
@@ -200,7 +201,7 @@ fn slice(r: &mut Reader<'_>) -> Result<Value> {
     let mut x = r.input(0)?;
     let (starts, ends) = (r.required_list("starts", 10, 1)?, r.required_list("ends", 10, 2)?);
     let axes = r.list("axes", 10, 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
-    let steps = if r.opset() < 10 { None } else { r.optional_ints(4)? };
+    let steps = if r.opset() < 10 { None } else { r.list("steps", 10, 4)? };
     let steps = steps.unwrap_or_else(|| vec![1; starts.len()]);
     require!(
         [&ends, &axes, &steps].iter().all(|list| list.len() == starts.len()),
@@ -279,7 +280,7 @@ fn unsqueeze(r: &mut Reader<'_>) -> Result<Value> {
 }
 
 fn tile(r: &mut Reader<'_>) -> Result<Value> {
-    let (x, repeats) = (r.input(0)?, sizes_of("the repeats", &r.ints(1)?)?);
+    let (x, repeats) = (r.input(0)?, sizes_of("the repeats", &r.required_list("repeats", 6, 1)?)?);
     let info = r.info(x)?;
     require!(repeats.len() == info.rank(), "the repeats {repeats:?} do not suit {info}");
     repeats.into_iter().enumerate().try_fold(x, |x, (dim, times)| r.tile(x, dim, times))

@@ -1,9 +1,12 @@
 //! Softmax and its logarithm.
 
+use ops_elementwise::UnaryOp;
+
+use super::elementwise::{Select, Unary};
 use crate::error::require;
 use crate::onnx::{Operator, Reader, Wire, Writer};
 use crate::op::exactly;
-use crate::{Aliasing, Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
+use crate::{Aliasing, Backward, Builder, Graph, Lowering, Op, Result, Value, ValueInfo};
 
 pub(crate) const ONNX: &[Operator] = &[
     Operator::new("LogSoftmax", 1, |r| softmax(r, true)),
@@ -45,13 +48,28 @@ impl Op for Softmax {
     }
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
-        cx.set(0, b.apply_one(SoftmaxGrad(*self), &[cx.output(0)?, cx.grad()?])?)
+        let (mut y, grad) = (cx.output(0)?, cx.grad()?);
+        // Exporters zero the NaNs of a wholly masked row. They must not come back in its gradient.
+        if let Some(is_nan) = nan_guard(b.graph(), y, grad) {
+            let zero = b.scalar(b.info(y)?.dtype(), 0)?;
+            y = b.select(is_nan, zero, y)?;
+        }
+        cx.set(0, b.apply_one(SoftmaxGrad(*self), &[y, grad])?)
     }
 
     fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
         let operator = if self.log { "LogSoftmax" } else { "Softmax" };
         Ok(vec![w.node(operator, &w.all_inputs()).int("axis", self.dim as i64).output()])
     }
+}
+
+/// The test of `y` for NaN, if `grad` is zero wherever that holds.
+fn nan_guard(graph: &Graph, y: Value, grad: Value) -> Option<Value> {
+    let select = graph.producer(grad).filter(|node| node.op_as::<Select>().is_some())?;
+    let (test, then) = (graph.producer(select.inputs[0])?, graph.constant(select.inputs[1])?);
+    let is_zero = then.info().len() == 1 && then.load().ok()?.to_f64() == [0.0];
+    let tests_y = test.op_as::<Unary>()?.0 == UnaryOp::IsNan && test.inputs[0] == y;
+    (is_zero && tests_y).then_some(select.inputs[0])
 }
 
 /// Takes the softmax's output, and the gradient of that.

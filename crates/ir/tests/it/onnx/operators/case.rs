@@ -19,10 +19,11 @@ use crate::onnx::wire::{Proto, graph, header, model, node, port};
 /// Each type at its number in ONNX.
 const TYPES: &str = "_ f32 u8 i8 u16 i16 i32 i64 _ bool f16 f64 u32 u64 _ _ bf16";
 
+#[derive(Clone)]
 pub(super) struct Case {
     pub(super) operator: String,
     pub(super) outputs: Vec<Array>,
-    opset: i64,
+    pub(super) opset: i64,
     node: Proto,
     output_names: Vec<String>,
     /// Each with its name, and whether it is an initialiser.
@@ -71,6 +72,15 @@ impl Case {
         }
         let (operator, opset) = (operator.into(), opset.parse().unwrap());
         Self { operator, outputs, opset, node: proto, output_names, operands }
+    }
+
+    /// The same node with `f16` in place of each `f64`.
+    pub(super) fn in_half(&self) -> Result<Self> {
+        let mut case = self.clone();
+        for (_, array, _) in case.operands.iter_mut().filter(|x| x.1.dtype() == DType::F64) {
+            *array = array.convert(DType::F16)?;
+        }
+        Ok(case)
     }
 
     pub(super) fn inputs(&self) -> Vec<(&str, &Array)> {

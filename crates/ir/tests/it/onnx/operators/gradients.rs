@@ -1,7 +1,8 @@
 //! Every gradient, against central differences in `f64`.
 
 use ir::{
-    Array, BinaryOp, Builder, DType, Graph, ReduceOp, Result, Session, UnaryOp, Update, Value,
+    Array, BinaryOp, Builder, DType, Graph, Outputs, ReduceOp, Result, Session, UnaryOp, Update,
+    Value,
 };
 
 use super::case::{Case, tensor};
@@ -13,11 +14,16 @@ const TABLE: &str = include_str!("gradients.txt");
 /// A power of two, so that a cast to `f32` can keep it.
 const STEP: f64 = 1.0 / (1 << 18) as f64;
 
-/// Checks the gradient of a weighted sum of the float outputs, for each `f64` input.
-fn check(graph: Graph, inputs: &[(&str, &Array)]) -> Result<()> {
+/// Adds the outputs `loss`, a weighted sum of the float outputs, and `gradN` for each input of type
+/// `dtype`. Also gives those numbers.
+fn differentiate(
+    graph: Graph,
+    inputs: &[(&str, &Array)],
+    dtype: DType,
+) -> Result<(Graph, Vec<usize>)> {
     let floats = graph.outputs().filter(|output| output.1.dtype().is_float());
     let outputs = floats.map(|(name, _)| graph.value(name)).collect::<Result<Vec<_>>>()?;
-    let varied = Vec::from_iter((0..inputs.len()).filter(|&i| inputs[i].1.dtype() == DType::F64));
+    let varied = Vec::from_iter((0..inputs.len()).filter(|&i| inputs[i].1.dtype() == dtype));
     let of = varied.iter().map(|&i| graph.value(inputs[i].0)).collect::<Result<Vec<_>>>()?;
     assert!(!outputs.is_empty() && !of.is_empty(), "there is nothing to differentiate");
 
@@ -31,10 +37,14 @@ fn check(graph: Graph, inputs: &[(&str, &Array)]) -> Result<()> {
     }
     b.output("loss", loss)?;
     for (grad, &i) in b.gradients(loss, &of)?.into_iter().zip(&varied) {
-        let zeros = b.constant(Array::zeros(DType::F64, inputs[i].1.shape())?)?;
+        let zeros = b.constant(Array::zeros(dtype, inputs[i].1.shape())?)?;
         b.output(&format!("grad{i}"), grad.unwrap_or(zeros))?;
     }
-    let graph = b.finish()?;
+    Ok((b.finish()?, varied))
+}
+
+fn check(graph: Graph, inputs: &[(&str, &Array)]) -> Result<Outputs> {
+    let (graph, varied) = differentiate(graph, inputs, DType::F64)?;
     let [host, tiles] = each_target().map(|options| Session::new(&graph, &options));
     let mut host = host?;
     let results = [("on the host", host.run(inputs)?), ("on tiles", tiles?.run(inputs)?)];
@@ -55,7 +65,7 @@ fn check(graph: Graph, inputs: &[(&str, &Array)]) -> Result<()> {
             compare(&format!("{name} {how}"), &outputs[&*format!("grad{i}")], &slopes, 1e-7)?;
         }
     }
-    Ok(())
+    Ok(results[0].1.clone())
 }
 
 #[track_caller]
@@ -74,8 +84,16 @@ fn check_built(
 }
 
 #[test]
-fn onnx_operators() {
-    check_rows(TABLE, |case| check(case.graph()?, &case.inputs()));
+fn onnx_operators_in_double_and_in_half() {
+    let [host, _] = each_target();
+    check_rows(TABLE, |case| {
+        let (exact, half) = (check(case.graph()?, &case.inputs())?, case.in_half()?);
+        let (graph, varied) = differentiate(half.graph()?, &half.inputs(), DType::F16)?;
+        let rounded = Session::new(&graph, &host)?.run(&half.inputs())?;
+        varied.iter().map(|i| format!("grad{i}")).try_for_each(|name| {
+            compare("in half", &rounded[&*name], &exact[&*name].convert(DType::F16)?, 2e-2)
+        })
+    });
 }
 
 #[test]

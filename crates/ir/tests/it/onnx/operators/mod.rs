@@ -6,7 +6,7 @@ mod gradients;
 
 use case::Case;
 use ir::onnx::support_table;
-use ir::{Array, Graph, Model, Result, Session};
+use ir::{Array, Model, Result, Session};
 
 use crate::support::each_target;
 
@@ -44,17 +44,23 @@ fn each_version_has_its_meaning_when_run_folded_or_written_out() {
     let (path, [host, tiles]) = (folder.path().join("written.onnx"), each_target());
     check_rows(include_str!("meanings.txt"), |case| {
         let (inputs, graph) = (case.inputs(), case.graph()?);
-        graph.save_onnx(&path, &[])?;
-        let written = super::graph_for(&Model::load(&path)?, &inputs)?;
-        let folded = case.constant_graph()?;
-        let ways: [(_, &Graph, _, &[_]); 4] = [
-            ("on the host", &graph, &host, &inputs),
-            ("on tiles", &graph, &tiles, &inputs),
-            ("written out", &written, &host, &inputs),
-            ("as constants", &folded, &host, &[]),
+        let mut ways = vec![
+            ("as constants", case.constant_graph()?, &host, &[][..]),
+            ("on the host", graph.clone(), &host, &inputs),
+            ("on tiles", graph.clone(), &tiles, &inputs),
         ];
+        // Files are written for opset 23.
+        if case.opset <= 23 {
+            graph.save_onnx(&path, &[])?;
+            ways.push((
+                "written out",
+                super::graph_for(&Model::load(&path)?, &inputs)?,
+                &host,
+                &inputs,
+            ));
+        }
         for (how, graph, options, inputs) in ways {
-            let outputs = Session::new(graph, options)?.run(inputs)?;
+            let outputs = Session::new(&graph, options)?.run(inputs)?;
             for ((_, got), expected) in outputs.iter().zip(&case.outputs) {
                 compare(how, got, expected, if got.dtype().size() == 2 { 1e-3 } else { 1e-5 })?;
             }
