@@ -53,6 +53,8 @@ RAGGED_LENGTHS = (
     + (18, 56, 28, 11, 80, 22, 160, 36, 13, 72, 26, 224, 44, 15, 112, 30)
 )  # fmt: skip
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+RTEN_BUILD = Path(__file__).parent / "rten/target/release/rten-peer"
+RTEN_PEER = Path(os.environ.get("RTEN_PEER", RTEN_BUILD))
 MLP_RATE, TINY_RATE, TINY_LAMBDA, EPSILON = 0.01, 0.321, 0.26, 1e-5
 
 
@@ -141,7 +143,7 @@ def spmm(name: str, percent: int, block: int = 1) -> Workload:
     return Workload(name, kind, text, data, 2 * 4096 * 4096 * 256 * percent / 100)
 
 
-def minilm(name: str, lengths: Sequence[int], warmups: int) -> Workload:
+def minilm(name: str, kind: str, lengths: Sequence[int], note: str = "") -> Workload:
     shape = (len(lengths), max(lengths))
 
     def data() -> Data:
@@ -152,11 +154,16 @@ def minilm(name: str, lengths: Sequence[int], warmups: int) -> Workload:
     text = (
         f"last_hidden_state of onnx/model.onnx of Xenova/all-MiniLM-L6-v2; i64 input_ids = "
         f"1000 + I(1,29000) {list(shape)}, 0 where masked; token_type_ids = 0; attention_mask "
-        f"gives the lengths {list(lengths)}; the rate counts the matmuls of unmasked tokens"
+        f"gives the lengths {list(lengths)}; the rate counts the matmuls of unmasked tokens{note}"
     )
     work = sum(6 * (24 * 384**2 * n + 4 * 384 * n * n) for n in lengths)
-    kind = "model" if len(lengths) == 1 else "model-ragged"
-    return Workload(name, kind, text, data, work, warmups=warmups)
+    return Workload(name, kind, text, data, work, warmups=2 if len(lengths) == 1 else 1)
+
+
+def minilm_varied() -> Workload:
+    lengths = (8 + integers(2, 200, 249)).tolist()
+    note = "; each sequence runs alone, unpadded, and any compiling is timed in every step"
+    return minilm("minilm-varied", "model-varied", lengths, note)
 
 
 def embedding_data(rows: str) -> Data:
@@ -226,8 +233,12 @@ WORKLOADS = {w.name: w for w in [
         f"the last sequence; lengths {list(LENGTHS)} packed from token 0; x = U(1) [2048, 1024]; "
         "weights wqkv = U(2,-.09,.1) [1024, 3072], wout = U(3,-.09,.1) [1024, 1024]",
         attention_data, 8 * TOKENS * FEATURES**2 + sum(4 * FEATURES * n * n for n in LENGTHS)),
-    minilm("minilm-1x128", [128], warmups=2),
-    minilm("minilm-ragged", RAGGED_LENGTHS, warmups=1),
+    minilm("minilm-1x128", "model", [128]),
+    minilm("minilm-ragged", "model-ragged", RAGGED_LENGTHS),
+    minilm_varied(),
+    minilm("minilm-pruned", "model-pruned", [128],
+           "; in each of the encoder's matrices the 90% of least magnitude are zero"),
+    minilm("minilm-startup", "model-startup", [128], "; each step loads the file, and runs once"),
     Workload(
         "train-mlp", "mlp",
         "one in-place SGD step (rate 0.01) of a 784-1024-1024-10 ReLU network with biases and "
@@ -770,7 +781,7 @@ def model_step(run: Callable[[Data], Array], data: Data, loop: bool) -> Step:
     return lambda: np.concatenate([run(b)[:, 0].copy() for b in (singles if loop else [data])])
 
 
-@peer("onnxruntime/loop", "onnxruntime", "model-ragged", loop=True)
+@peer("onnxruntime/loop", "onnxruntime", "model-ragged model-varied", loop=True)
 @peer("onnxruntime/padded", "onnxruntime", "model-ragged")
 @peer("onnxruntime", "onnxruntime", "model")
 def onnxruntime_model(job: Job, loop: bool = False) -> Step:
@@ -778,7 +789,44 @@ def onnxruntime_model(job: Job, loop: bool = False) -> Step:
     return model_step(lambda batch: runtime.run(None, batch)[0], job.data, loop)
 
 
-@peer("openvino/loop", "openvino", "model-ragged", loop=True)
+@peer("onnxruntime", "onnxruntime onnx", "model-pruned")
+def onnxruntime_pruned(job: Job) -> Step:
+    import onnx
+
+    model = onnx.load(os.environ["MINILM_ONNX"])
+    for tensor in model.graph.initializer:
+        if len(tensor.dims) == 2 and not any(size % 384 for size in tensor.dims):
+            matrix = onnx.numpy_helper.to_array(tensor)
+            limit = np.sort(np.abs(matrix), axis=None)[matrix.size * 9 // 10 - 1]
+            pruned = np.where(np.abs(matrix) <= limit, np.float32(0), matrix)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(pruned, tensor.name))
+    runtime = load_onnxruntime(model.SerializeToString(), job.threads)
+    return model_step(lambda batch: runtime.run(None, batch)[0], job.data, loop=False)
+
+
+@peer("onnxruntime", "onnxruntime", "model-startup")
+def onnxruntime_startup(job: Job) -> Step:
+    return lambda: onnxruntime_model(job)()
+
+
+@peer("rten", "", "model")
+def rten_model(job: Job) -> Step:
+    """The Rust crate, in a process of its own that answers each line of ids with a state."""
+    command = [str(RTEN_PEER), os.environ["MINILM_ONNX"]]
+    env = os.environ | {"RTEN_NUM_THREADS": str(job.threads)}
+    child = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    line = " ".join(map(str, job.data["input_ids"][0])).encode() + b"\n"
+
+    def step() -> Array:
+        assert child.stdin is not None and child.stdout is not None
+        child.stdin.write(line)
+        child.stdin.flush()
+        return np.frombuffer(child.stdout.read(4 * 384), "<f4")
+
+    return step
+
+
+@peer("openvino/loop", "openvino", "model-ragged model-varied", loop=True)
 @peer("openvino/padded", "openvino", "model-ragged")
 @peer("openvino", "openvino", "model")
 def openvino_model(job: Job, loop: bool = False) -> Step:
@@ -864,6 +912,8 @@ def run_child(workload: Workload, chosen: Peer, threads: int, seconds: float) ->
     """Time one peer in a fresh process."""
     if missing := [m for m in chosen.modules if importlib.util.find_spec(m) is None]:
         raise MissingPeer(", ".join(missing))
+    if chosen.name == "rten" and not RTEN_PEER.exists():
+        raise MissingPeer("`cargo build --release` in benches/peers/rten")
     command = [sys.executable, __file__, workload.name, f"--child={chosen.name}"]
     command += [f"--threads={threads}", f"--seconds={seconds}"]
     env = environment(workload, threads)

@@ -69,9 +69,17 @@ fn run(options: &Options) -> Result<()> {
             "workload": name,
             "threads": options.threads,
             "median_s": median_s,
+            "peak_rss_mib": peak_rss_mib(),
             "sample": sample,
         });
         writeln!(io::stdout(), "{line}")?;
     }
     Ok(())
+}
+
+/// The most memory that this process has held so far, where there is a `/proc` to say.
+fn peak_rss_mib() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kib: u64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+    Some(kib / 1024)
 }

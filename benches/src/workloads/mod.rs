@@ -5,6 +5,7 @@ mod copy;
 mod elementwise;
 mod embedding;
 mod gemm;
+mod minilm;
 mod rows;
 mod spmm;
 mod train;
@@ -33,6 +34,13 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("packed-attention", attention::on_host),
     Workload::new("packed-attention-mk2", attention::planned_for_mk2),
     Workload::new("compile-attention-mk2", attention::compiling_for_mk2),
+    Workload::new("minilm-1x128", minilm::single),
+    Workload::new("minilm-ragged", minilm::ragged).warmups(1),
+    Workload::new("minilm-varied", minilm::varied).warmups(1),
+    Workload::new("minilm-pruned", minilm::pruned),
+    Workload::new("minilm-startup", minilm::startup),
+    Workload::new("compile-minilm", minilm::compiling),
+    Workload::new("compile-minilm-mk2", minilm::profiling_for_mk2).warmups(1),
     Workload::new("spmm-90", spmm::fixed::<10, 1>),
     Workload::new("spmm-99", spmm::fixed::<1, 1>),
     Workload::new("spmm-block16-90", spmm::fixed::<10, 16>),

@@ -59,6 +59,7 @@ struct Report {
     workload: String,
     threads: usize,
     median_s: f64,
+    peak_rss_mib: Option<u64>,
     #[serde(flatten, skip_deserializing)]
     comparison: Option<Comparison>,
     sample: Sample,

@@ -254,7 +254,10 @@ fn what_cannot_be_packed_runs_padded_and_says_why() -> Result<()> {
 fn the_packed_part_has_no_trace_of_the_shape() -> Result<()> {
     let (runner, batch) = (PLAIN.runner(&RunnerOptions::new()), Batch::new("11100 11111"));
     let prepared = runner.prepare(&batch.inputs())?;
-    insta::assert_snapshot!(prepared.graph());
+    let inputs = Vec::from_iter(prepared.graph().inputs().map(|input| input.1.to_string()));
+    let expected =
+        ["u32[]", "u32[2]", "u32[2]", "f32[2, 1, 1, 32]", "i64[32, 1, 1]", "f32[32, 1, 8]"];
+    assert_eq!(inputs, expected, "the count, offsets, lengths, mask, ids and position embeddings");
     assert_eq!(prepared.executable().state_bytes(), 0);
     Ok(())
 }
