@@ -10,6 +10,9 @@ use crate::alias::Plan;
 use crate::graph::{Node, Origin};
 use crate::{Data, Error, Graph, Result, Value};
 
+/// On the host a constant this large is laid out for its first reader, as a weight is.
+const LEAST_PACKED_BYTES: usize = 16 << 10;
+
 pub(super) struct Tensors<'a> {
     ir: &'a Graph,
     plan: &'a Plan,
@@ -135,7 +138,15 @@ impl<'a> Tensors<'a> {
         create: impl FnOnce(&mut tilegraph::Graph, &str) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let source = self.first_source(value);
-        if self.is_open(source) {
+        let packs =
+            |data: &&Data| graph.target().is_host() && data.info().bytes() >= LEAST_PACKED_BYTES;
+        if let Some(data) = self.ir.constant(value).filter(packs)
+            && self.homes[value.index()].is_none()
+        {
+            let (tensor, array) = (create(graph, self.name(value))?, data.load()?);
+            with_element!(array.dtype(), T => graph.share(&tensor)?.write(array.as_slice::<T>()?))?;
+            self.adopt(value, &tensor, graph)?;
+        } else if self.is_open(source) {
             let tensor = create(graph, self.name(self.plan.home(source)))?;
             let (wanted, given) = (&self.ir[value].info, tensor.info());
             if (wanted.dtype(), wanted.shape()) != (given.dtype(), given.shape()) {

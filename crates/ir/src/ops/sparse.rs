@@ -32,16 +32,23 @@ pub(crate) fn parts(graph: &Graph, matrix: Value) -> Option<Vec<(Value, &Data)>>
 /// The sparse matrices of a session.
 #[derive(Default)]
 pub(crate) struct SparseStore {
-    /// Each with the data that it was made from, which keeps their identities from being reused.
+    /// Each with the constants that it was made from, whose identities so cannot be reused.
     matrices: IndexMap<Key, (SharedSparse, Vec<Data>)>,
     weights: IndexSet<Arc<str>>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
-    identities: Vec<usize>,
+    parts: Vec<Part>,
     joined_along: usize,
     transposed: bool,
+}
+
+/// What tells a part from others in every graph of the session.
+#[derive(PartialEq, Eq, Hash)]
+enum Part {
+    Weight(Option<Arc<str>>),
+    Constant(usize),
 }
 
 impl SparseStore {
@@ -73,8 +80,12 @@ pub(super) fn input(
         return Ok(None);
     }
     let joined = ir.producer(matrix).and_then(|node| node.op_as::<Concat>());
+    let identify = |&(part, _): &(Value, _)| match ir.constant(part) {
+        Some(data) => Part::Constant(data.identity()),
+        None => Part::Weight(ir[part].name.clone()),
+    };
     let key = Key {
-        identities: parts.iter().map(|part| part.1.identity()).collect(),
+        parts: parts.iter().map(identify).collect(),
         joined_along: joined.map_or(0, |concat| concat.dim),
         transposed,
     };
@@ -93,8 +104,9 @@ pub(super) fn input(
     let shared = SharedSparse::new(graph, &plan, &entries, name)?;
     let tensor = shared.import(graph)?;
     // Constants that were folded for a shape go when its graph does.
-    store.matrices.retain(|_, (_, data)| data.iter().all(Data::is_shared));
-    store.matrices.insert(key, (shared, data));
+    store.matrices.retain(|_, (_, constants)| constants.iter().all(Data::is_shared));
+    let constants = parts.iter().filter_map(|part| ir.constant(part.0).cloned());
+    store.matrices.insert(key, (shared, constants.collect()));
     Ok(Some(tensor))
 }
 

@@ -3,10 +3,10 @@
 use ops_elementwise::{BinaryOp, Scalar, UnaryOp};
 use tilegraph::with_element;
 
-use crate::graph::{NodeId, Origin};
+use crate::graph::Origin;
 use crate::ops::elementwise::{Binary, Unary};
 use crate::ops::view::{Broadcast, Permute, Reshape};
-use crate::{Aliasing, Data, Graph, Op, SessionOptions, Value};
+use crate::{Data, Graph, Op, Value};
 
 /// How far any search goes back through views, which keeps the passes linear.
 pub(super) const MAX_VIEWS: usize = 12;
@@ -57,6 +57,10 @@ impl Graph {
         chain.take(MAX_VIEWS).last().unwrap_or(value)
     }
 
+    pub(super) fn updates_weights(&self) -> bool {
+        self.main().nodes.iter().any(|&node| !self[node].overwrites.is_empty())
+    }
+
     /// Whether `value` is a weight or a constant.
     pub(super) fn is_stored(&self, value: Value) -> bool {
         matches!(self[value].origin, Origin::Weight(_) | Origin::Constant(_))
@@ -90,14 +94,6 @@ impl Graph {
             Some((x, self.number(divisor)?.recip()))
         };
         found.next().or_else(quotient).filter(|&(x, _)| self[x].info == self[value].info)
-    }
-}
-
-impl SessionOptions {
-    /// Whether `graph` changes its weights, or will once it is differentiated.
-    pub(super) fn trains(&self, graph: &Graph) -> bool {
-        let updates = |&node: &NodeId| matches!(graph[node].op.aliasing(), Aliasing::Updates(_));
-        self.is_training || graph.main().nodes.iter().any(updates)
     }
 }
 

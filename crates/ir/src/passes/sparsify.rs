@@ -15,7 +15,11 @@ const LEAST_ELEMENTS: usize = 1 << 14;
 const FEW_ROWS: usize = 8;
 
 pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
-    if !options.sparse_weights || !options.target.is_host() || options.trains(graph) {
+    if !options.sparse_weights
+        || !options.target.is_host()
+        || options.is_training
+        || graph.updates_weights()
+    {
         return Ok(());
     }
     let uses = graph.uses();

@@ -23,7 +23,8 @@ const MATCHERS: [Matcher; 4] =
     [activation::replace, norm::replace, norm::absorb_affine, attention::replace];
 
 pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
-    if !options.fusion {
+    // These rewrites read operands later than the nodes that they replace did.
+    if !options.fusion || graph.updates_weights() {
         return Ok(());
     }
     tidy(graph, options)?;
@@ -47,7 +48,7 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     if changed {
         tidy(graph, options)?;
     }
-    if !options.trains(graph) && projections::merge(graph)? {
+    if !options.is_training && projections::merge(graph)? {
         duplicates::run(graph, options)?;
         prune::run(graph, options)?;
     }
@@ -74,7 +75,7 @@ impl Facts {
             let read = graph[body].nodes.iter().flat_map(|&node| &graph[node].inputs);
             read.chain(&graph[body].outputs).for_each(|value| uses[value.index()] += 1);
         }
-        Self { uses, trained: Trained::new(graph, options.trains(graph)) }
+        Self { uses, trained: Trained::new(graph, options.is_training) }
     }
 
     /// Whether nothing else uses a value between the `operands` of a composite and its `result`.

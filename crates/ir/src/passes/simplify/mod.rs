@@ -9,7 +9,7 @@ use crate::graph::Values;
 use crate::{Graph, Result, SessionOptions};
 
 pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
-    let mut trained = Trained::new(graph, options.trains(graph));
+    let mut trained = Trained::new(graph, options.is_training);
     graph.rewrite(|b, id| {
         let &[value] = &b.graph()[id].outputs[..] else { return Ok(None) };
         if b.graph()[value].info.is_empty() {

@@ -105,6 +105,11 @@ fn updates() {
             let gradient = b.transpose(w).and_then(|turned| b.unary(Tanh, turned))?;
             b.apply_one(Descend, &[w, gradient])
         }),
+        ("a copy of the old weight is no identity", |b, x| {
+            let w = weight(b, "w", &[2, 5, 8])?;
+            let old = b.scale(w, 1.0)?;
+            b.apply_one(Descend, &[w, x]).and_then(|new| b.mul(old, new))
+        }),
         ("a read stays before the overwrite", |b, x| {
             let (w, step) = (weight(b, "w", &[2, 5, 8])?, b.softmax(x, 2)?);
             let old = with(b, Add, w, 1.0)?;
@@ -120,7 +125,7 @@ fn an_update_by_partial_sums_keeps_the_old_weight() {
         let gradient = b.transpose(x).and_then(|turned| b.matmul(turned, x))?;
         b.apply_one(Descend, &[w, gradient])
     });
-    assert!(check(&graph, 0.0).contains("MatMul lhs.T then"));
+    assert!(check(&graph, 0.0).contains("MatMul then"));
 }
 
 #[test]

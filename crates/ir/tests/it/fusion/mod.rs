@@ -5,7 +5,9 @@ mod chains;
 mod composites;
 mod projections;
 mod pruned;
+mod shapes;
 mod simplifying;
+mod training;
 
 use ir::{Array, Builder, DType, Graph, Result, Session, SessionOptions, Value};
 

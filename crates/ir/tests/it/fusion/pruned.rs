@@ -4,10 +4,10 @@ use ir::{Array, Builder, DType, Graph, Result, Session, SessionOptions, Value};
 
 use super::{check, check_with, graph_of, input, listings, noise, weight};
 
-const SIDE: usize = 256;
+pub(super) const SIDE: usize = 256;
 
 /// About `density` of the square blocks of this side hold small numbers.
-fn pruned(density: f64, block: usize, seed: u64) -> Array {
+pub(super) fn pruned(density: f64, block: usize, seed: u64) -> Array {
     let (mut array, draws) = (noise(&[SIDE, SIDE], seed), noise(&[SIDE, SIDE], !seed).to_f64());
     for (i, x) in array.as_mut_slice::<f32>().unwrap().iter_mut().enumerate() {
         let draw = draws[i / SIDE / block * SIDE + i % SIDE / block];
