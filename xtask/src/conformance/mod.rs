@@ -5,6 +5,7 @@ mod matrices;
 mod onnx;
 mod python;
 mod training;
+mod zero_copy;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -23,6 +24,9 @@ const CHECKS: &[Check] = &[
     Check::new("attention float host", "bert-slicing", |c| attention::check(c, DType::F32, "host")),
     Check::new("attention float mk2", "bert-slicing", |c| attention::check(c, DType::F32, "mk2")),
     Check::new("matrices", "matrices", matrices::check),
+    Check::new("zero copy two-matmuls", "alias-zero-copy/two-matmuls", |c| zero_copy::check(c, 4, 1664)),
+    Check::new("zero copy two-matmuls-add", "alias-zero-copy/two-matmuls-add", |c| zero_copy::check(c, 6, 1664)),
+    Check::new("zero copy shared-weight", "alias-zero-copy/shared-weight", |c| zero_copy::check(c, 6, 448)),
     Check::new("calibration", "poplibs-benchmarks.csv", |c| calibrate::check(c.data)),
     Check::new("onnx listed node tests", "onnx-node-tests.txt", onnx::listed_node_tests),
     Check::new("onnx edge cases", "onnx-cases", onnx::edge_cases),

@@ -215,7 +215,7 @@ impl Pass {
     ) -> Result<(), Refusal> {
         let (old, new) = (self.lives[buffer.index()], self.lives[output.index()]);
         if self.on_host && at.body == BodyId::MAIN && new.last == END {
-            return Err("is not the caller's array, which the result goes straight into");
+            return Err("would then have to be copied to the output");
         }
         if self.memory.sight(operand) == Sight::Reordered && (new.crosses || self.on_host && !alone)
         {
@@ -224,7 +224,7 @@ impl Pass {
         if old.crosses && at.next_border.is_some_and(|border| new.last >= border)
             || new.crosses && at.previous_border.is_some_and(|border| old.first <= border)
         {
-            return Err("would then be too long-lived to serve as a subgraph's slot");
+            return Err("would then live too long to share a slot");
         }
         Ok(())
     }

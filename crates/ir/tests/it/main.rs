@@ -1,9 +1,11 @@
 //! The crate's integration tests.
 
+mod aliasing;
 mod building;
 mod fusion;
 mod onnx;
 mod outlining;
+mod random;
 mod runner;
 mod session;
 mod support;
