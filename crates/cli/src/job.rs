@@ -44,7 +44,7 @@ pub(crate) struct JobFlags {
     pub(crate) profile: bool,
     /// Write profile.json, profile.html and trace.json in this folder
     #[arg(long, value_name = "DIR")]
-    profile_dir: Option<PathBuf>,
+    pub(crate) profile_dir: Option<PathBuf>,
     /// Print one JSON object in place of the text
     #[arg(long)]
     pub(crate) json: bool,

@@ -52,7 +52,9 @@ fn write(path: &Path, contents: Contents<'_>) -> io::Result<()> {
     }
     fill(temporary.as_file(), contents)?;
     temporary.as_file().sync_all()?;
-    temporary.persist(target)?;
+    temporary.persist(&target)?;
+    // The new name outlasts a power cut once its folder is on disk. Not every system can do that.
+    let _ = File::open(folder_of(&target)).and_then(|folder| folder.sync_all());
     Ok(())
 }
 

@@ -41,6 +41,9 @@ pub enum Error {
     #[error("the graph is ill-formed after `{pass}`, which is a bug in this crate: {problem}")]
     #[non_exhaustive]
     IllFormed { pass: &'static str, problem: String },
+    #[error("cannot resume from {}: {problem}", path.display())]
+    #[non_exhaustive]
+    BadCheckpoint { path: std::path::PathBuf, problem: String },
 
     #[error(transparent)]
     Onnx(#[from] crate::onnx::OnnxError),

@@ -51,6 +51,8 @@ pub use ops_nn::{Activation, Reduction};
 pub use ops_reduce::ReduceOp;
 pub use ops_slice::Update;
 pub use runner::{PreparedRun, Runner, RunnerOptions};
-pub use session::{Fetch, Outputs, Run, Session, SessionOptions};
+pub use session::{Fetch, Outputs, Run, Session, SessionOptions, fewest_chips};
 pub use tilegraph::{DType, Target};
+#[cfg(feature = "mpi")]
+pub use train::Ranks;
 pub use train::{DataOrder, Loss, Optimizer, Progress, Schedule, Step, Trainer, Training};

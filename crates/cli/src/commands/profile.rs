@@ -4,8 +4,10 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ir::{Loss, Model, Optimizer, Session, Target, Trainer, Training};
+use ir::{DType, Loss, Model, Session, Target, Trainer, Training, fewest_chips};
 
+use super::train::Family;
+use crate::data::float_type;
 use crate::job::JobFlags;
 use crate::model_flags::ShapeFlags;
 
@@ -15,10 +17,19 @@ pub(crate) struct Profile {
     model: PathBuf,
     #[command(flatten)]
     shapes: ShapeFlags,
-    /// Profile a step of SGD on an L1 loss of the first output. For other choices, use
-    /// `train --compile-only --profile`
+    /// Profile a training step on an L1 loss of the first output, on the fewest chips that it fits
+    /// unless --ipus is given. For other choices, use `train --compile-only --profile`
     #[arg(long)]
     train: bool,
+    /// The optimiser, whose state takes memory
+    #[arg(long, default_value = "sgd", requires = "train")]
+    optimizer: Family,
+    /// Train in half or bf16, with the weights kept in float
+    #[arg(long, value_name = "TYPE", value_parser = float_type, requires = "train")]
+    precision: Option<DType>,
+    /// Compute forward values again in the backward pass, to save the memory of keeping them
+    #[arg(long, requires = "train")]
+    recompute: bool,
     #[command(flatten)]
     job: JobFlags,
 }
@@ -27,15 +38,33 @@ impl Profile {
     pub(crate) fn run(mut self, out: &mut dyn Write) -> Result<()> {
         // In JSON the whole profile is long, so there it is only given when asked for.
         self.job.profile |= !self.job.json;
-        let options = self.job.session_options(self.job.target_or(Target::mk2())?);
-        let mut job = self.job.start(out);
+        let (target, flags) = (self.job.target_or(Target::mk2())?, &self.job);
+        let mut job = flags.start(out);
         let graph = self.shapes.graph(&Model::load(&self.model)?)?;
-        if self.train {
-            let training = Training::new(Loss::l1(1.0), Optimizer::sgd(0.01));
-            job.compiled(Trainer::new(&graph, &training, &options)?.session().executable())?;
-        } else {
-            job.compiled(Session::new(&graph, &options)?.executable())?;
+        let options = |target| flags.session_options(target).recompute(self.recompute);
+        if !self.train {
+            job.compiled(Session::new(&graph, &options(target))?.executable())?;
+            return job.finish();
         }
+        let training = Training::new(Loss::l1(1.0), self.optimizer.with_rate(0.01));
+        let training = self.precision.into_iter().fold(training, Training::precision);
+        let compile = |target| {
+            Ok(Trainer::new(&graph, &training, &options(target))?.session().executable().clone())
+        };
+        let searches = flags.ipus.is_none() && !target.is_host();
+        let fitting = if searches { fewest_chips(&target, compile)? } else { None };
+        if searches {
+            let chips = fitting.as_ref().map(|executable| executable.target().chips());
+            job.record("fewest_chips", chips);
+            job.say(match chips {
+                Some(1) => "training fits one chip".into(),
+                Some(chips) => format!("training fits {chips} chips, and no fewer"),
+                None => {
+                    "more chips do not make training fit; try --recompute or a smaller batch".into()
+                }
+            })?;
+        }
+        job.compiled(&fitting.map_or_else(|| compile(target), Ok)?)?;
         job.finish()
     }
 }

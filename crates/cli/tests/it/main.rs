@@ -1,9 +1,14 @@
 //! The program, run as a user runs it.
 
 mod attention;
+mod classifier;
+#[cfg(feature = "mpi")]
+mod distributed;
 mod matmul;
 mod models;
 mod profile;
+#[cfg(unix)]
+mod resume;
 mod spmm;
 mod train;
 mod unary;

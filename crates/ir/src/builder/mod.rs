@@ -1,6 +1,7 @@
 //! Making graphs. Each operator's own file adds its method to [`Builder`].
 
 mod known;
+mod marks;
 mod rewrite;
 mod subgraph;
 

@@ -127,11 +127,15 @@ impl Graph {
         if owned { Ok(()) } else { Err(Error::ForeignValue) }
     }
 
-    pub(crate) fn producer(&self, value: Value) -> Option<&Node> {
+    pub(crate) fn maker(&self, value: Value) -> Option<NodeId> {
         match self[value].origin {
-            Origin::Node(node) => Some(&self[node]),
+            Origin::Node(node) => Some(node),
             _ => None,
         }
+    }
+
+    pub(crate) fn producer(&self, value: Value) -> Option<&Node> {
+        self.maker(value).map(|node| &self[node])
     }
 
     pub(crate) fn constant(&self, value: Value) -> Option<&Data> {

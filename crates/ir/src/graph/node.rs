@@ -93,7 +93,11 @@ pub(crate) struct Tags {
     pub(crate) label: Arc<str>,
     pub(crate) phase: Phase,
     /// The chip that runs the node, if it is not spread over the whole machine.
-    pub(crate) chip: Option<u16>,
+    pub(crate) chip: Option<usize>,
+    /// The place in the forward pass of this node, or of the one that it was derived from.
+    pub(crate) stage: Option<u32>,
+    /// The forward nodes of one segment are recomputed together.
+    pub(crate) segment: Option<u32>,
 }
 
 /// Equal for operators that are the same function.

@@ -88,7 +88,11 @@ impl Lowerer<'_> {
         let ir = self.ir;
         // Views wait until they are read, so that the reader can choose the layout under them.
         for &id in ir[body].nodes.iter().filter(|&&id| !ir[id].is_view()) {
-            self.node(id, graph, program).map_err(|error| error.in_node(ir.describe_node(id)))?;
+            let lowered = match ir[id].tags.chip {
+                Some(chip) => self.node(id, &mut *graph.on_chip(chip)?, program),
+                None => self.node(id, graph, program),
+            };
+            lowered.map_err(|error| error.in_node(ir.describe_node(id)))?;
         }
         Ok(())
     }

@@ -9,7 +9,9 @@ pub(crate) mod pack;
 mod pattern;
 mod prune;
 mod recognise;
+mod recompute;
 mod schedule;
+mod shard;
 mod simplify;
 mod sparsify;
 #[cfg(test)]
@@ -45,6 +47,8 @@ const TIDY: &[Pass] = &[
 const FINISH: &[Pass] = &[
     Pass { name: "fetch", run: crate::session::fetch::add_outputs },
     Pass { name: "sparsify", run: sparsify::run },
+    Pass { name: "recompute", run: recompute::run },
+    Pass { name: "shard", run: shard::run },
     Pass { name: "schedule", run: schedule::run },
     Pass { name: "outline", run: outline::run },
     Pass { name: "fuse", run: fuse::run },
@@ -57,7 +61,9 @@ pub(crate) type Observer<'a> = dyn FnMut(&str, &Graph, Duration) + 'a;
 /// Readies `graph` for differentiation.
 pub(crate) fn simplify(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     crate::session::fetch::add_known_outputs(graph, options)?;
-    run_all(SIMPLIFY, graph, options, &mut |_, _, _| {})
+    run_all(SIMPLIFY, graph, options, &mut |_, _, _| {})?;
+    shard::number_stages(graph);
+    Ok(())
 }
 
 /// Readies `graph` for lowering.
@@ -73,7 +79,8 @@ pub(crate) fn run(
 
 /// Readies a simplified graph for lowering.
 pub(crate) fn finish(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
-    run_all(FINISH, graph, options, &mut |_, _, _| {})
+    // Other graphs share its weights, and might want them on other chips.
+    run_all(FINISH, graph, &options.clone().shard(false), &mut |_, _, _| {})
 }
 
 fn run_all(

@@ -2,6 +2,7 @@
 
 mod compiled;
 pub(crate) mod fetch;
+mod fit;
 mod options;
 mod outputs;
 mod run;
@@ -13,6 +14,7 @@ use std::time::Duration;
 pub(crate) use compiled::Compiled;
 use fetch::Collector;
 pub use fetch::Fetch;
+pub use fit::fewest_chips;
 use formats::Array;
 use indexmap::IndexMap;
 pub use options::SessionOptions;
@@ -48,7 +50,7 @@ impl Session {
     /// A weight that both graphs use under one name exists once, and each sees the other's changes.
     pub fn beside(&self, graph: &Graph, options: &SessionOptions) -> Result<Self> {
         lock(&self.weights).check_suits(graph)?;
-        Self::with_weights(graph, options, self.weights.clone())
+        Self::with_weights(graph, &options.clone().shard(false), self.weights.clone())
     }
 
     fn with_weights(

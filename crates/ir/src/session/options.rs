@@ -19,6 +19,9 @@ pub struct SessionOptions {
     pub(crate) compile: CompileOptions,
     pub(crate) outline_threshold: Option<f64>,
     pub(crate) copy_cost_pruning: bool,
+    pub(crate) recompute: bool,
+    pub(crate) shard: bool,
+    pub(crate) placements: Vec<(String, usize)>,
     /// Set by a trainer, which simplifies its graph before it adds the gradients.
     pub(crate) is_training: bool,
 }
@@ -38,6 +41,9 @@ impl SessionOptions {
             compile: CompileOptions::new(),
             outline_threshold: None,
             copy_cost_pruning: true,
+            recompute: false,
+            shard: true,
+            placements: Vec::new(),
             is_training: false,
         }
     }
@@ -87,6 +93,28 @@ impl SessionOptions {
     /// one, where that is faster. It does by default. Such a weight can be read but not written.
     pub fn sparse_weights(self, sparse_weights: bool) -> Self {
         Self { sparse_weights, ..self }
+    }
+
+    /// Whether training chooses forward values to compute again in the backward pass, in place of
+    /// keeping them. That costs up to one more forward pass and changes no bit. It is off by
+    /// default, and what a builder [marks](crate::Builder::recompute) takes its place.
+    pub fn recompute(self, recompute: bool) -> Self {
+        Self { recompute, ..self }
+    }
+
+    /// Whether each node runs on one chip of a target that has several, which is the default. If
+    /// none is [placed](Self::place), the graph is cut into runs that balance memory. Otherwise
+    /// every operator is spread over all the chips, as it is in a session made
+    /// [beside](crate::Session::beside) another and in a [`Runner`](crate::Runner).
+    pub fn shard(self, shard: bool) -> Self {
+        Self { shard, ..self }
+    }
+
+    /// Places the nodes whose names start with `prefix` on a chip, as
+    /// [`Builder::on_chip`](crate::Builder::on_chip) does. A later call overrides an earlier one.
+    pub fn place(mut self, prefix: &str, chip: usize) -> Self {
+        self.placements.push((prefix.into(), chip));
+        self
     }
 
     /// The options for compiling the lowered graph.

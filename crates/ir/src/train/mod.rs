@@ -5,12 +5,15 @@
 //! A [`Trainer`] feeds the session and sets its hyper-parameters.
 
 mod batch;
+mod checkpoint;
 mod codelet;
 mod objective;
 mod optimizer;
 mod options;
 mod order;
 mod precision;
+#[cfg(feature = "mpi")]
+mod ranks;
 mod rows;
 mod schedule;
 mod state;
@@ -22,6 +25,8 @@ use objective::Plan;
 pub use optimizer::Optimizer;
 pub use options::{Loss, Training};
 pub use order::DataOrder;
+#[cfg(feature = "mpi")]
+pub use ranks::Ranks;
 pub use schedule::Schedule;
 pub use state::Progress;
 pub use trainer::{Step, Trainer};

@@ -62,6 +62,12 @@ impl DataOrder {
         take_rows(samples, &self.rows(step))
     }
 
+    /// As checkpoints store it, so the words must stay.
+    pub(super) fn describe(&self) -> String {
+        let order = self.seed.map_or("in order".into(), |seed| format!("shuffled by seed {seed}"));
+        format!("{} samples in batches of {}, {order}", self.samples, self.batch_size)
+    }
+
     /// A Feistel network permutes a power of four, and is applied until it lands on a row.
     fn permute(&self, key: u64, place: usize) -> usize {
         const ROUNDS: u64 = 8;

@@ -45,6 +45,8 @@ pub struct Trainer {
     pub(super) applying: Option<Stage>,
     pub(super) state: IndexMap<Arc<str>, ValueInfo>,
     pub(super) progress: Progress,
+    /// Worked out for the first checkpoint.
+    pub(super) untrained_checksum: Option<u32>,
     optimizer: Optimizer,
 }
 
@@ -121,7 +123,15 @@ impl Trainer {
         let state = weights.filter(|weight| trained.contains(weight.0) || is_added(weight.0));
         let state = state.map(|(name, data)| (name.into(), data.info().clone())).collect();
         let (running, applying) = (Stage::new(session), applying.map(Stage::new));
-        Ok(Self { plan, running, applying, state, progress, optimizer: training.optimizer })
+        Ok(Self {
+            plan,
+            running,
+            applying,
+            state,
+            progress,
+            untrained_checksum: None,
+            optimizer: training.optimizer,
+        })
     }
 
     /// Updates the weights once. `batch` holds the graph's inputs and any
@@ -283,7 +293,7 @@ impl Trainer {
         Ok(step)
     }
 
-    fn clear_sums(&mut self) -> Result<()> {
+    pub(super) fn clear_sums(&mut self) -> Result<()> {
         for name in Vec::from_iter(self.gradient_sums()) {
             let mut sum = self.read(&name)?;
             sum.as_mut_bytes().fill(0);

@@ -31,12 +31,28 @@ fn betas(text: &str) -> Result<[f64; 2]> {
     Ok([first.trim().parse()?, second.trim().parse()?])
 }
 
+fn placement(text: &str) -> Result<(String, usize)> {
+    let (prefix, chip) = text.rsplit_once('=').context("give it as PREFIX=CHIP")?;
+    Ok((prefix.into(), chip.parse().context("CHIP must be a number, counting from 0")?))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-enum Family {
+pub(crate) enum Family {
     Sgd,
     Adam,
     Adamw,
     Lamb,
+}
+
+impl Family {
+    pub(crate) fn with_rate(self, rate: f64) -> Optimizer {
+        match self {
+            Self::Sgd => Optimizer::sgd(rate),
+            Self::Adam => Optimizer::adam(rate),
+            Self::Adamw => Optimizer::adamw(rate),
+            Self::Lamb => Optimizer::lamb(rate),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -139,13 +155,8 @@ impl TrainingFlags {
             self.optimizer != Family::Sgd || self.betas.is_none() && self.epsilon.is_none(),
             "sgd has no --betas and no --epsilon; choose another --optimizer"
         );
-        let new = match self.optimizer {
-            Family::Sgd => Optimizer::sgd,
-            Family::Adam => Optimizer::adam,
-            Family::Adamw => Optimizer::adamw,
-            Family::Lamb => Optimizer::lamb,
-        };
-        let mut optimizer = new(self.lr).momentum(self.momentum).nesterov(self.nesterov);
+        let mut optimizer =
+            self.optimizer.with_rate(self.lr).momentum(self.momentum).nesterov(self.nesterov);
         optimizer = self.weight_decay.into_iter().fold(optimizer, Optimizer::weight_decay);
         optimizer = self.epsilon.into_iter().fold(optimizer, Optimizer::epsilon);
         Ok(self.betas.map_or(optimizer, |[first, second]| optimizer.betas(first, second)))
@@ -153,7 +164,7 @@ impl TrainingFlags {
 }
 
 #[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Outlining and copies")]
+#[command(next_help_heading = "Memory and copies")]
 pub(super) struct PassFlags {
     /// Share the code of repeats that are worth more than this; -1 takes all, and inf none
     /// [default: what suits the target]
@@ -165,6 +176,12 @@ pub(super) struct PassFlags {
     /// Let calls use their arguments and results where they lie [default: on]
     #[arg(long)]
     alias_zero_copy: Option<Switch>,
+    /// Compute forward values again in the backward pass, to save the memory of keeping them
+    #[arg(long)]
+    recompute: bool,
+    /// Run the nodes whose names start so on this chip. Repeatable [default: balance memory]
+    #[arg(long, value_name = "PREFIX=CHIP", value_parser = placement)]
+    place: Vec<(String, usize)>,
     /// Say which tensors share memory, and why each copy was kept
     #[arg(long)]
     pub(super) explain: bool,
@@ -174,6 +191,8 @@ impl PassFlags {
     pub(super) fn apply(&self, mut options: SessionOptions) -> SessionOptions {
         options =
             self.outline_threshold.into_iter().fold(options, SessionOptions::outline_threshold);
+        options = self.place.iter().fold(options, |it, (prefix, chip)| it.place(prefix, *chip));
+        options = options.recompute(self.recompute);
         if self.no_copy_cost_pruning {
             options = options.copy_cost_pruning(false);
         }

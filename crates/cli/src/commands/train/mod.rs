@@ -1,17 +1,23 @@
 //! `tilegraph train`: fits an ONNX model's weights to samples in `.npy` files.
 
+mod checkpoints;
 mod flags;
 mod samples;
+mod team;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use checkpoints::CheckpointFlags;
+pub(crate) use flags::Family;
 use flags::{PassFlags, TrainingFlags};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use ir::{Model, Trainer};
 use samples::{DataFlags, Samples};
+use team::Team;
 
 use crate::job::{Job, JobFlags};
 
@@ -24,10 +30,15 @@ pub(crate) struct Train {
     /// Write the trained model here
     #[arg(long, value_name = "OUT.onnx")]
     save: Option<PathBuf>,
+    /// Share each batch among the ranks that mpirun started, and sum their gradients
+    #[arg(long)]
+    distributed: bool,
     #[command(flatten)]
     data: DataFlags,
     #[command(flatten)]
     training: TrainingFlags,
+    #[command(flatten)]
+    checkpoints: CheckpointFlags,
     #[command(flatten)]
     passes: PassFlags,
     #[command(flatten)]
@@ -35,12 +46,26 @@ pub(crate) struct Train {
 }
 
 impl Train {
-    pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
-        self.save.as_deref().map(check_destination).transpose()?;
+    pub(crate) fn run(mut self, out: &mut dyn Write) -> Result<()> {
+        let team = Team::new(self.distributed)?;
+        if team.leads() {
+            self.train(&team, out)?;
+        } else {
+            (self.save, self.job.profile_dir) = (None, None);
+            self.train(&team, &mut std::io::sink())?;
+        }
+        team.finish();
+        Ok(())
+    }
+
+    fn train(&self, team: &Team, out: &mut dyn Write) -> Result<()> {
+        let checkpoint = self.checkpoints.checkpoint.iter().filter(|_| team.leads());
+        self.save.iter().chain(checkpoint).try_for_each(|path| check_destination(path))?;
         let model = Model::load(&self.model)?;
-        let samples = Samples::read(&self.data, &model)?;
+        let samples = Samples::read(&self.data, &model, team.size())?;
         let training = self.training.training(samples.steps, self.data.labels.is_some())?;
-        let training = training.accumulate(samples.accumulates()).seed(self.data.seed);
+        let training =
+            training.accumulate(samples.accumulates() || self.distributed).seed(self.data.seed);
         let options = self.passes.apply(self.job.session_options(self.job.target()?));
 
         let mut job = self.job.start(out);
@@ -54,7 +79,11 @@ impl Train {
         self.describe(&trainer, &mut job)?;
         if self.job.runs() {
             trainer.session_mut().set_timing(self.job.wants_profile());
-            take_steps(&mut trainer, &samples, &mut job)?;
+            if team.leads() && self.checkpoints.resume(&mut trainer, samples.order.as_ref())? {
+                job.say(format_args!("resumed after step {}", trainer.progress().steps))?;
+            }
+            team.synchronise(&mut trainer)?;
+            take_steps(&mut trainer, &samples, team, &self.checkpoints, &mut job)?;
             job.timed(|| trainer.session().timed_profile());
             if let Some(path) = &self.save {
                 save(&model, &mut trainer, path)?;
@@ -80,19 +109,42 @@ impl Train {
     }
 }
 
-fn take_steps(trainer: &mut Trainer, samples: &Samples, job: &mut Job<'_>) -> Result<()> {
+fn take_steps(
+    trainer: &mut Trainer,
+    samples: &Samples,
+    team: &Team,
+    checkpoints: &CheckpointFlags,
+    job: &mut Job<'_>,
+) -> Result<()> {
     let (first, start, mut losses) = (trainer.progress().steps, Instant::now(), Vec::new());
     let bar = ProgressBar::new(samples.steps).with_style(ProgressStyle::with_template(BAR)?);
     let bar = bar.with_position(first).with_finish(ProgressFinish::AndClear);
-    let mut skipped = 0;
+    if !team.leads() {
+        bar.set_draw_target(ProgressDrawTarget::hidden());
+    }
+    let checkpoint = |trainer: &mut Trainer| match team.leads() {
+        true => checkpoints.save(trainer, samples.order.as_ref()),
+        false => Ok(()),
+    };
+    let (interrupted, mut skipped) = (checkpoints.watch_for_interruption()?, 0);
     for number in first..samples.steps {
-        let step = samples.with_batch(number, |batch| trainer.step(batch))?;
+        let step = samples.with_batch(number, |batch| team.step(trainer, batch))?;
         bar.set_message(format!("{:.4}", step.loss()));
         bar.inc(1);
         losses.push(step.loss());
         skipped += u64::from(step.was_skipped());
+        let (done, stop) = (number + 1, team.any(interrupted.load(Ordering::Relaxed)));
+        if done < samples.steps && (stop || checkpoints.is_due(done)) {
+            checkpoint(trainer)?;
+            // A rank that left before the leader had written would end the whole job.
+            ensure!(
+                !team.any(stop),
+                "interrupted after step {done}, which the checkpoint holds; go on with --resume"
+            );
+        }
     }
     drop(bar);
+    checkpoint(trainer)?;
     let (time, steps) = (start.elapsed(), losses.len());
     job.record("run_seconds", time.as_secs_f64());
     match losses[..] {

@@ -51,7 +51,7 @@ pub(super) struct Samples {
     arrays: Vec<(String, Array)>,
     inputs: usize,
     /// A model with no inputs has none, and each step sees all its labels.
-    order: Option<DataOrder>,
+    pub(super) order: Option<DataOrder>,
     batch_size: usize,
     /// The samples in one run of the model.
     rows: usize,
@@ -59,7 +59,7 @@ pub(super) struct Samples {
 }
 
 impl Samples {
-    pub(super) fn read(flags: &DataFlags, model: &Model) -> Result<Self> {
+    pub(super) fn read(flags: &DataFlags, model: &Model, ranks: usize) -> Result<Self> {
         let mut arrays = Vec::new();
         for (name, path) in &flags.input {
             let array = npy::read(path)?;
@@ -87,7 +87,7 @@ impl Samples {
             &Dim::Fixed(rows) => Some(rows),
             _ => None,
         });
-        let parts = flags.accumulate.get();
+        let parts = flags.accumulate.get().saturating_mul(ranks);
         let usual = fixed.map_or(DEFAULT_BATCH_SIZE, |rows| rows.saturating_mul(parts));
         let batch_size = flags.batch_size.map_or(usual, NonZeroUsize::get).min(count.unwrap_or(1));
         let order = count.map(|count| DataOrder::new(count, batch_size)).transpose()?;

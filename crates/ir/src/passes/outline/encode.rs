@@ -34,7 +34,7 @@ enum Term {
     /// The value that an earlier term stands for.
     Again(usize),
     Overwrite(Overwrite),
-    Chip(u16),
+    Chip(usize),
 }
 
 struct Encoder<'a> {

@@ -52,7 +52,7 @@ enum Item {
     Input(ValueInfo),
     Named(Option<std::sync::Arc<str>>),
     Constant(Contents),
-    Result(OpKey, Option<u16>, Vec<usize>),
+    Result(OpKey, Option<usize>, Vec<usize>),
     Returned(usize),
 }
 

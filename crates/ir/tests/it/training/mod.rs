@@ -1,6 +1,8 @@
 //! Training, against a small model that is trained by plain loops in `f64`.
 
+mod checkpoints;
 mod control_flow;
+mod memory;
 mod optimizers;
 mod options;
 mod reference;

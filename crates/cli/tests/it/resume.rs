@@ -1,0 +1,100 @@
+//! Runs that are killed, interrupted or out of disk, and then resumed.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use crate::classifier::{TRAIN, folder};
+use crate::tilegraph_in;
+
+const ADAM: &str = "--optimizer adamw --lr 0.01 --dropout on --seed 3 --threads 1";
+const ENDLESS: u64 = 1 << 40;
+
+fn start(folder: &Path, flags: &str) -> Child {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tilegraph"));
+    command.args(format!("{TRAIN} {ADAM} {flags}").split_whitespace()).current_dir(folder);
+    command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+/// The steps that the checkpoint holds, or none if there is no checkpoint.
+fn steps(path: &Path) -> u64 {
+    let Ok(bytes) = fs::read(path) else { return 0 };
+    let text = String::from_utf8_lossy(&bytes);
+    text.split_once(r#""steps":""#).unwrap().1.split('"').next().unwrap().parse().unwrap()
+}
+
+fn wait_for_a_step(child: &mut Child, path: &Path, after: u64) {
+    while steps(path) <= after {
+        assert!(child.try_wait().unwrap().is_none(), "training ended by itself");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Finishes the run in `state`, and compares it with one that never stopped.
+fn assert_ends_as_if_uninterrupted(folder: &Path) {
+    let total = steps(&folder.join("state")) + 3;
+    for flags in ["state --resume", "straight"] {
+        tilegraph_in(folder, &format!("{TRAIN} {ADAM} --steps {total} --checkpoint {flags}"))
+            .success();
+    }
+    assert_eq!(steps(&folder.join("state")), total);
+    assert_eq!(fs::read(folder.join("state")).unwrap(), fs::read(folder.join("straight")).unwrap());
+}
+
+#[test]
+fn fifty_kills_change_no_bit() -> anyhow::Result<()> {
+    let folder = folder()?;
+    let (path, mut random) = (folder.path().join("state"), 1u64);
+    let flags = format!("--steps {ENDLESS} --checkpoint state --checkpoint-every 1 --resume");
+    for kill in 0..50 {
+        let (before, mut child) = (steps(&path), start(folder.path(), &flags));
+        // Every fifth falls while the program is starting.
+        if kill % 5 > 0 {
+            wait_for_a_step(&mut child, &path, before);
+        }
+        random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        std::thread::sleep(Duration::from_micros((random >> 33) % 15_000));
+        child.kill()?;
+        child.wait()?;
+        assert!(steps(&path) >= before);
+    }
+    assert_ends_as_if_uninterrupted(folder.path());
+    Ok(())
+}
+
+#[test]
+fn ctrl_c_leaves_a_checkpoint() -> anyhow::Result<()> {
+    let folder = folder()?;
+    let path = folder.path().join("state");
+    let flags = format!("--steps {ENDLESS} --checkpoint state --checkpoint-every 50");
+    let mut child = start(folder.path(), &flags);
+    wait_for_a_step(&mut child, &path, 0);
+    assert!(
+        Command::new("sh").arg("-c").arg(format!("kill -INT {}", child.id())).status()?.success()
+    );
+    let output = child.wait_with_output()?;
+    let expected = format!("interrupted after step {},", steps(&path));
+    assert!(String::from_utf8(output.stderr)?.contains(&expected));
+    assert_eq!(output.status.code(), Some(1));
+    assert_ends_as_if_uninterrupted(folder.path());
+    Ok(())
+}
+
+#[test]
+fn a_write_that_runs_out_of_room_leaves_the_last_checkpoint() -> anyhow::Result<()> {
+    let folder = folder()?;
+    let run = format!("{TRAIN} {ADAM} --checkpoint state --resume --steps");
+    tilegraph_in(folder.path(), &format!("{run} 2")).success();
+    let files = fs::read_dir(&folder)?.count();
+    // A limit on the size of files fails a write part way, as a full disk does.
+    let script = format!("trap '' XFSZ; ulimit -f 1; exec \"$0\" {run} 4");
+    let mut limited = Command::new("sh");
+    limited.args(["-c", &script, env!("CARGO_BIN_EXE_tilegraph")]).current_dir(&folder);
+    let output = limited.output()?;
+    assert!(String::from_utf8(output.stderr)?.contains("state"));
+    assert_eq!(output.status.code(), Some(1));
+    assert_eq!((steps(&folder.path().join("state")), fs::read_dir(&folder)?.count()), (2, files));
+    assert_ends_as_if_uninterrupted(folder.path());
+    Ok(())
+}
