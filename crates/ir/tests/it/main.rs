@@ -2,6 +2,7 @@
 
 mod aliasing;
 mod building;
+mod extents;
 mod fusion;
 mod onnx;
 mod outlining;
