@@ -2,8 +2,6 @@
 
 mod attention;
 mod classifier;
-#[cfg(feature = "mpi")]
-mod distributed;
 mod matmul;
 mod models;
 mod profile;

@@ -1,12 +1,14 @@
 //! Two ranks of Open MPI, on loopback.
 
+#[path = "it/classifier.rs"]
+mod classifier;
+
 use std::path::Path;
 use std::process::{Command, Output};
 
 use ir::Model;
 
 use crate::classifier::{TRAIN, folder};
-use crate::tilegraph_in;
 
 const SGD: &str = "--lr 0.1 --momentum 0.9 --dropout off --threads 1";
 
@@ -29,7 +31,9 @@ fn two_ranks_give_the_weights_of_one_process() -> anyhow::Result<()> {
     let folder = folder()?;
     // The 37 samples end in a batch of one, of which the first rank gets nothing.
     let run = format!("{TRAIN} {SGD} --batch-size 4");
-    tilegraph_in(folder.path(), &format!("{run} --steps 25 --save one.onnx")).success();
+    let alone = format!("{run} --steps 25 --save one.onnx");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tilegraph"));
+    assert!(command.args(alone.split_whitespace()).current_dir(&folder).output()?.status.success());
     for steps in [11, 25] {
         let flags = format!("--steps {steps} --checkpoint state --resume --save two.onnx --json");
         let output = mpirun(folder.path(), &format!("exec \"$0\" {run} --distributed {flags}"));
