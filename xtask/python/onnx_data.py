@@ -115,6 +115,9 @@ def write_cases(model: Path, folder: Path) -> None:
         padded = session.run(None, inputs)
         packed = [np.where(mask[..., None], y, 0) if y.ndim == 3 else y for y in padded]
         for case, outputs in [("padded", padded), ("packed", packed)]:
+            # Sequences of one token are never packed.
+            if case == "packed" and length == 1:
+                continue
             data = folder / case / f"test_data_set_{number}"
             data.mkdir()
             for role, tensors in [("input", inputs.values()), ("output", outputs)]:

@@ -39,6 +39,9 @@ pub(crate) struct JobFlags {
     /// Go on although a tile needs more memory than it has
     #[arg(long)]
     allow_out_of_memory: bool,
+    /// For an ONNX model, compute each operator as it is written, recognising and fusing nothing
+    #[arg(long)]
+    no_fusion: bool,
     /// Print the profile: memory, exchange and cycles on the target, and times on this CPU
     #[arg(long)]
     pub(crate) profile: bool,
@@ -83,6 +86,7 @@ impl JobFlags {
 
     pub(crate) fn session_options(&self, target: Target) -> SessionOptions {
         let options = SessionOptions::new().target(target).compile_options(self.compile_options());
+        let options = options.fusion(!self.no_fusion);
         self.threads.into_iter().fold(options, |options, threads| options.threads(threads.get()))
     }
 

@@ -26,6 +26,7 @@ struct Verdict {
     outcome: String,
     why: Option<String>,
     relative_error: Option<f64>,
+    packed: Option<bool>,
 }
 
 fn check(case: &Case<'_>, folders: &[PathBuf], flags: &[&str]) -> Result<Vec<Verdict>> {
@@ -166,6 +167,7 @@ fn against_onnxruntime(case: &Case<'_>, folder: &Path, ways: &[&str]) -> Result<
         flags.extend((way == "packed").then_some("--pack-sequences"));
         let verdicts = check(case, &[folder.join(way)], &flags)?;
         allow_only(&["passed"], &verdicts)?;
+        ensure!(verdicts[0].packed == Some(way == "packed"), "it did not run {way}");
         errors.push(format!("{:.1e} {way}", verdicts[0].relative_error.context("no error given")?));
     }
     Ok(errors.join(", "))

@@ -130,6 +130,16 @@ fn inspect_shows_the_graph_after_each_pass() {
 }
 
 #[test]
+fn fusion_can_be_turned_off() {
+    let nodes_left = |flag| {
+        let command = format!("inspect model.onnx --dim batch=5 --passes --json {flag}");
+        let report = tilegraph_in(dense().path(), &command).json();
+        report["passes"].as_array().unwrap().last().unwrap()["nodes"].as_u64().unwrap()
+    };
+    assert_eq!(["", "--no-fusion"].map(nodes_left), [1, 2]);
+}
+
+#[test]
 fn profile_needs_no_data_and_says_what_does_not_fit() {
     let folder = dense();
     let profile = |flags| tilegraph_in(folder.path(), &format!("profile model.onnx {flags}"));

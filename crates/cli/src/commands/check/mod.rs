@@ -30,6 +30,13 @@ pub(crate) struct Check {
     job: JobFlags,
 }
 
+struct Pass {
+    /// The largest relative error.
+    error: f64,
+    /// Whether every data set ran without its padding.
+    packed: bool,
+}
+
 enum Failure {
     /// There was an error in place of an answer.
     Refused(Error),
@@ -59,10 +66,10 @@ impl Check {
             // A bug that one case meets should not hide the verdicts on the rest.
             let result = panic::catch_unwind(AssertUnwindSafe(|| self.case(folder, &options)));
             let (outcome, why) = match result.unwrap_or(Err(Failure::Panicked)) {
-                Ok(error) => {
+                Ok(Pass { error, packed }) => {
                     job.say(format_args!("ok {name}"))?;
                     verdicts
-                        .push(json!({"name": name, "outcome": "passed", "relative_error": error}));
+                        .push(json!({"name": name, "outcome": "passed", "relative_error": error, "packed": packed}));
                     continue;
                 }
                 Err(Failure::Refused(why)) => ("refused", why),
@@ -85,16 +92,18 @@ impl Check {
         Ok(())
     }
 
-    /// Runs every data set on one loaded model, and returns the largest relative error.
-    fn case(&self, folder: &Path, options: &RunnerOptions) -> Result<f64, Failure> {
+    /// Runs every data set on one loaded model.
+    fn case(&self, folder: &Path, options: &RunnerOptions) -> Result<Pass, Failure> {
         let model = Model::load(folder.join("model.onnx"))?;
-        let (runner, mut worst) = (Runner::new(&model, options)?, 0f64);
+        let runner = Runner::new(&model, options)?;
+        let mut pass = Pass { error: 0.0, packed: self.pack_sequences };
         for set in data_sets(folder)? {
             let inputs = tensors(&set, "input", model.inputs().len())?;
             let expected = tensors(&set, "output", model.outputs().len())?;
             let inputs = Vec::from_iter(model.inputs().iter().map(Port::name).zip(&inputs));
             let prepared = runner.prepare(&inputs)?;
             if let Some(why) = prepared.why_padded() {
+                pass.packed = false;
                 writeln!(io::stderr(), "warning: {} runs padded, because {why}", set.display())?;
             }
             let outputs = prepared.run()?;
@@ -102,10 +111,10 @@ impl Check {
                 let (name, set) = (port.name(), set.file_name().unwrap_or_default().display());
                 let error = compare::compare(outputs.get(name)?, expected, self.relative_error);
                 let error = error.with_context(|| format!("output `{name}` of {set}"));
-                worst = worst.max(error.map_err(Failure::Wrong)?);
+                pass.error = pass.error.max(error.map_err(Failure::Wrong)?);
             }
         }
-        Ok(worst)
+        Ok(pass)
     }
 }
 
