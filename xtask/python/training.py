@@ -18,7 +18,7 @@ STEPS, BATCH_SIZE, LENGTH, RATE = 20, 8, 128, 2e-5
 
 
 def tilegraph(program: Path, folder: Path, *arguments: object) -> Any:
-    command = [program.resolve(), *map(str, arguments), "--json"]
+    command = [str(program.resolve()), *map(str, arguments), "--json"]
     done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout)
 
