@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use tilegraph::{SharedTensor, Target, with_element};
 
 use crate::error::require;
+use crate::graph::{BodyId, Origin};
 use crate::ops::sparse::SparseStore;
 use crate::{Data, Graph, Result, ValueInfo};
 
@@ -20,6 +21,8 @@ pub(crate) struct WeightStore {
     /// This many of the first weights are known to have their values.
     loaded: usize,
     pub(crate) sparse: SparseStore,
+    /// The constants that have become weights, by an identity that holding them keeps unique.
+    constants: IndexMap<usize, Data>,
 }
 
 struct Stored {
@@ -50,6 +53,23 @@ impl WeightStore {
             );
         }
         Ok(())
+    }
+
+    /// Makes weights of the large constants of a model's file, which each program would otherwise
+    /// copy. A weight must be passed to a subgraph, so a graph that has any is left as it is.
+    pub(crate) fn share_constants(&mut self, graph: &mut Graph) {
+        if graph.bodies().len() > 1 {
+            return;
+        }
+        for value in graph.values() {
+            if let Some(data) = graph.constant(value).filter(|it| it.reader().is_some()).cloned() {
+                let number = self.constants.insert_full(data.identity(), data.clone()).0;
+                let record = &mut graph[value];
+                let name = format!("{} (constant {number})", record.name.as_deref().unwrap_or(""));
+                record.name = Some(name.into());
+                (record.origin, record.body) = (Origin::Weight(data), Some(BodyId::MAIN));
+            }
+        }
     }
 
     /// Gives every weight its first values, if it has none yet.

@@ -30,6 +30,9 @@ use crate::{Graph, Model, Outputs, Result, SessionOptions, ValueInfo, passes};
 /// A shape with a program of its own takes the room of this many that share one.
 const SHAPES_PER_PROGRAM: usize = 16;
 
+/// One that shares counts again for each so many bytes of its own constants, such as masks.
+const CONSTANT_BYTES_PER_SHAPE: usize = 64 << 10;
+
 /// Runs a model on inputs of any shapes. Any number of threads can share one, and run at once.
 ///
 /// ```no_run
@@ -159,13 +162,17 @@ impl Runner {
         weights.check_suits(&graph)?;
         fetch::add_outputs(&mut graph, &self.options.session)?;
         passes::simplify(&mut graph, &self.finishing)?;
+        weights.share_constants(&mut graph);
         let shaped = Arc::new(Shaped {
             inputs: graph.inputs().map(|(name, info)| (name.into(), info.clone())).collect(),
             values: specialised.iter().map(|&i| (i, inputs[i].1.as_bytes().into())).collect(),
             output_names: graph.output_names.clone(),
             form: self.compile(graph, &mut weights)?,
         });
-        let cost = if let Form::Split(_) = shaped.form { 1 } else { SHAPES_PER_PROGRAM };
+        let cost = match &shaped.form {
+            Form::Split(parts) => 1 + parts.constant_bytes() / CONSTANT_BYTES_PER_SHAPE,
+            Form::Whole { .. } => SHAPES_PER_PROGRAM,
+        };
         lock(&self.shapes).insert(shaped.clone(), cost);
         Ok(shaped)
     }

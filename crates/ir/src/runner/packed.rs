@@ -50,6 +50,13 @@ impl Buffer {
 }
 
 impl Parts {
+    /// The size of the constants that serve this shape alone.
+    pub(super) fn constant_bytes(&self) -> usize {
+        let graphs = self.after.iter().chain([&self.before]).map(|part| &part.compiled.graph);
+        let constants = graphs.flat_map(|graph| graph.values().filter_map(|v| graph.constant(v)));
+        constants.map(|data| data.info().bytes()).sum()
+    }
+
     pub(super) fn start(&self, runner: &Runner, inputs: &[&Array]) -> Result<Batch> {
         let before =
             self.before.with_engine(runner, None, |ports, engine| ports.run(engine, inputs))?;

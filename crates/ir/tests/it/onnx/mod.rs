@@ -5,6 +5,7 @@ mod export;
 mod files;
 mod import;
 mod operators;
+mod running;
 mod saving;
 mod wire;
 
