@@ -13,6 +13,7 @@ mod recompute;
 mod schedule;
 mod shard;
 mod simplify;
+mod slices;
 mod sparsify;
 #[cfg(test)]
 mod testing;
@@ -36,6 +37,9 @@ const SIMPLIFY: &[Pass] = &[
     Pass { name: "prune", run: prune::run },
     Pass { name: "recognise", run: recognise::run },
 ];
+
+const BEFORE_GRADIENTS: &[Pass] =
+    &[Pass { name: "move slices up", run: slices::run }, Pass { name: "prune", run: prune::run }];
 
 /// A graph for training was simplified before its gradients were added, and needs only these.
 const TIDY: &[Pass] = &[
@@ -62,6 +66,7 @@ pub(crate) type Observer<'a> = dyn FnMut(&str, &Graph, Duration) + 'a;
 pub(crate) fn simplify(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     crate::session::fetch::add_known_outputs(graph, options)?;
     run_all(SIMPLIFY, graph, options, &mut |_, _, _| {})?;
+    run_all(BEFORE_GRADIENTS, graph, options, &mut |_, _, _| {})?;
     shard::number_stages(graph);
     Ok(())
 }

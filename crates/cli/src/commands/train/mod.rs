@@ -94,9 +94,11 @@ impl Train {
     }
 
     fn describe(&self, trainer: &Trainer, job: &mut Job<'_>) -> Result<()> {
-        job.compiled(trainer.session().executable())?;
-        let sessions = std::iter::once(trainer.session()).chain(trainer.applying_session());
-        let reports = Vec::from_iter(sessions.map(ir::Session::alias_report));
+        // Each must fit its tiles. The figures that stand are those of the last.
+        let sessions =
+            Vec::from_iter(trainer.applying_session().into_iter().chain([trainer.session()]));
+        sessions.iter().try_for_each(|session| job.compiled(session.executable()))?;
+        let reports = Vec::from_iter(sessions.iter().rev().map(|session| session.alias_report()));
         job.record("calls", reports.iter().map(|it| it.calls()).sum::<u64>());
         job.record("call_copy_bytes", reports.iter().map(|it| it.call_copy_bytes()).sum::<u64>());
         job.record("losses", Vec::<f64>::new());
@@ -174,10 +176,17 @@ fn check_destination(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// How many values are not finite.
+fn unbounded(array: &ir::Array) -> usize {
+    match array.as_slice::<f32>() {
+        Ok(values) => values.iter().filter(|x| !x.is_finite()).count(),
+        Err(_) => array.to_f64().iter().filter(|x| !x.is_finite()).count(),
+    }
+}
+
 fn save(model: &Model, trainer: &mut Trainer, path: &Path) -> Result<()> {
     let weights = trainer.trained_weights()?;
     // No loss is taken after the last update, so only the weights can show that it went wrong.
-    let unbounded = |array: &ir::Array| array.to_f64().iter().filter(|x| !x.is_finite()).count();
     for (name, array) in weights.iter().filter(|weight| unbounded(&weight.1) > 0) {
         let first = model.weights().find(|weight| weight.0 == name).map(|weight| weight.1.load());
         ensure!(

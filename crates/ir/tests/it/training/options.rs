@@ -8,7 +8,7 @@ use ir::{
 };
 
 use super::optimizers::optimizers;
-use super::reference::{BATCHES, Model, PLAIN, Reference, Rule, integers, step};
+use super::reference::{BATCHES, Model, PLAIN, Reference, Rule, array, integers, numbers, step};
 use crate::support::{each_target, floats};
 
 fn classifying(optimizer: Optimizer) -> Training {
@@ -216,5 +216,42 @@ fn each_shuffled_epoch_has_every_row_once_in_an_order_of_its_own() -> Result<()>
     let order = DataOrder::new(5, 5)?.shuffle(3);
     let firsts = |row| (0..1000).filter(|&epoch| order.rows(epoch)[0] == row).count();
     assert!((0..5).all(|row| (150..250).contains(&firsts(row))));
+    Ok(())
+}
+
+#[test]
+fn rows_that_the_loss_never_reads_are_not_computed() -> Result<()> {
+    let values =
+        |seed, shape: &[usize]| array(DType::F64, shape, &numbers(seed, shape.iter().product()));
+    // A second reader that wants other rows keeps what it reads whole.
+    for (other_rows, whole_products) in [(1..3, 0), (0..2, 1)] {
+        let mut b = Builder::new();
+        let x = b.weight("x", values(1, &[2, 5, 3]))?;
+        let (w, shift) =
+            (b.weight("w", values(2, &[3, 3]))?, b.weight("shift", values(3, &[5, 1]))?);
+        let gain = b.weight("gain", values(4, &[3]))?;
+        let first = b.matmul(x, w)?;
+        let shifted = b.mul(first, shift)?;
+        let normed = b.layer_norm(shifted, gain, gain, 1e-2)?;
+        let second = b.matmul(normed, w)?;
+        let parts = [b.slice(second, 1, 1..3)?, b.slice(first, 1, other_rows)?];
+        let y = b.mul(parts[0], parts[1])?;
+        b.output("y", y)?;
+        let (graph, training) = (b.finish()?, Training::new(Loss::output(), Optimizer::sgd(1.0)));
+        let mut results = Vec::new();
+        for (fusion, whole_products) in [(true, whole_products), (false, 2)] {
+            let mut trainer =
+                Trainer::new(&graph, &training, &SessionOptions::new().fusion(fusion))?;
+            let listing = trainer.session().graph().to_string();
+            let is_whole =
+                |line: &&str| line.contains("[2, 5, 3] = MatMul") && !line.contains("Grad");
+            assert_eq!(listing.lines().filter(is_whole).count(), whole_products, "{listing}");
+            trainer.step(&[])?;
+            results.push(Vec::from_iter(
+                trainer.trained_weights()?.iter().flat_map(|it| it.1.to_f64()),
+            ));
+        }
+        assert!(results[0].iter().zip(&results[1]).all(|(x, y)| (x - y).abs() < 1e-12));
+    }
     Ok(())
 }

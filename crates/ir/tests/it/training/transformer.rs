@@ -256,6 +256,8 @@ fn twenty_steps_of_adamw_follow_the_reference() -> Result<()> {
             _ => training,
         };
         let mut trainer = Trainer::new(&graph, &training, options)?;
+        let listing = trainer.session().graph().to_string();
+        assert!(listing.contains("AttentionGrad"), "{listing}");
         for (step, expected) in expected.iter().enumerate() {
             let (ids, labels) = batch(step);
             let ids = Array::from_vec(&[BATCH, LENGTH], ids)?;
