@@ -6,6 +6,7 @@ use ops_elementwise::{Expr, fill, map_in_place};
 use tilegraph::{Function, Graph, Program, Sequence};
 
 use super::Lowerer;
+use super::batch::add_copies;
 use super::tensors::new_like;
 use crate::alias::{Outcome, Passage};
 use crate::error::require;
@@ -92,6 +93,7 @@ impl Lowerer<'_> {
         graph: &mut Graph,
         program: &mut Sequence,
     ) -> Result<()> {
+        let mut copies = Vec::new();
         for (number, it) in moves.clone().zip(&self.plan.moves[moves]) {
             let is_result = matches!(self.ir[it.to].origin, Origin::Node(node) if node == it.site);
             let [from, to] = if is_result {
@@ -113,10 +115,10 @@ impl Lowerer<'_> {
             );
             debug_assert!(it.outcome != Outcome::Aliased || from.is_same_view(&to));
             if it.is_copied() {
-                program.add(Program::copy(&from, &to)?);
+                copies.push([from.clone(), to.clone()]);
             }
             self.ends[number] = Some([from, to]);
         }
-        Ok(())
+        add_copies(&copies, program)
     }
 }

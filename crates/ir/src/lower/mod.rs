@@ -1,5 +1,6 @@
 //! From a scheduled graph to a `tilegraph` graph and program.
 
+mod batch;
 mod context;
 mod control;
 mod ports;

@@ -149,14 +149,17 @@ fn a_weight_is_laid_out_for_the_product_that_reads_its_slot() -> Result<()> {
         let steps = profile.steps().iter().filter(|step| step.name.starts_with(name));
         steps.map(|step| step.exchange_bytes()).reduce(|a, b| a + b)
     };
+    let mut copies = Vec::new();
     for shared in [false, true] {
         let session =
             Session::new(&layers(shared, 32)?, &SessionOptions::new().target(target.clone()))?;
         let profile = session.profile();
         assert_eq!(exchange(profile, "layer/MatMul"), exchange(planned.profile(), "MatMul"));
-        // A weight that has to be copied to the slot lies on the same tiles.
-        assert_eq!(exchange(profile, "copy w to"), (!shared).then_some(0));
+        let exchanged = exchange(profile, "copy ").unwrap_or(0);
+        copies.push((session.alias_report().call_copy_bytes(), exchanged));
     }
+    // The two weights that have to be copied to the slot lie on the same tiles as it does.
+    assert_eq!(copies[0], (copies[1].0 + 2 * 64 * 64 * 4, copies[1].1));
     Ok(())
 }
 
