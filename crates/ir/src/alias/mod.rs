@@ -40,6 +40,7 @@ pub(crate) struct Plan {
 impl Plan {
     /// Without `zero_copy`, every buffer has memory of its own.
     pub(crate) fn new(graph: &Graph, zero_copy: bool) -> Result<Self> {
+        let _span = tracing::debug_span!("alias zero copy").entered();
         let mut plan = Self {
             memory: Memory::new(graph),
             moves: Vec::new(),

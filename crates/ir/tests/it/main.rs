@@ -2,6 +2,7 @@
 
 mod aliasing;
 mod building;
+mod depth;
 mod extents;
 mod fusion;
 mod onnx;

@@ -48,7 +48,7 @@ struct Encoder<'a> {
     met: Vec<Option<(usize, usize)>>,
     terms: Vec<Term>,
     operands: Vec<Value>,
-    symbols: HashMap<Vec<Term>, u32>,
+    symbols: HashMap<Vec<Term>, Step>,
     encoding: Encoding,
 }
 
@@ -83,7 +83,7 @@ pub(super) fn encode(graph: &Graph, views: &Views) -> Encoding {
         steps(body).for_each(|&id| encoder.step(id));
         encoder.encoding.bodies.push((body, start..encoder.encoding.nodes.len()));
         encoder.spell_all(&graph[body].outputs);
-        encoder.push(None, Step { symbol: None, worth: 0.0 }, &[]);
+        encoder.push(None, Step::FIXED, &[]);
     }
     encoder.encoding
 }
@@ -93,8 +93,14 @@ fn overwritten(node: &Node) -> impl Iterator<Item = Value> {
 }
 
 /// How much code a node takes, on the scale of the threshold.
-fn worth(node: &Node) -> f64 {
-    if node.op_as::<MatMul>().is_some() { 1000.0 } else { 0.1 }
+fn worth(graph: &Graph, node: &Node) -> f64 {
+    if node.op_as::<MatMul>().is_some() {
+        1000.0
+    } else if node.is_elementwise(graph) || !node.bodies().is_empty() {
+        0.1
+    } else {
+        1.0
+    }
 }
 
 impl Encoder<'_> {
@@ -109,15 +115,17 @@ impl Encoder<'_> {
             self.is_under_step[value.index()] || graph.producer(value).is_some_and(Node::is_view)
         };
         let can_move = !node.is_view() && !overwritten(node).any(is_shown_elsewhere);
-        let symbol = can_move.then(|| match self.symbols.get(&self.terms) {
-            Some(&symbol) => symbol,
+        let step = match self.symbols.get(&self.terms) {
+            _ if !can_move => Step::FIXED,
+            Some(&step) => step,
             None => {
-                let symbol = self.symbols.len() as u32;
-                self.symbols.insert(self.terms.clone(), symbol);
-                symbol
+                let step =
+                    Step { symbol: Some(self.symbols.len() as u32), worth: worth(graph, node) };
+                self.symbols.insert(self.terms.clone(), step);
+                step
             }
-        });
-        self.push(Some(id), Step { symbol, worth: worth(node) }, &node.outputs);
+        };
+        self.push(Some(id), step, &node.outputs);
     }
 
     fn push(&mut self, node: Option<NodeId>, step: Step, results: &[Value]) {

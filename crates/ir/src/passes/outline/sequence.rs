@@ -3,12 +3,17 @@
 use std::ops::Range;
 
 /// One step of a schedule, as it is given.
+#[derive(Clone, Copy)]
 pub(super) struct Step {
     /// Equal for steps that do the same to their operands, and numbered from zero. `None` for a
     /// step that no repeat may contain.
     pub(super) symbol: Option<u32>,
     /// How much is gained by having its code only once.
     pub(super) worth: f64,
+}
+
+impl Step {
+    pub(super) const FIXED: Self = Self { symbol: None, worth: 0.0 };
 }
 
 /// A use or the making of a value by a step, chained to the other mentions of that value.

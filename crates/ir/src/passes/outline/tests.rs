@@ -56,6 +56,23 @@ fn pruning_cuts_where_least_is_copied() {
     let bytes = |value| if (1..=3).contains(&(value % 6)) { 4 } else { 4096 };
     assert_eq!(chosen("abMcd|abMcd|", 1.0, false, bytes), "abMcd*2");
     assert_eq!(chosen("abMcd|abMcd|", 1.0, true, bytes), "Mc*2");
+    // Dropping `d` from a long run would save little, and its code would be repeated.
+    let bytes = |value| if value % 6 == 4 { 5 } else { 4 };
+    assert_eq!(chosen("abMcd|abMcd|", 1.0, true, bytes), "abMcd*2");
+}
+
+#[test]
+fn pruning_refuses_to_wrap_calls_for_the_sake_of_a_few_steps() {
+    let kinds = "Mabcdefghz|Mabcdefghz|Mabcdefgh";
+    assert_eq!(chosen(kinds, 0.0, false, |_| 4), "Mabcdefgh*3 Mabcdefghz*2");
+    assert_eq!(chosen(kinds, 0.0, true, |_| 4), "Mabcdefgh*3");
+}
+
+#[test]
+fn pruning_drops_a_nested_repeat_that_is_left_with_few_calls() {
+    assert_eq!(chosen("MaMbN|MaMbN", 1.0, false, |_| 4), "M*4 MaMbN*2");
+    assert_eq!(chosen("MaMbN|MaMbN", 1.0, true, |_| 4), "MaMbN*2");
+    assert_eq!(chosen("MaMbN|MaMbN|M|M", 1.0, true, |_| 4), "M*6 MaMbN*2");
 }
 
 #[test]

@@ -10,6 +10,9 @@ use super::problem::Problem;
 
 /// A task that the program puts at least this much later is taken to lie off the main chain.
 const FAR: u32 = 64;
+/// A task that has this many followers, and is no deeper than this, serves every layer.
+const COMMON_FOLLOWERS: usize = 6;
+const COMMON_DEPTH: u32 = 16;
 
 /// Asks for the tasks that nothing follows, the shallowest first.
 ///
@@ -18,7 +21,7 @@ const FAR: u32 = 64;
 pub(super) fn by_demand(problem: &Problem) -> Vec<u32> {
     let mut ends: Vec<_> = tasks(problem).filter(|&task| is_end(problem, task)).collect();
     ends.sort_by_key(|&task| problem.depth[task as usize]);
-    let mut walk = Walk::new(problem);
+    let mut walk = Walk::with_common_tasks(problem);
     ends.into_iter().for_each(|end| walk.ask_for(end));
     walk.order
 }
@@ -30,7 +33,7 @@ pub(super) fn as_given(problem: &Problem) -> Vec<u32> {
         let task = &problem.tasks[id as usize];
         (task.late || task.after.is_empty()) && !is_end(problem, id)
     };
-    let mut walk = Walk::new(problem);
+    let mut walk = Walk::with_common_tasks(problem);
     for task in tasks(problem).filter(|&task| !can_wait(task)) {
         walk.horizon = task.saturating_add(FAR);
         walk.ask_for(task);
@@ -70,6 +73,21 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
+    /// Starts with what all layers need, such as a mask. Made just in time, it would split the
+    /// first layer in two.
+    fn with_common_tasks(problem: &'a Problem) -> Self {
+        let is_common = |&task: &u32| {
+            problem.successors[task as usize].len() >= COMMON_FOLLOWERS
+                && problem.depth[task as usize] <= COMMON_DEPTH
+                && !problem.tasks[task as usize].late
+        };
+        let mut common: Vec<_> = tasks(problem).filter(is_common).collect();
+        common.sort_by_key(|&task| Reverse(problem.successors[task as usize].len()));
+        let mut walk = Self::new(problem);
+        common.into_iter().for_each(|task| walk.ask_for(task));
+        walk
+    }
+
     fn new(problem: &'a Problem) -> Self {
         let mut readers = vec![Readers::default(); problem.bytes.len()];
         for (id, task) in (0..).zip(&problem.tasks) {
