@@ -26,9 +26,11 @@
 
 pub mod data;
 mod harness;
+mod transformer;
 mod workloads;
 
 pub use harness::{Measurement, Prepared, Workload};
+pub use transformer::Transformer;
 pub use workloads::WORKLOADS;
 
 /// The result of preparing or running a workload, which may fail in any crate's way.

@@ -2,11 +2,11 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::{self, Command};
+use std::process::Command;
 
 use anyhow::Result;
 
-use crate::process::{build_checked, build_release, output, stdout};
+use crate::process::{build_checked, hand_over, stdout};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -15,11 +15,8 @@ pub(crate) struct Args {
     args: Vec<OsString>,
 }
 
-/// The program has made its own complaints, so only its exit status is passed on.
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let mut command = Command::new(build_release("tilegraph-benches", "calibrate")?);
-    command.args(&args.args).stdout(process::Stdio::inherit()).stderr(process::Stdio::inherit());
-    process::exit(output(&mut command)?.status.code().unwrap_or(1))
+    hand_over("calibrate", &args.args)
 }
 
 /// The agreement in words, or an error if it is less than is required.

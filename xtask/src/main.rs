@@ -8,6 +8,7 @@ mod ci;
 mod conformance;
 mod process;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -29,6 +30,13 @@ enum Task {
     /// Set the device model's figures beside those of a table of benchmarks.
     #[command(disable_help_flag = true)]
     Calibrate(calibrate::Args),
+    /// Measure what the IR's passes save and what they cost, on a transformer in training.
+    #[command(disable_help_flag = true)]
+    Passes {
+        /// `savings` or `time`, and any flags; `--help` lists them
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -39,6 +47,7 @@ fn main() -> ExitCode {
         Task::Bench(args) => bench::run(&args),
         Task::Accuracy(args) => accuracy::run(&args),
         Task::Calibrate(args) => calibrate::run(&args),
+        Task::Passes { args } => process::hand_over("passes", &args),
     };
     if let Err(error) = result {
         eprintln!("error: {error:#}");

@@ -76,3 +76,11 @@ fn build(selection: &[&str], program: &str) -> Result<PathBuf> {
         .find_map(|line| serde_json::from_str::<Message>(line).ok()?.executable)
         .with_context(|| format!("Cargo did not say where it put `{program}`"))
 }
+
+/// Runs a program of the benchmarks' package in place of this one. It makes its own complaints, so
+/// only its exit status is passed on.
+pub(crate) fn hand_over(program: &str, args: &[std::ffi::OsString]) -> Result<()> {
+    let mut command = Command::new(build_release("tilegraph-benches", program)?);
+    command.args(args).stdout(Stdio::inherit()).stderr(Stdio::inherit());
+    std::process::exit(output(&mut command)?.status.code().unwrap_or(1))
+}
