@@ -195,9 +195,12 @@ impl Model {
             // The compiled program has just those copies, and one of each output to its array.
             let is_copy = |step: &&Step| step.kind == StepKind::Copy;
             let copies = session.profile().steps().iter().filter(is_copy).count();
-            let kept = report.transfers().iter().filter(|it| it.copy_bytes() > 0).count();
+            let kept = Vec::from_iter(report.transfers().iter().filter(|it| it.copy_bytes() > 0));
+            // A call's copies in one direction may share a step.
+            let way = |it: &&ir::Transfer| (it.site(), it.kind() == ir::TransferKind::In);
+            let fewest = kept.chunk_by(|a, b| way(a) == way(b)).count();
             assert!(
-                (kept..=kept + session.outputs().count()).contains(&copies),
+                (fewest..=kept.len() + session.outputs().count()).contains(&copies),
                 "{}",
                 session.executable()
             );
