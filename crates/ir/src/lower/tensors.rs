@@ -22,6 +22,9 @@ pub(super) struct Tensors<'a> {
     homes: Vec<Option<Tensor>>,
     /// For a parameter, a tensor that it will be copied from.
     models: Vec<Option<Tensor>>,
+    /// The parameters whose model some operator has laid out. They follow it, so that their copies
+    /// need no exchange, which would take code at every call.
+    follows_model: Vec<bool>,
     /// The settings that have been read.
     pub(super) settings: Vec<(Value, Data, Tensor)>,
 }
@@ -29,7 +32,17 @@ pub(super) struct Tensors<'a> {
 impl<'a> Tensors<'a> {
     pub(super) fn new(ir: &'a Graph, plan: &'a Plan, store: &'a mut WeightStore) -> Self {
         let none = || vec![None; ir.values().len()];
-        Self { ir, plan, store, made: none(), homes: none(), models: none(), settings: Vec::new() }
+        let follows_model = vec![false; ir.values().len()];
+        Self {
+            ir,
+            plan,
+            store,
+            made: none(),
+            homes: none(),
+            models: none(),
+            follows_model,
+            settings: Vec::new(),
+        }
     }
 
     pub(super) fn made(&self, value: Value) -> Option<&Tensor> {
@@ -91,7 +104,7 @@ impl<'a> Tensors<'a> {
         Ok(tensor)
     }
 
-    /// Has a parameter laid out like its argument, unless an operator asks for something else.
+    /// Has a parameter laid out like its argument. If no operator chose that layout, one may yet.
     pub(super) fn suggest(
         &mut self,
         parameter: Value,
@@ -103,6 +116,10 @@ impl<'a> Tensors<'a> {
         } else {
             Some(self.get(argument, graph)?)
         };
+        let origin = &self.ir[argument].origin;
+        let is_plain = matches!(origin, Origin::Input | Origin::Constant(_) | Origin::Setting(_));
+        self.follows_model[parameter.index()] =
+            !is_plain && self.models[parameter.index()].is_some();
         Ok(())
     }
 
@@ -146,7 +163,7 @@ impl<'a> Tensors<'a> {
             let (tensor, array) = (create(graph, self.name(value))?, data.load()?);
             with_element!(array.dtype(), T => graph.share(&tensor)?.write(array.as_slice::<T>()?))?;
             self.adopt(value, &tensor, graph)?;
-        } else if self.is_open(source) {
+        } else if self.is_open(source) && !self.follows_model[source.index()] {
             let tensor = create(graph, self.name(self.plan.home(source)))?;
             let (wanted, given) = (&self.ir[value].info, tensor.info());
             if (wanted.dtype(), wanted.shape()) != (given.dtype(), given.shape()) {
