@@ -1,6 +1,7 @@
 //! The figures here were printed by `uniform` and `integers` of `peers.py`, under NumPy 2.4.
 
 mod calibrate;
+mod passes;
 
 use std::collections::HashSet;
 

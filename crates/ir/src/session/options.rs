@@ -124,8 +124,8 @@ impl SessionOptions {
 
     /// How much a repeated run of nodes must be worth for its code to be shared through calls.
     ///
-    /// A matrix product is worth 1000, an element-wise node 0.1, most others 1, and views and
-    /// nested calls nothing. So -1 outlines every repeat, and infinity none. The default is 1, but
+    /// A matrix product is worth 1000, an element-wise node 0.1, most others 1, and a view
+    /// nothing. So -1 outlines every repeat, and infinity none. The default is 1, but
     /// infinity on the host, which has no code memory to save. Results have the same bits either way.
     pub fn outline_threshold(self, threshold: f64) -> Self {
         Self { outline_threshold: Some(threshold), ..self }

@@ -11,11 +11,13 @@ const MAX_NESTING: usize = 8;
 const PRECIOUS_WORTH: f64 = 1.0;
 /// Pruning refuses a repeat if less than one step in this many lies outside its nested calls.
 const OWN_SHARE: usize = 8;
+/// What it is worth to make two calls one: a step that copies in, and one that copies out.
+const JOINED_CALL_WORTH: f64 = 2.0;
 
 /// Which repeats become bodies.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Policy {
-    /// A repeat must be worth more than this, not counting the calls that it contains.
+    /// A repeat must be worth more than this, not counting the steps of the repeats within it.
     pub(super) threshold: f64,
     /// Whether to weigh the code that a repeat saves against the bytes that its calls copy.
     pub(super) copy_cost_pruning: bool,
@@ -27,12 +29,14 @@ struct Part {
     len: usize,
     /// Zero for a step.
     nesting: usize,
+    /// The number of the chosen repeat.
+    callee: Option<usize>,
 }
 
 /// Keeps the order of `repeats`, in which each comes before all that contain it.
 pub(super) fn select(sequence: &Sequence, repeats: Vec<Repeat>, policy: Policy) -> Vec<Repeat> {
     // For each step, the longest part that starts there.
-    let mut parts = vec![Part { len: 1, nesting: 0 }; sequence.steps.len()];
+    let mut parts = vec![Part { len: 1, nesting: 0, callee: None }; sequence.steps.len()];
     let mut chosen = Vec::new();
     for repeat in repeats {
         let (first, end) = (repeat.starts[0], repeat.starts[0] + repeat.len);
@@ -44,16 +48,26 @@ pub(super) fn select(sequence: &Sequence, repeats: Vec<Repeat>, policy: Policy) 
             if policy.copy_cost_pruning { trim(sequence, &all_cuts, precious) } else { &all_cuts };
         let (&end, starts) = cuts.split_last().expect("a repeat is not empty");
 
-        let own_steps = starts.iter().filter(|&&start| parts[start].nesting == 0);
-        let worth: f64 = own_steps.clone().map(|&start| sequence.steps[start].worth).sum();
+        let own_steps = starts.iter().filter(|&&start| parts[start].callee.is_none());
+        let mut callees = Vec::from_iter(starts.iter().filter_map(|&start| parts[start].callee));
+        let calls = callees.len();
+        callees.sort_unstable();
+        callees.dedup();
+        // Calls to different bodies can pass their slots on as the new body's own, so joining
+        // them saves their copying steps. Calls to one body would copy everything twice.
+        let joined = if callees.len() == calls { calls.saturating_sub(1) } else { 0 };
+        let own_worth: f64 = own_steps.clone().map(|&start| sequence.steps[start].worth).sum();
+        let worth = own_worth + JOINED_CALL_WORTH * joined as f64;
+        let copies_again = policy.copy_cost_pruning
+            && joined == 0
+            && own_steps.count() * OWN_SHARE < end - starts[0];
         let nesting = starts.iter().map(|&start| parts[start].nesting + 1).fold(1, usize::max);
-        let is_lone_call = starts.len() == 1 && nesting > 1;
-        let copies_again =
-            policy.copy_cost_pruning && own_steps.count() * OWN_SHARE < end - starts[0];
+        let is_lone_call = starts.len() == 1 && calls == 1;
         if worth > policy.threshold && nesting <= MAX_NESTING && !is_lone_call && !copies_again {
             let (skipped, len) = (starts[0] - first, end - starts[0]);
             let starts: Vec<_> = repeat.starts.iter().map(|start| start + skipped).collect();
-            starts.iter().for_each(|&start| parts[start] = Part { len, nesting });
+            let part = Part { len, nesting, callee: Some(chosen.len()) };
+            starts.iter().for_each(|&start| parts[start] = part);
             chosen.push(Repeat { len, starts });
         }
     }

@@ -47,6 +47,8 @@ fn a_repeat_must_be_worth_more_than_the_calls_in_it() {
     assert_eq!(check("Mab|Mab|M", 1.0), "M*3");
     assert_eq!(check("Mab|Mab", 1.0), "Mab*2");
     assert_eq!(check("Mab|Mab", 2000.0), "");
+    assert_eq!(check("MN|MN|M|N", 1.0), "M*3 N*3 MN*2");
+    assert_eq!(check("MM|MM|M", 1.0), "M*5");
     assert_eq!(check("aaaaa", -1.0), "a*5 aa*2");
 }
 
