@@ -38,7 +38,7 @@ pub(crate) struct JobFlags {
     compile_only: bool,
     /// Go on although a tile needs more memory than it has
     #[arg(long)]
-    allow_out_of_memory: bool,
+    pub(crate) allow_out_of_memory: bool,
     /// For an ONNX model, compute each operator as it is written, recognising and fusing nothing
     #[arg(long)]
     no_fusion: bool,
@@ -71,7 +71,14 @@ impl JobFlags {
     pub(crate) fn start<'a>(&'a self, out: &'a mut dyn Write) -> Job<'a> {
         let figures = ["compile_seconds", "run_seconds"].map(|key| (key.to_owned(), Value::Null));
         let figures = figures.into_iter().collect();
-        Job { flags: self, out, started: Instant::now(), figures, profile: None }
+        Job {
+            flags: self,
+            out,
+            started: Instant::now(),
+            figures,
+            profile: None,
+            answers_overflow: false,
+        }
     }
 
     /// An overflow is left for [`Job::compiled`] to refuse, which first reports the profile.
@@ -126,6 +133,8 @@ pub(crate) struct Job<'a> {
     figures: Map<String, Value>,
     /// The latest profile, if the flags ask for one.
     profile: Option<Profile>,
+    /// Whether to report the figures of a program that does not fit, even with no profile.
+    pub(crate) answers_overflow: bool,
 }
 
 impl Job<'_> {
@@ -178,10 +187,12 @@ impl Job<'_> {
                 overflow.memory.total(),
                 overflow.capacity
             )?,
-            Some(overflow) => match self.profile.is_some().then(|| self.report()) {
-                Some(Err(error)) => bail!("{overflow}\nalso, {error:#}"),
-                _ => bail!("{overflow}"),
-            },
+            Some(overflow) => {
+                match (self.profile.is_some() || self.answers_overflow).then(|| self.report()) {
+                    Some(Err(error)) => bail!("{overflow}\nalso, {error:#}"),
+                    _ => bail!("{overflow}"),
+                }
+            }
             None => {}
         }
         self.say(format_args!("compiled {vertices} vertices for {target} in {elapsed:.1?}"))

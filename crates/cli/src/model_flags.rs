@@ -7,20 +7,24 @@ use formats::{Array, npy};
 use ir::onnx::{Shapes, read_tensor};
 use ir::{Graph, Model};
 
-/// Reads each `NAME=FILE` of an `--input` flag. A model with one input needs no name.
+/// The name and the file of an `--input NAME=FILE`. A model with one input needs no name.
+pub(crate) fn split_input<'a>(model: &Model, flag: &'a str) -> Result<(String, &'a Path)> {
+    // A name may itself have an `=` in it.
+    let mut names = model.inputs().iter().map(|port| port.name());
+    let known = names.find_map(|name| Some((name, flag.strip_prefix(name)?.strip_prefix('=')?)));
+    match (known.or(flag.split_once('=')), model.inputs()) {
+        (Some((name, file)), _) => Ok((name.into(), Path::new(file))),
+        (None, [only]) => Ok((only.name().into(), Path::new(flag))),
+        (None, _) => bail!("say which input `{flag}` is, as in --input NAME={flag}"),
+    }
+}
+
+/// Reads the file of each `--input`.
 pub(crate) fn read_inputs(model: &Model, flags: &[String]) -> Result<Vec<(String, Array)>> {
     let read = |flag: &String| {
-        // A name may itself have an `=` in it.
-        let mut names = model.inputs().iter().map(|port| port.name());
-        let known =
-            names.find_map(|name| Some((name, flag.strip_prefix(name)?.strip_prefix('=')?)));
-        let (name, file) = match (known.or(flag.split_once('=')), model.inputs()) {
-            (Some(pair), _) => pair,
-            (None, [only]) => (only.name(), &**flag),
-            (None, _) => bail!("say which input `{flag}` is, as in --input NAME={flag}"),
-        };
-        let is_proto = Path::new(file).extension().is_some_and(|extension| extension == "pb");
-        Ok((name.to_owned(), if is_proto { read_tensor(file)? } else { npy::read(file)? }))
+        let (name, file) = split_input(model, flag)?;
+        let is_proto = file.extension().is_some_and(|extension| extension == "pb");
+        Ok((name, if is_proto { read_tensor(file)? } else { npy::read(file)? }))
     };
     flags.iter().map(read).collect()
 }

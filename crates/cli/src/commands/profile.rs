@@ -40,6 +40,7 @@ impl Profile {
         self.job.profile |= !self.job.json;
         let (target, flags) = (self.job.target_or(Target::mk2())?, &self.job);
         let mut job = flags.start(out);
+        job.answers_overflow = true;
         let graph = self.shapes.graph(&Model::load(&self.model)?)?;
         let options = |target| flags.session_options(target).recompute(self.recompute);
         if !self.train {

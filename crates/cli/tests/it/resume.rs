@@ -64,6 +64,24 @@ fn fifty_kills_change_no_bit() -> anyhow::Result<()> {
 }
 
 #[test]
+fn a_checkpoint_replaces_no_other_file_and_resumes_only_its_own_run() -> anyhow::Result<()> {
+    let folder = folder()?;
+    let train = |flags: &str| tilegraph_in(folder.path(), &format!("{TRAIN} --lr 0.01 {flags}"));
+    train("--optimizer adamw --steps 4 --checkpoint state").success();
+    let refusals = [
+        "--checkpoint ./model.onnx",
+        "--checkpoint x.npy",
+        "--checkpoint out --save out",
+        "--optimizer lamb --checkpoint state --resume",
+        "--optimizer adamw --steps 3 --checkpoint state --resume",
+        "--precision half --loss-scale 1e30 --steps 2 --save out",
+    ];
+    insta::assert_snapshot!(refusals.map(|flags| train(flags).failure(1)).concat());
+    assert_eq!((steps(&folder.path().join("state")), fs::read_dir(&folder)?.count()), (4, 4));
+    Ok(())
+}
+
+#[test]
 fn ctrl_c_leaves_a_checkpoint() -> anyhow::Result<()> {
     let folder = folder()?;
     let path = folder.path().join("state");

@@ -35,6 +35,8 @@ pub struct Graph {
     pub(crate) names: IndexMap<Arc<str>, Value>,
     /// One for each output of the main body.
     pub(crate) output_names: Vec<Arc<str>>,
+    /// For a graph from a file, how many of each operator that file has. Checkpoints store it.
+    pub(crate) census: Option<Arc<str>>,
     /// What in-placing turned down, for explanations.
     pub(crate) not_in_place: Vec<NotInPlace>,
 }
@@ -82,6 +84,7 @@ impl Graph {
             bodies: vec![Body { name: "main".into(), ..Body::default() }],
             names: IndexMap::new(),
             output_names: Vec::new(),
+            census: None,
             not_in_place: Vec::new(),
         }
     }

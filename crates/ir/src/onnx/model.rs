@@ -169,7 +169,12 @@ impl Model {
         let resolved = Declared(self.inputs()).resolve(shapes)?;
         let given =
             resolved.iter().map(|(info, v)| Given { info: info.clone(), values: v.as_deref() });
-        Ok(self.import(&Vec::from_iter(given))?.graph)
+        let mut graph = self.import(&Vec::from_iter(given))?.graph;
+        let mut counts = Vec::from_iter(self.operators());
+        counts.sort_unstable();
+        let counts = Vec::from_iter(counts.iter().map(|(name, count)| format!("{count} {name}")));
+        graph.census = Some(counts.join(", ").into());
+        Ok(graph)
     }
 
     /// Checks named arrays against the [inputs](Self::inputs), and returns them in that order.

@@ -65,12 +65,7 @@ impl<'a> Batch<'a> {
         else {
             return Ok(self.arrays.iter().map(|array| Cow::Borrowed(&**array)).collect());
         };
-        require!(
-            self.plan.pads || samples.len() == rows,
-            "the output has no row for each sample, so a run needs all {rows} samples, not {}; \
-             choose a batch size that divides their number",
-            samples.len()
-        );
+        self.plan.check_run(samples.len())?;
         let padding = std::iter::repeat(samples.start);
         let rows = Vec::from_iter(samples.chain(padding).take(rows));
         self.arrays.iter().map(|array| take_rows(array, &rows).map(Cow::Owned)).collect()
@@ -81,6 +76,18 @@ impl<'a> Batch<'a> {
         let mut weights = vec![self.term_weight; samples];
         weights.resize(self.plan.rows.filter(|_| self.plan.pads).unwrap_or(1), 0.0);
         weights
+    }
+}
+
+impl Plan {
+    pub(super) fn check_run(&self, samples: usize) -> Result<()> {
+        let rows = self.rows.unwrap_or(1);
+        require!(
+            self.pads || samples == rows,
+            "the output has no row for each sample, so a run needs all {rows} samples, not \
+             {samples}; choose a batch size that divides their number"
+        );
+        Ok(())
     }
 }
 

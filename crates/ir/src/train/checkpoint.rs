@@ -13,6 +13,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
 use tilegraph::DType;
 
+use super::optimizer::Rule;
 use super::{DataOrder, Progress, Trainer, names};
 use crate::error::require;
 use crate::{Error, Result, ValueInfo};
@@ -88,14 +89,22 @@ impl Trainer {
             notes.get::<u32>("untrained_weights")? == self.untrained_checksum()?,
             "it is for another model: the weights that are not trained differ"
         );
+        let census = self.session().graph().census.as_deref();
+        if let Some((saved, own)) = notes.0.get("operators").zip(census) {
+            require!(saved == own, "it is for another model, of {saved}; this one has {own}");
+        }
+        let (saved, own) = (notes.get::<String>("optimizer")?, self.optimizer_name());
+        require!(saved == own, "it is for the optimiser {saved}, not {own}");
         if let Some((saved, given)) = notes.0.get("data_order").zip(order.map(DataOrder::describe))
         {
             require!(*saved == given, "its data came as {saved}, but now as {given}; use the same");
         }
+        // A scale means something only to training that scales its loss, both then and now.
+        let scales = self.plan.loss_scale.is_some() && notes.0.contains_key("loss_scale");
         self.set_progress(Progress {
             steps: notes.get("steps")?,
             updates: notes.get("updates")?,
-            loss_scale: notes.get("loss_scale")?,
+            loss_scale: if scales { notes.get("loss_scale")? } else { self.progress.loss_scale },
             steps_at_scale: notes.get("steps_at_scale")?,
             seed: notes.get("seed")?,
         })?;
@@ -118,12 +127,17 @@ impl Trainer {
             ("version", VERSION.to_string()),
             ("steps", steps.to_string()),
             ("updates", updates.to_string()),
-            ("loss_scale", loss_scale.to_string()),
+            ("optimizer", self.optimizer_name().into()),
             ("steps_at_scale", steps_at_scale.to_string()),
             ("seed", seed.to_string()),
             ("untrained_weights", self.untrained_checksum()?.to_string()),
         ];
-        let notes = notes.into_iter().chain(order.map(|order| ("data_order", order.describe())));
+        let optional = [
+            self.plan.loss_scale.map(|_| ("loss_scale", loss_scale.to_string())),
+            order.map(|order| ("data_order", order.describe())),
+            self.session().graph().census.as_deref().map(|census| ("operators", census.into())),
+        ];
+        let notes = notes.into_iter().chain(optional.into_iter().flatten());
         // Sorted maps, so that the same state always gives the same file.
         let notes = serde_json::to_value(BTreeMap::from_iter(notes)).map_err(Error::invalid)?;
         let (mut entries, mut end) = (BTreeMap::from([("__metadata__", notes)]), 0);
@@ -140,19 +154,13 @@ impl Trainer {
         Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
     }
 
-    fn read_finite(&mut self, name: &str) -> Result<Array> {
-        let array = self.read(name)?;
-        let unbounded = count_unbounded(&array);
-        if unbounded > 0 {
-            let first = self.session().graph().weights().find(|weight| weight.0 == name);
-            let first = first.map(|weight| weight.1.load()).transpose()?;
-            require!(
-                first.is_some_and(|first| count_unbounded(&first) >= unbounded),
-                "training left `{name}` with values that are not finite, so no checkpoint was \
-                 written; check the data, or lower the learning rate"
-            );
+    fn optimizer_name(&self) -> &'static str {
+        match self.plan.training.optimizer.rule() {
+            Rule::Sgd | Rule::Momentum | Rule::Nesterov => "sgd",
+            Rule::Adam => "adam",
+            Rule::AdamW => "adamw",
+            Rule::Lamb => "lamb",
         }
-        Ok(array)
     }
 
     /// Tells models apart by what a checkpoint leaves out: the first values of untrained weights.
@@ -216,12 +224,5 @@ fn stored_type(dtype: DType) -> Result<Dtype> {
         DType::F32 => Ok(Dtype::F32),
         DType::F64 => Ok(Dtype::F64),
         _ => Err(Error::invalid(format_args!("a checkpoint cannot hold state of type {dtype}"))),
-    }
-}
-
-fn count_unbounded(array: &Array) -> usize {
-    match array.as_slice::<f32>() {
-        Ok(values) => values.iter().filter(|x| !x.is_finite()).count(),
-        Err(_) => array.to_f64().iter().filter(|x| !x.is_finite()).count(),
     }
 }

@@ -96,8 +96,9 @@ impl Plan {
         if kind == Terms::CrossEntropy {
             self.classes = shape.pop();
             require!(
-                self.classes.is_some(),
-                "cross-entropy needs logits, but the output is a scalar"
+                self.classes.is_some_and(|classes| classes > 1),
+                "cross-entropy needs logits of two classes or more, but the output is {}",
+                b.info(x)?
             );
         }
         let dtype = if kind == Terms::CrossEntropy { DType::I64 } else { self.real };
@@ -146,7 +147,15 @@ impl Plan {
 fn trainable(graph: &Graph, training: &Training) -> Result<Vec<Trainable>> {
     let floats = graph.weights().filter(|weight| weight.1.info().dtype().is_float());
     let (names, data): (Vec<&str>, Vec<&Data>) = floats.unzip();
-    let (frozen, pruned) = (select(&training.frozen, &names)?, select(&training.pruned, &names)?);
+    let uses = graph.uses();
+    let other_name = |&name: &&str| {
+        let reader =
+            uses.readers(*graph.names.get(name)?).first().filter(|_| name.contains("::"))?;
+        Some(graph[*reader].tags.label.trim_start_matches('/').replace('/', "."))
+    };
+    let others = Vec::from_iter(names.iter().map(|it| other_name(it).unwrap_or(it.to_string())));
+    let frozen = select(&training.frozen, &names, &others)?;
+    let pruned = select(&training.pruned, &names, &others)?;
     let trained = (0..names.len()).filter(|&i| !frozen[i] && !data[i].info().is_empty());
     let describe = |i: usize| Trainable {
         name: names[i].into(),

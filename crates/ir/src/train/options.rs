@@ -54,7 +54,9 @@ impl Loss {
 /// How a [`Trainer`](crate::Trainer) trains a graph.
 ///
 /// A pattern stands for the weights whose whole name it matches, where `*` is any run of
-/// characters. If there are none, it stands for those whose name contains a match.
+/// characters. If there are none, it stands for those whose name contains a match. A weight that an
+/// exporter has numbered, such as `onnx::MatMul_7`, also has the name of the node that reads it,
+/// with dots for slashes.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Training {
@@ -160,15 +162,17 @@ impl Training {
     }
 }
 
-/// For each of `names`, whether one of `patterns` stands for it.
-pub(super) fn select(patterns: &[String], names: &[&str]) -> Result<Vec<bool>> {
+/// For each of `names`, whether one of `patterns` stands for it or for its other name.
+pub(super) fn select(patterns: &[String], names: &[&str], others: &[String]) -> Result<Vec<bool>> {
+    let answers =
+        |pattern: &str, i: usize| matches(pattern, names[i]) || matches(pattern, &others[i]);
     let mut selected = vec![false; names.len()];
     for pattern in patterns {
         let readings = [pattern.clone(), format!("*{pattern}*")];
-        let reading = readings.iter().find(|it| names.iter().any(|name| matches(it, name)));
+        let reading = readings.iter().find(|it| (0..names.len()).any(|i| answers(it, i)));
         let absent = || Error::unknown_name("weight that matches", pattern, names.iter().copied());
         let reading = reading.ok_or_else(absent)?;
-        selected.iter_mut().zip(names).for_each(|(it, name)| *it |= matches(reading, name));
+        selected.iter_mut().enumerate().for_each(|(i, it)| *it |= answers(reading, i));
     }
     Ok(selected)
 }

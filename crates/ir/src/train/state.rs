@@ -84,11 +84,17 @@ impl Trainer {
         self.holder(name).write_weight(name, values)
     }
 
-    /// Each trained weight, in the type that the model gives it.
+    /// The names of the weights that are trained.
+    pub fn trained_names(&self) -> impl Iterator<Item = &str> {
+        self.plan.weights.iter().map(|weight| &*weight.name)
+    }
+
+    /// Each trained weight, in the type that the model gives it. It is an error if training has
+    /// left one not finite.
     pub fn trained_weights(&mut self) -> Result<Vec<(String, Array)>> {
         let (plan, mut weights) = (self.plan.clone(), Vec::new());
         for weight in &plan.weights {
-            let array = self.read(&weight.name)?;
+            let array = self.read_finite(&weight.name)?;
             let same = array.dtype() == weight.dtype;
             weights.push((
                 weight.name.to_string(),
@@ -98,6 +104,23 @@ impl Trainer {
         Ok(weights)
     }
 
+    /// [`read`](Self::read), unless training has made some of the values infinite or NaN. No loss is
+    /// taken after the last update, so only they can show that it went wrong.
+    pub(super) fn read_finite(&mut self, name: &str) -> Result<Array> {
+        let array = self.read(name)?;
+        let unbounded = count_unbounded(&array);
+        if unbounded > 0 {
+            let first = self.session().graph().weights().find(|weight| weight.0 == name);
+            let first = first.map(|weight| weight.1.load()).transpose()?;
+            require!(
+                first.is_some_and(|first| count_unbounded(&first) >= unbounded),
+                "training left `{name}` with values that are not finite, so nothing was saved; \
+                 check the data, or lower the learning rate"
+            );
+        }
+        Ok(array)
+    }
+
     fn holder(&mut self, name: &str) -> &mut Session {
         match &mut self.applying {
             Some(applying) if applying.session.graph().names.contains_key(name) => {
@@ -105,5 +128,12 @@ impl Trainer {
             }
             _ => &mut self.running.session,
         }
+    }
+}
+
+fn count_unbounded(array: &Array) -> usize {
+    match array.as_slice::<f32>() {
+        Ok(values) => values.iter().filter(|x| !x.is_finite()).count(),
+        Err(_) => array.to_f64().iter().filter(|x| !x.is_finite()).count(),
     }
 }

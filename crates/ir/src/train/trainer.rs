@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use formats::Array;
 use indexmap::IndexMap;
+use tilegraph::profile::TilePeak;
 
 use super::batch::Batch;
 use super::optimizer::{Rule, coefficient};
@@ -164,6 +165,12 @@ impl Trainer {
         Ok(Batch::new(&self.plan, batch)?.samples)
     }
 
+    /// An error unless a step, or one trainer's share of it, may have this many samples.
+    pub fn check_batch_size(&self, samples: usize) -> Result<()> {
+        let rows = self.plan.rows.unwrap_or(1);
+        self.plan.check_run(Some(samples % rows).filter(|&rest| rest > 0).unwrap_or(rows))
+    }
+
     /// The first half of a step: adds to the [sums](Self::gradient_sums) what some `samples` of a
     /// batch contribute to its gradients, and returns what they contribute to its loss.
     ///
@@ -228,6 +235,19 @@ impl Trainer {
     /// If the training accumulates, the session that applies the sums.
     pub fn applying_session(&self) -> Option<&Session> {
         self.applying.as_ref().map(|applying| &applying.session)
+    }
+
+    /// The most bytes that any tile needs. If the training accumulates, that is more than either
+    /// profile shows, since what each half keeps between runs stays there during the other.
+    pub fn max_tile_memory(&self) -> u64 {
+        let running = self.session().profile();
+        let applying = self.applying_session().map_or(running, Session::profile);
+        let on_tile = |(a, b): (&TilePeak, &TilePeak)| {
+            let [a, b] = [a.memory, b.memory];
+            let passing = (a.total() - a.always_live).max(b.total() - b.always_live);
+            a.always_live.max(b.always_live) + passing
+        };
+        running.tiles().iter().zip(applying.tiles()).map(on_tile).max().unwrap_or(0)
     }
 
     fn check_accumulates(&self) -> Result<()> {

@@ -1,11 +1,12 @@
 //! When checkpoints are read and written.
 
+use std::io::{self, Write};
 use std::num::NonZeroU64;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ir::{DataOrder, Trainer};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -25,12 +26,34 @@ pub(super) struct CheckpointFlags {
 }
 
 impl CheckpointFlags {
+    /// Refuses a checkpoint that would replace one of the run's other files.
+    pub(super) fn check_is_none_of<'a>(
+        &self,
+        others: impl Iterator<Item = &'a Path>,
+    ) -> Result<()> {
+        let Some(path) = &self.checkpoint else { return Ok(()) };
+        let whole = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        for other in others {
+            ensure!(
+                whole(other) != whole(path),
+                "the checkpoint would replace {}; give it a file of its own",
+                other.display()
+            );
+        }
+        Ok(())
+    }
+
     /// Returns whether a checkpoint was taken up.
     pub(super) fn resume(&self, trainer: &mut Trainer, order: Option<&DataOrder>) -> Result<bool> {
         match &self.checkpoint {
             Some(path) if self.resume && path.try_exists()? => {
                 trainer.restore_checkpoint(path, order)?;
                 Ok(true)
+            }
+            Some(path) if path.is_file() => {
+                let warning = "will be replaced; to go on from it, use --resume";
+                writeln!(io::stderr(), "warning: {} {warning}", path.display())?;
+                Ok(false)
             }
             _ => Ok(false),
         }

@@ -5,6 +5,7 @@ mod flags;
 mod samples;
 mod team;
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
@@ -62,6 +63,9 @@ impl Train {
         let checkpoint = self.checkpoints.checkpoint.iter().filter(|_| team.leads());
         self.save.iter().chain(checkpoint).try_for_each(|path| check_destination(path))?;
         let model = Model::load(&self.model)?;
+        let others =
+            self.data.files(&model)?.into_iter().chain([&*self.model]).chain(self.save.as_deref());
+        self.checkpoints.check_is_none_of(others)?;
         let samples = Samples::read(&self.data, &model, team.size())?;
         let training = self.training.training(samples.steps, self.data.labels.is_some())?;
         let training =
@@ -76,11 +80,17 @@ impl Train {
             }
             (checked, _) => checked?,
         };
-        self.describe(&trainer, &mut job)?;
+        samples.check_batch_sizes(&trainer, team.size())?;
+        self.describe(&model, &trainer, &mut job)?;
         if self.job.runs() {
             trainer.session_mut().set_timing(self.job.wants_profile());
             if team.leads() && self.checkpoints.resume(&mut trainer, samples.order.as_ref())? {
-                job.say(format_args!("resumed after step {}", trainer.progress().steps))?;
+                let (done, all) = (trainer.progress().steps, samples.steps);
+                ensure!(
+                    done <= all,
+                    "the checkpoint is at step {done}, past the {all} asked for; ask for more"
+                );
+                job.say(format_args!("resumed after step {done}"))?;
             }
             team.synchronise(&mut trainer)?;
             take_steps(&mut trainer, &samples, team, &self.checkpoints, &mut job)?;
@@ -93,11 +103,28 @@ impl Train {
         job.finish()
     }
 
-    fn describe(&self, trainer: &Trainer, job: &mut Job<'_>) -> Result<()> {
+    fn describe(&self, model: &Model, trainer: &Trainer, job: &mut Job<'_>) -> Result<()> {
         // Each must fit its tiles. The figures that stand are those of the last.
         let sessions =
             Vec::from_iter(trainer.applying_session().into_iter().chain([trainer.session()]));
         sessions.iter().try_for_each(|session| job.compiled(session.executable()))?;
+        if let Some(capacity) = trainer.session().executable().target().bytes_per_tile() {
+            let needed = trainer.max_tile_memory();
+            job.record("max_tile_memory", needed);
+            ensure!(
+                needed <= capacity as u64 || self.job.allow_out_of_memory,
+                "with the optimiser's state, a tile needs {needed} bytes but has only {capacity}; \
+                 use more tiles or chips, or --recompute"
+            );
+        }
+        let trained = HashSet::<&str>::from_iter(trainer.trained_names());
+        let sizes = model.weights().filter(|it| trained.contains(it.0)).map(|it| it.1.info().len());
+        let (elements, all) = (sizes.sum::<usize>(), model.weights().count());
+        job.say(format_args!(
+            "training {} of {all} weights, with {elements} elements",
+            trained.len()
+        ))?;
+        job.record("trained_weights", Vec::from_iter(trainer.trained_names()));
         let reports = Vec::from_iter(sessions.iter().rev().map(|session| session.alias_report()));
         job.record("calls", reports.iter().map(|it| it.calls()).sum::<u64>());
         job.record("call_copy_bytes", reports.iter().map(|it| it.call_copy_bytes()).sum::<u64>());
@@ -147,6 +174,10 @@ fn take_steps(
     }
     drop(bar);
     checkpoint(trainer)?;
+    ensure!(
+        skipped == 0 || trainer.progress().updates > 0,
+        "the gradients overflowed in every step, so no weight changed; lower --loss-scale, or take more steps"
+    );
     let (time, steps) = (start.elapsed(), losses.len());
     job.record("run_seconds", time.as_secs_f64());
     match losses[..] {
@@ -177,23 +208,7 @@ fn check_destination(path: &Path) -> Result<()> {
 }
 
 /// How many values are not finite.
-fn unbounded(array: &ir::Array) -> usize {
-    match array.as_slice::<f32>() {
-        Ok(values) => values.iter().filter(|x| !x.is_finite()).count(),
-        Err(_) => array.to_f64().iter().filter(|x| !x.is_finite()).count(),
-    }
-}
-
 fn save(model: &Model, trainer: &mut Trainer, path: &Path) -> Result<()> {
     let weights = trainer.trained_weights()?;
-    // No loss is taken after the last update, so only the weights can show that it went wrong.
-    for (name, array) in weights.iter().filter(|weight| unbounded(&weight.1) > 0) {
-        let first = model.weights().find(|weight| weight.0 == name).map(|weight| weight.1.load());
-        ensure!(
-            first.transpose()?.is_some_and(|first| unbounded(&first) >= unbounded(array)),
-            "training left `{name}` with values that are not finite, so nothing was saved; \
-             check the data, or lower the learning rate"
-        );
-    }
     Ok(model.save(path, &Vec::from_iter(weights.iter().map(|(name, array)| (&**name, array))))?)
 }

@@ -2,26 +2,23 @@
 
 use std::borrow::Cow;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use formats::{Array, npy};
 use ir::onnx::{Dim, Shapes};
 use ir::{DataOrder, Graph, Model, Trainer};
 
-const DEFAULT_BATCH_SIZE: usize = 32;
+use crate::model_flags::{read_inputs, split_input};
 
-fn named_file(text: &str) -> Result<(String, PathBuf)> {
-    let (name, path) = text.split_once('=').context("give it as NAME=FILE.npy")?;
-    Ok((name.into(), path.into()))
-}
+const DEFAULT_BATCH_SIZE: usize = 32;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Data")]
 pub(super) struct DataFlags {
     /// One of the model's inputs, with all the samples along its first axis. Repeatable
-    #[arg(long, value_name = "NAME=FILE.npy", value_parser = named_file)]
-    input: Vec<(String, PathBuf)>,
+    #[arg(long, value_name = "NAME=FILE.npy", num_args = 1..)]
+    input: Vec<String>,
     /// The class or the target of each sample
     #[arg(long, value_name = "FILE.npy")]
     pub(super) labels: Option<PathBuf>,
@@ -45,6 +42,13 @@ pub(super) struct DataFlags {
     pub(super) seed: u64,
 }
 
+impl DataFlags {
+    pub(super) fn files(&self, model: &Model) -> Result<Vec<&Path>> {
+        let inputs = self.input.iter().map(|flag| Ok(split_input(model, flag)?.1));
+        inputs.chain(self.labels.as_deref().map(Ok)).collect()
+    }
+}
+
 /// Every sample, and what each step takes of them.
 pub(super) struct Samples {
     /// The model's inputs, and then any labels.
@@ -60,15 +64,12 @@ pub(super) struct Samples {
 
 impl Samples {
     pub(super) fn read(flags: &DataFlags, model: &Model, ranks: usize) -> Result<Self> {
-        let mut arrays = Vec::new();
-        for (name, path) in &flags.input {
-            let array = npy::read(path)?;
+        let mut arrays = read_inputs(model, &flags.input)?;
+        for (name, array) in &arrays {
             ensure!(
                 !array.shape().is_empty(),
-                "{} holds a scalar; put the samples of `{name}` along a first axis",
-                path.display()
+                "the file of `{name}` holds a scalar; put its samples along a first axis"
             );
-            arrays.push((name.clone(), array));
         }
         for input in model.inputs() {
             let is_given = arrays.iter().any(|array| array.0 == input.name());
@@ -116,6 +117,15 @@ impl Samples {
     /// Checks all the samples at once, so that a bad one is named by its row in the file.
     pub(super) fn check(&self, trainer: &Trainer) -> ir::Result<usize> {
         trainer.check(&Vec::from_iter(self.arrays.iter().map(|(name, array)| (&**name, array))))
+    }
+
+    /// Checks each rank's share of the first batch, and of an epoch's last if the run gets there.
+    pub(super) fn check_batch_sizes(&self, trainer: &Trainer, ranks: usize) -> ir::Result<()> {
+        let Some(order) = self.order else { return Ok(()) };
+        let steps = [0, order.steps_per_epoch() - 1].into_iter().filter(|&step| step < self.steps);
+        let sizes = steps.map(|step| order.rows(step).len());
+        let mut shares = sizes.flat_map(|size| [size / ranks, size.div_ceil(ranks)]);
+        shares.try_for_each(|share| trainer.check_batch_size(share))
     }
 
     /// Gives `take` the batch of a step.
