@@ -27,3 +27,15 @@ fn compiling_is_timed_by_pass_on_a_graph_of_the_size_asked_for() {
     assert!((300.0..500.0).contains(&figure(&text, "nodes")), "{text}");
     assert!(figure(&text, "outline, ms") < figure(&text, "total, ms"), "{text}");
 }
+
+#[test]
+fn recomputing_halves_the_peak_of_twelve_layers_and_changes_no_bit() {
+    let text = passes("recompute --features 32 --vocabulary 32 --batch 8 --length 32");
+    assert!(figure(&text, "recomputing cuts the peak") >= 2.0, "{text}");
+}
+
+#[test]
+fn a_model_that_overflows_one_chip_is_split_and_fits() {
+    let text = passes("shard --layers 4 --features 96 --vocabulary 64 --length 8 --tiles 8");
+    assert!(figure(&text, "the fewest chips are") > 1.0, "{text}");
+}

@@ -1,6 +1,7 @@
 //! What the compiler's passes save, and what they cost, on a transformer's training step.
 //! `cargo xtask passes` is its front end.
 
+mod memory;
 mod timer;
 
 use std::io::{self, Write};
@@ -27,6 +28,19 @@ enum Command {
         #[arg(long)]
         listing: bool,
     },
+    /// Train it on the host with and without recomputation
+    Recompute {
+        #[command(flatten)]
+        model: Transformer,
+    },
+    /// Find the fewest Mk2 chips on which it trains in half
+    Shard {
+        #[command(flatten)]
+        model: Transformer,
+        /// The tiles of each chip, in place of all 1472
+        #[arg(long)]
+        tiles: Option<usize>,
+    },
     /// Time each pass, for 16 tiles of Mk2, on ever deeper models with tiny tensors
     Time {
         /// About how many nodes each graph has once it is differentiated
@@ -45,6 +59,8 @@ fn main() -> ExitCode {
     let out = &mut io::stdout().lock();
     let outcome = match Command::parse() {
         Command::Savings { model, tiles, listing } => savings(&model, tiles, listing, out),
+        Command::Recompute { model } => memory::recompute(&model, out),
+        Command::Shard { model, tiles } => memory::shard(&model, tiles, out),
         Command::Time { nodes, no_outlining, rounds } => time(&nodes, no_outlining, rounds, out),
     };
     if let Err(error) = outcome {
