@@ -32,13 +32,8 @@ fn compile_run_and_drop(nodes: usize) -> Result<()> {
 
 #[test]
 fn a_long_chain_fits_a_small_stack() -> Result<()> {
-    on_a_small_stack(|| compile_run_and_drop(5000))
-}
-
-#[test]
-#[ignore = "it takes most of a minute unoptimised"]
-fn so_does_a_chain_of_100_000_nodes() -> Result<()> {
-    on_a_small_stack(|| compile_run_and_drop(100_000))
+    // The longer chain takes most of a minute unoptimised.
+    on_a_small_stack(|| compile_run_and_drop(if cfg!(debug_assertions) { 5000 } else { 100_000 }))
 }
 
 #[test]

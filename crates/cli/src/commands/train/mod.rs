@@ -207,7 +207,6 @@ fn check_destination(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// How many values are not finite.
 fn save(model: &Model, trainer: &mut Trainer, path: &Path) -> Result<()> {
     let weights = trainer.trained_weights()?;
     Ok(model.save(path, &Vec::from_iter(weights.iter().map(|(name, array)| (&**name, array))))?)
