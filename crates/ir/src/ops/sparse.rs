@@ -187,16 +187,17 @@ fn entries(parts: &[Data], key: &Key, mut shape: [usize; 2]) -> Result<Coo<f32>>
 
 /// Sorted, and in the largest square blocks that are nearly full, since blocks multiply faster.
 fn in_best_blocks(matrix: Coo<f32>) -> Result<Coo<f32>> {
-    let most = matrix.values().len() * 5 / 4;
-    for side in [16, 8, 4].into_iter().filter(|side| matrix.shape().iter().all(|n| n % side == 0)) {
-        let across = matrix.shape()[1] / side;
-        let mut used = vec![false; matrix.shape()[0] / side * across];
-        matrix
-            .elements()
-            .for_each(|(row, column, _)| used[row / side * across + column / side] = true);
-        if used.iter().filter(|&&used| used).count() * side * side <= most {
-            return Ok(matrix.to_blocks([side; 2])?);
+    let nearly_fills = |&side: &usize| {
+        let [down, across] = matrix.shape().map(|size| size / side);
+        if [down * side, across * side] != matrix.shape() {
+            return false;
         }
-    }
-    Ok(matrix.to_blocks([1; 2])?)
+        let mut used = vec![false; down * across];
+        for (&row, &column) in matrix.rows().iter().zip(matrix.columns()) {
+            used[row as usize / side * across + column as usize / side] = true;
+        }
+        used.iter().filter(|&&used| used).count() * side * side <= matrix.values().len() * 5 / 4
+    };
+    let side = [4, 8, 16].into_iter().take_while(nearly_fills).last().unwrap_or(1);
+    Ok(matrix.to_blocks([side; 2])?)
 }

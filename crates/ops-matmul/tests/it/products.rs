@@ -280,3 +280,30 @@ fn one_shared_weight_serves_any_number_of_rows_without_gathers() {
         assert_eq!(b.run(&y, 2), sums.repeat(m));
     }
 }
+
+#[test]
+fn an_epilogue_can_read_the_old_output() -> ops_matmul::Result<()> {
+    let tiles = Target::mk2().with_tiles_per_chip(16)?;
+    // The second shape is summed in parts.
+    for [m, k, n] in [[70, 3, 50], [2, 30_000, 3]] {
+        for target in [Target::host(), tiles.clone()] {
+            let (mut graph, mut program) = (Graph::new(target), Sequence::new());
+            let lhs = graph.add_constant([m, k], &vec![1.0f32; m * k], "lhs")?;
+            let rhs = graph.add_constant([k, n], &vec![2.0f32; k * n], "rhs")?;
+            let w = graph.add_mapped_variable(DType::F32, [m, n], "w")?;
+            let old = Vec::from_iter((0..m * n).map(|i| i as f32));
+            graph.set_initial_value(&w, &old)?;
+            let descend = Epilogue::new().map([&w], |gradient, [w]| w - 0.5 * gradient);
+            let options = MatMulOptions::new().epilogue(descend);
+            matmul_into(&mut graph, &lhs, &rhs, &w, &options, &mut program, "update")?;
+
+            let result = graph.host_read(&w, "w")?;
+            let poisoned = CompileOptions::new().poison(true);
+            let mut engine = Engine::new(&graph.compile_with([program.into()], &poisoned)?)?;
+            engine.run()?;
+            let new = Vec::from_iter(old.iter().map(|old| old - k as f32));
+            assert_eq!(engine.read::<f32>(&result)?, new);
+        }
+    }
+    Ok(())
+}

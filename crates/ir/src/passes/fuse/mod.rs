@@ -16,6 +16,9 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
         return Ok(());
     }
     let groups = groups::find(graph, options.target.is_host());
+    if groups.is_empty() {
+        return Ok(());
+    }
     let by_root = HashMap::<_, _>::from_iter(groups.iter().map(|group| (group.root(), group)));
     graph.rewrite(|b, id| {
         let Some(group) = by_root.get(&id) else { return Ok(None) };

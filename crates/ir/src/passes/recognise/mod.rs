@@ -49,7 +49,6 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
         tidy(graph, options)?;
     }
     if !options.is_training && projections::merge(graph)? {
-        duplicates::run(graph, options)?;
         prune::run(graph, options)?;
     }
     Ok(())
