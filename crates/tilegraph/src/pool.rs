@@ -2,13 +2,19 @@
 //!
 //! Steps last microseconds, so an idle worker spins briefly before it sleeps. A step ends when its
 //! tasks are done, whoever did them: a worker that is asleep or descheduled delays nothing.
+//!
+//! Each thread has a range of tasks, and does them in ascending order. The caller starts with all
+//! of them, and a thread with none takes the upper half of another's. So neighbouring tiles run one
+//! after another on one core, where the first can prefetch for the second, and claiming a task
+//! seldom touches a cache line that another core holds.
 
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Barrier, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -30,23 +36,62 @@ pub(crate) struct Pool {
 struct Shared {
     /// Set while a caller owns `job`.
     busy: AtomicBool,
-    /// The work and its number of tasks. It is read only by a thread that has claimed a task and
-    /// not finished it, and written only when there is no such thread.
-    job: UnsafeCell<Option<(*const Work<'static>, usize)>>,
-    unclaimed: Padded,
-    /// How many tasks have been taken from the first onwards, and from the last backwards.
-    taken: [Padded; 2],
-    unfinished: Padded,
+    /// The work. It is read only by a thread that has claimed a task and not reported it finished,
+    /// and written only when there is no such thread.
+    job: UnsafeCell<Option<*const Work<'static>>>,
+    /// Each thread's unclaimed tasks.
+    queues: Vec<Padded<Queue>>,
+    unfinished: Padded<AtomicUsize>,
     sleepers: AtomicUsize,
     closing: AtomicBool,
     bed: Mutex<()>,
     alarm: Condvar,
 }
 
-/// A counter with a cache line to itself.
+/// A value with a cache line to itself.
 #[derive(Default)]
 #[repr(align(128))]
-struct Padded(AtomicUsize);
+struct Padded<T>(T);
+
+/// A range of tasks, with its start in the low half of a word and its end in the high half. Any
+/// thread may shorten it. Only its owner fills it, and only when it is empty.
+#[derive(Default)]
+struct Queue(AtomicU64);
+
+impl Queue {
+    fn fill(&self, tasks: Range<u32>) {
+        self.0.store(Self::pack(tasks), SeqCst);
+    }
+
+    fn is_empty(&self) -> bool {
+        Self::unpack(self.0.load(SeqCst)).is_empty()
+    }
+
+    fn take_first(&self) -> Option<u32> {
+        self.shorten(|tasks| tasks.start + 1..tasks.end).map(|tasks| tasks.start)
+    }
+
+    fn take_upper_half(&self) -> Option<Range<u32>> {
+        let middle = |tasks: &Range<u32>| tasks.start.midpoint(tasks.end);
+        self.shorten(|tasks| tasks.start..middle(&tasks)).map(|tasks| middle(&tasks)..tasks.end)
+    }
+
+    /// Replaces a range that is not empty with a part of it, and returns what it was.
+    fn shorten(&self, part: impl Fn(Range<u32>) -> Range<u32>) -> Option<Range<u32>> {
+        let shortened = |word| {
+            Some(Self::unpack(word)).filter(|tasks| !tasks.is_empty()).map(&part).map(Self::pack)
+        };
+        self.0.fetch_update(AcqRel, Relaxed, shortened).ok().map(Self::unpack)
+    }
+
+    fn pack(tasks: Range<u32>) -> u64 {
+        u64::from(tasks.end) << 32 | u64::from(tasks.start)
+    }
+
+    fn unpack(word: u64) -> Range<u32> {
+        word as u32..(word >> 32) as u32
+    }
+}
 
 // SAFETY: `job` points to `Sync` work, and the rule on that field keeps its reads and writes apart.
 unsafe impl Sync for Shared {}
@@ -56,7 +101,9 @@ unsafe impl Send for Shared {}
 impl Pool {
     /// A pool in which a caller and `threads - 1` workers share each step.
     pub(crate) fn new(threads: usize) -> std::io::Result<Self> {
-        let mut pool = Self { shared: Arc::default(), workers: Vec::new() };
+        let queues = (0..threads.max(1)).map(|_| Padded::default()).collect();
+        let shared = Arc::new(Shared { queues, ..Shared::default() });
+        let mut pool = Self { shared, workers: Vec::new() };
         for number in 1..threads {
             // Starting a thread allocates, so it is over before any run begins.
             let started = Arc::new(Barrier::new(2));
@@ -81,6 +128,7 @@ impl Pool {
     /// `work` reports its own failures: a panic that escapes it only ends that task.
     pub(crate) fn run(&self, tasks: usize, work: &Work<'_>) {
         let shared = &*self.shared;
+        let count = u32::try_from(tasks).expect("a step has at most one task for each tile");
         // A caller that finds the pool busy has a core of its own, and may be inside a task.
         if tasks <= 1 || self.workers.is_empty() || shared.busy.swap(true, Acquire) {
             return (0..tasks).for_each(|task| contain(|| work(task, 0)));
@@ -89,17 +137,22 @@ impl Pool {
         // function neither returns nor unwinds until every task has finished.
         let work = unsafe { std::mem::transmute::<*const Work<'_>, *const Work<'static>>(work) };
         // SAFETY: `busy` excludes other callers, and the last job's tasks have all finished.
-        unsafe { *shared.job.get() = Some((work, tasks)) };
-        shared.taken.iter().for_each(|taken| taken.0.store(0, Relaxed));
+        unsafe { *shared.job.get() = Some(work) };
         shared.unfinished.0.store(tasks, Relaxed);
-        shared.unclaimed.0.store(tasks, SeqCst);
+        shared.queues[0].0.fill(0..count);
         if shared.sleepers.load(SeqCst) > 0 {
             shared.wake();
         }
         shared.drain(0);
         let finished = || shared.unfinished.0.load(Acquire) == 0;
-        if !spin_until(finished) {
-            while !finished() {
+        let mut is_patient = true;
+        while !finished() {
+            // A range is in no queue for a moment as it changes hands, so tasks can reappear.
+            if shared.has_tasks() {
+                shared.drain(0);
+            } else if is_patient {
+                is_patient = spin_until(|| finished() || shared.has_tasks());
+            } else {
                 thread::sleep(PATIENCE / 4);
             }
         }
@@ -109,7 +162,7 @@ impl Pool {
 
 impl Shared {
     fn serve(&self, thread: usize) {
-        let wanted = || self.unclaimed.0.load(SeqCst) > 0 || self.closing.load(SeqCst);
+        let wanted = || self.has_tasks() || self.closing.load(SeqCst);
         while !self.closing.load(SeqCst) {
             self.drain(thread);
             if !spin_until(wanted) {
@@ -122,20 +175,34 @@ impl Shared {
         }
     }
 
+    fn has_tasks(&self) -> bool {
+        self.queues.iter().any(|queue| !queue.0.is_empty())
+    }
+
     /// Does tasks until none is left to claim.
     fn drain(&self, thread: usize) {
-        while self.unclaimed.0.fetch_update(Acquire, Relaxed, |left| left.checked_sub(1)).is_ok() {
-            // SAFETY: this thread now holds an unfinished task, so the job is neither changing
-            // nor gone, and the claim made its writing visible.
-            let job = unsafe { (*self.job.get()).map(|(work, tasks)| (&*work, tasks)) };
-            if let Some((work, tasks)) = job {
-                // Working inwards from both ends keeps neighbouring tiles on one core. There are
-                // only as many claims as tasks, so the ends never cross.
-                let taken = self.taken[thread % 2].0.fetch_add(1, Relaxed);
-                let task = if thread.is_multiple_of(2) { taken } else { tasks - 1 - taken };
-                contain(|| work(task, thread));
+        let (before, [Padded(own), after @ ..]) = self.queues.split_at(thread) else { return };
+        let mut next = own.take_first();
+        loop {
+            let mut done = 0;
+            while let Some(task) = next {
+                // SAFETY: this thread now holds an unfinished task, so the job is neither changing
+                // nor gone, and the claim made its writing visible.
+                if let Some(work) = unsafe { (*self.job.get()).map(|work| &*work) } {
+                    contain(|| work(task as usize, thread));
+                }
+                (done, next) = (done + 1, own.take_first());
             }
-            self.unfinished.0.fetch_sub(1, Release);
+            if done > 0 {
+                self.unfinished.0.fetch_sub(done, Release);
+            }
+            let mut others = after.iter().chain(before);
+            let Some(tasks) = others.find_map(|other| other.0.take_upper_half()) else { return };
+            own.fill(tasks.start + 1..tasks.end);
+            next = Some(tasks.start);
+            if tasks.len() > 1 && self.sleepers.load(SeqCst) > 0 {
+                self.wake();
+            }
         }
     }
 
@@ -199,6 +266,15 @@ mod tests {
                 });
             }
         });
+    }
+
+    #[test]
+    fn a_thief_takes_the_upper_half_and_at_least_one_task() {
+        let queue = Queue::default();
+        queue.fill(3..8);
+        assert_eq!((queue.take_upper_half(), queue.take_first()), (Some(5..8), Some(3)));
+        assert_eq!((queue.take_upper_half(), queue.take_first()), (Some(4..5), None));
+        assert!(queue.is_empty() && queue.take_upper_half().is_none());
     }
 
     #[test]

@@ -32,6 +32,7 @@ pub(super) struct Axes {
 
 impl Axes {
     /// Merges the dimensions that line up, which keeps their row-major order. No size may be 0.
+    #[inline(always)]
     pub(super) fn new(shape: &[usize], input: &[isize], output: &[isize]) -> Self {
         let mut all = Self { axes: [Axis::UNIT; MAX_RANK], rank: 0 };
         for (dim, &len) in shape.iter().enumerate().filter(|&(_, &len)| len > 1) {
@@ -69,7 +70,9 @@ impl Axes {
 
     fn take(&mut self, index: Option<usize>) -> Axis {
         let Some(index) = index else { return Axis::UNIT };
-        self.axes[index..self.rank].rotate_left(1);
+        for at in index + 1..self.rank {
+            self.axes.swap(at - 1, at);
+        }
         self.rank -= 1;
         self.axes[self.rank]
     }

@@ -10,6 +10,7 @@ use crate::{DType, Error, MAX_RANK, Result, Scalar, SimdLevel, View, ViewMut};
 const LANES: usize = 16;
 /// The running values in use at a time.
 const STATES: usize = 512;
+const FEW_STATES: usize = 16;
 /// The rows that are read side by side when they are long: few enough for the prefetcher.
 const STREAMS: usize = 8;
 
@@ -107,7 +108,7 @@ impl Fold {
         if output.is_empty() {
             return Ok(());
         }
-        let job = Job::new(self, level, input, &mut output);
+        let job = Job::new(self, level, &input, &mut output);
         macro_rules! arithmetic {
             ($S:ty) => {
                 match self.op {
@@ -143,7 +144,8 @@ struct Job {
 }
 
 impl Job {
-    fn new(fold: Fold, level: SimdLevel, input: View<'_>, output: &mut ViewMut<'_>) -> Self {
+    #[inline(always)]
+    fn new(fold: Fold, level: SimdLevel, input: &View<'_>, output: &mut ViewMut<'_>) -> Self {
         let (rank, still) = (output.shape().len(), &[0; MAX_RANK][..]);
         let strides = if input.is_empty() { still } else { input.strides() };
         let mut kept = Axes::new(output.shape(), strides, output.strides());
@@ -163,10 +165,24 @@ impl Job {
 
     #[inline(never)]
     fn run<S: Wide, R: Rule<S>>(&self) {
-        let (kept, outer) = &self.kept;
-        let lanes = if self.fold.order == FoldOrder::Interleaved { LANES } else { 1 };
         let start = R::start(self.fold.op.identity(self.input.1).to_element());
-        let (mut states, mut totals) = ([start; STATES], [R::Total::default(); STATES]);
+        // Setting up all the states would be most of the work of a small fold.
+        if self.kept.0.len <= FEW_STATES / self.lanes() {
+            self.run_in::<S, R>(&mut [start; FEW_STATES], &mut [R::Total::default(); FEW_STATES]);
+        } else {
+            self.run_in::<S, R>(&mut [start; STATES], &mut [R::Total::default(); STATES]);
+        }
+    }
+
+    /// The running values of one output.
+    fn lanes(&self) -> usize {
+        if self.fold.order == FoldOrder::Interleaved { LANES } else { 1 }
+    }
+
+    /// `states` all hold the start, and are enough for a piece of the kept axis.
+    #[inline(never)]
+    fn run_in<S: Wide, R: Rule<S>>(&self, states: &mut [R::State], totals: &mut [R::Total]) {
+        let ((kept, outer), lanes, start) = (&self.kept, self.lanes(), states[0]);
         let (mut loader, mut old) = (Loader::<S>::new(self.level), Loader::new(self.level));
         outer.for_each(|input, output| {
             for (at, len) in kept.pieces(STATES / lanes) {

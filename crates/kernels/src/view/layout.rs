@@ -23,6 +23,7 @@ impl Layout {
     const SCALAR: Self = Self { rank: 0, shape: [0; MAX_RANK], strides: [0; MAX_RANK] };
 
     /// The layout with these strides.
+    #[inline]
     pub fn new(shape: &[usize], strides: &[isize]) -> Result<Self> {
         if shape.len() > MAX_RANK {
             return Err(Error::RankTooHigh { rank: shape.len() });
@@ -40,12 +41,24 @@ impl Layout {
             return Err(Error::TooLarge { shape: shape.into(), strides: strides.into() });
         }
         let mut layout = Self { rank: shape.len(), ..Self::SCALAR };
-        layout.shape[..shape.len()].copy_from_slice(shape);
-        layout.strides[..shape.len()].copy_from_slice(strides);
+        for dim in 0..MAX_RANK {
+            if dim < shape.len() {
+                (layout.shape[dim], layout.strides[dim]) = (shape[dim], strides[dim]);
+            }
+        }
         Ok(layout)
     }
 
+    /// Keeps at most the first `len` positions along `dim`, if there is such a dimension.
+    #[inline]
+    pub fn truncate(&mut self, dim: usize, len: usize) {
+        if let Some(size) = self.shape.get_mut(dim) {
+            *size = len.min(*size);
+        }
+    }
+
     /// The dense layout whose last dimension varies fastest.
+    #[inline]
     pub fn row_major(shape: &[usize]) -> Result<Self> {
         let mut strides = [0; MAX_RANK];
         let strides =
@@ -130,6 +143,7 @@ impl Layout {
         for (slot, (n, stride)) in dims.iter_mut().zip(self.dims()) {
             *slot = (stride.unsigned_abs(), n);
         }
+        let dims = &mut dims[..self.rank];
         dims.sort_unstable();
         let mut span = 0;
         self.is_empty()
@@ -168,8 +182,12 @@ impl Layout {
             return Err(Error::OutOfRange { shape: self.shape().into(), dim, start, end });
         }
         let offset = index as isize * self.strides[dim];
-        self.shape.copy_within(dim + 1.., dim);
-        self.strides.copy_within(dim + 1.., dim);
+        // A fixed loop, where `copy_within` would call the C library.
+        for at in 0..MAX_RANK - 1 {
+            if at >= dim {
+                (self.shape[at], self.strides[at]) = (self.shape[at + 1], self.strides[at + 1]);
+            }
+        }
         (self.shape[MAX_RANK - 1], self.strides[MAX_RANK - 1]) = (0, 0);
         self.rank -= 1;
         Ok(offset)

@@ -230,7 +230,7 @@ impl<'a> ViewMut<'a> {
     /// than the span of the smaller ones, which proves that no element is named twice.
     pub fn strided<T: Element>(data: &'a mut [T], offset: usize, layout: Layout) -> Result<Self> {
         check_bounds(data.len(), offset, &layout)?;
-        if !layout.is_one_to_one() {
+        if !layout.is_contiguous() && !layout.is_one_to_one() {
             let (shape, strides) = (layout.shape().into(), layout.strides().into());
             return Err(Error::MayAlias { shape, strides });
         }

@@ -3,6 +3,8 @@
 use std::alloc::{self, Layout};
 use std::fmt;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use kernels::Element;
 
@@ -10,12 +12,16 @@ use crate::{Error, Result};
 
 /// Buffers and variables start on a cache line.
 pub(crate) const ALIGNMENT: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
 
 /// Owned bytes, like a `Box<[u8]>` that starts at a multiple of [`ALIGNMENT`].
 pub(crate) struct Buffer {
     allocation: NonNull<u8>,
+    /// The bytes before the first.
+    skipped: usize,
     layout: Layout,
     len: usize,
+    serial: u64,
 }
 
 // SAFETY: a buffer owns its bytes, and its safe methods follow the borrow of the buffer.
@@ -25,13 +31,27 @@ unsafe impl Sync for Buffer {}
 
 impl Buffer {
     pub(crate) fn zeroed(len: usize, what: impl fmt::Display) -> Result<Self> {
+        Self::aligned(len, ALIGNMENT, what)
+    }
+
+    /// Like [`Self::zeroed`], but made of whole huge pages unless it is far smaller than one.
+    pub(crate) fn for_arena(len: usize) -> Result<Self> {
+        let alignment = if len >= HUGE_PAGE / 8 { HUGE_PAGE } else { ALIGNMENT };
+        let whole = len.checked_next_multiple_of(alignment).unwrap_or(len);
+        Self::aligned(whole, alignment, "temporaries")
+    }
+
+    fn aligned(len: usize, alignment: usize, what: impl fmt::Display) -> Result<Self> {
+        static MADE: AtomicU64 = AtomicU64::new(0);
         // Aligning by hand lets the allocator hand out untouched pages, where it would otherwise
         // write every zero itself.
-        let layout = Layout::from_size_align(len.saturating_add(ALIGNMENT), 1).ok();
+        let layout = Layout::from_size_align(len.saturating_add(alignment), 1).ok();
         let buffer = layout.and_then(|layout| {
             // SAFETY: the size is not zero.
             let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
-            Some(Self { allocation, layout, len })
+            advise_huge_pages(allocation.as_ptr(), layout.size());
+            let skipped = allocation.addr().get().wrapping_neg() % alignment;
+            Some(Self { allocation, skipped, layout, len, serial: MADE.fetch_add(1, Relaxed) })
         });
         buffer.ok_or_else(|| Error::OutOfMemory { what: what.to_string(), bytes: len })
     }
@@ -46,9 +66,15 @@ impl Buffer {
         self.len
     }
 
+    /// A number that no other buffer has.
+    pub(super) fn serial(&self) -> u64 {
+        self.serial
+    }
+
     /// The first byte. Writing through it needs exclusive access by some other means.
+    #[inline]
     pub(super) fn start(&self) -> *mut u8 {
-        self.allocation.as_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT))
+        self.allocation.as_ptr().wrapping_add(self.skipped)
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -61,6 +87,22 @@ impl Buffer {
         unsafe { std::slice::from_raw_parts_mut(self.start(), self.len) }
     }
 }
+
+/// Asks for huge pages wherever a whole one fits. They spare the TLB, take far fewer faults to fill,
+/// and spread a block evenly over the sets of a cache.
+#[cfg(all(target_os = "linux", not(miri)))]
+fn advise_huge_pages(start: *mut u8, len: usize) {
+    let first = start.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
+    let len = (start.addr() + len).saturating_sub(first.addr()) / HUGE_PAGE * HUGE_PAGE;
+    if len > 0 {
+        // SAFETY: the range lies within one allocation, and the advice changes no byte. If it is
+        // refused, the pages stay small.
+        unsafe { libc::madvise(first.cast(), len, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(all(target_os = "linux", not(miri))))]
+fn advise_huge_pages(_: *mut u8, _: usize) {}
 
 impl Drop for Buffer {
     fn drop(&mut self) {

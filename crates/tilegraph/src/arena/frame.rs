@@ -14,14 +14,17 @@ use crate::graph::{Storage, Transfer};
 use crate::pool::Pool;
 use crate::tensor::VariableId;
 use crate::vertex::VertexRecord;
-use crate::{Error, Result};
+use crate::{CodeletError, Error, Result};
 
 /// What an engine keeps between runs.
 pub(crate) struct Memory {
     compiled: Arc<Compiled>,
-    state: Buffer,
-    /// The start of each variable that has a buffer of its own. A bound one is null between runs.
-    own: Vec<Pointer>,
+    /// It is reached through `starts`.
+    _state: Buffer,
+    /// The first byte of each variable. A bound one is null between runs.
+    starts: Vec<Pointer>,
+    /// The serial of the arena that the temporaries' starts are in.
+    arena: Option<u64>,
     /// The shared buffers that the frame has locked, and whether for writing.
     locked: Vec<(Arc<SharedBuffer>, bool)>,
 }
@@ -36,15 +39,19 @@ unsafe impl Sync for Pointer {}
 
 impl Memory {
     pub(crate) fn new(compiled: &Arc<Compiled>) -> Result<Self> {
-        let own = compiled.variables.iter().map(|variable| match &variable.storage {
-            Storage::Constant(buffer) => Pointer(buffer.start()),
-            Storage::Shared(buffer) => Pointer(buffer.start()),
+        let state = Buffer::zeroed(compiled.memory.state_bytes, "the variables kept between runs")?;
+        let variables = compiled.variables.iter().zip(&compiled.memory.addresses);
+        let starts = variables.map(|(variable, address)| match (address.home, &variable.storage) {
+            (Home::State, _) => Pointer(state.start().wrapping_add(address.offset)),
+            (_, Storage::Constant(buffer)) => Pointer(buffer.start()),
+            (_, Storage::Shared(buffer)) => Pointer(buffer.start()),
             _ => Pointer(std::ptr::null_mut()),
         });
         Ok(Self {
             compiled: compiled.clone(),
-            state: Buffer::zeroed(compiled.memory.state_bytes, "the variables kept between runs")?,
-            own: own.collect(),
+            starts: starts.collect(),
+            _state: state,
+            arena: None,
             locked: Vec::with_capacity(
                 compiled.entries.iter().map(|e| e.uses.len()).max().unwrap_or(0),
             ),
@@ -69,8 +76,26 @@ impl Memory {
         arena: &'a mut Buffer,
         bindings: &'a mut [Binding<'_>],
     ) -> Result<Frame<'a>> {
+        // An arena at the same address may still be another allocation, so its serial is compared.
+        if self.arena.replace(arena.serial()) != Some(arena.serial()) {
+            for (start, address) in self.starts.iter_mut().zip(&self.compiled.memory.addresses) {
+                if address.home == Home::Arena {
+                    *start = Pointer(arena.start().wrapping_add(address.offset));
+                }
+            }
+        }
+        self.hold(uses, arena, bindings)
+    }
+
+    /// Like [`Self::open`], for a frame that reaches no temporary unless that has placed them.
+    fn hold<'a>(
+        &'a mut self,
+        uses: &'a [Use],
+        arena: &'a mut Buffer,
+        bindings: &'a mut [Binding<'_>],
+    ) -> Result<Frame<'a>> {
         let frame = Frame { memory: self, uses, arena };
-        let Memory { compiled, own, locked, .. } = &mut *frame.memory;
+        let Memory { compiled, starts, locked, .. } = &mut *frame.memory;
         for Binding { slot, start, writable, .. } in &*bindings {
             let storage =
                 slot.variable.and_then(|id| compiled.variables.get(id.index())).map(|v| &v.storage);
@@ -86,10 +111,10 @@ impl Memory {
                 .variable
                 .filter(|id| uses.binary_search_by_key(&id.index(), |u| u.variable).is_ok())
             {
-                own[id.index()] = Pointer(*start);
+                starts[id.index()] = Pointer(*start);
             }
         }
-        if let Some(unbound) = uses.iter().find(|used| own[used.variable].0.is_null()) {
+        if let Some(unbound) = uses.iter().find(|used| starts[used.variable].0.is_null()) {
             return Err(Error::Unbound {
                 variable: compiled.variables[unbound.variable].info.clone(),
             });
@@ -129,7 +154,7 @@ impl Memory {
         }
         uses.sort_unstable_by_key(|used| used.variable);
         uses.dedup_by_key(|used| used.variable);
-        access(&mut self.open(&uses, &mut Buffer::zeroed(0, "nothing")?, &mut [])?)
+        access(&mut self.hold(&uses, &mut Buffer::zeroed(0, "nothing")?, &mut [])?)
     }
 }
 
@@ -142,6 +167,7 @@ pub(crate) struct Frame<'a> {
 }
 
 impl Frame<'_> {
+    #[inline]
     pub(super) fn compiled(&self) -> &Compiled {
         &self.memory.compiled
     }
@@ -149,13 +175,7 @@ impl Frame<'_> {
     /// The first byte of a variable.
     #[inline]
     pub(super) fn base(&self, variable: VariableId) -> *mut u8 {
-        let address = self.memory.compiled.memory.addresses[variable.index()];
-        match address.home {
-            Home::Arena => self.arena.start().wrapping_add(address.offset),
-            Home::State => self.memory.state.start().wrapping_add(address.offset),
-            Home::Own => self.memory.own[variable.index()].0,
-            Home::Nowhere => unreachable!("liveness saw every use that can run"),
-        }
+        self.memory.starts[variable.index()].0
     }
 
     /// One integer or bool of a variable.
@@ -169,6 +189,10 @@ impl Frame<'_> {
         dtype: DType,
     ) -> Result<i128> {
         let element = self.base(variable).wrapping_add(offset * dtype.size());
+        if dtype == DType::U32 {
+            // SAFETY: the caller vouches for the element. This is the usual type of an extent.
+            return Ok(unsafe { element.cast::<u32>().read() }.into());
+        }
         // SAFETY: the caller vouches for the element.
         Ok(unsafe { View::from_raw(element, dtype, Layout::row_major(&[])?) }.get_integer(&[])?)
     }
@@ -218,25 +242,19 @@ impl Frame<'_> {
             self.arena.len() >= self.memory.arena_bytes(pool.threads()),
             "the arena is too small"
         );
+        if step.tasks() == 1 {
+            // SAFETY: no other task is running.
+            return unsafe { self.run_task(step, 0, 0) };
+        }
         let (frame, first_failed, failure) =
             (&*self, AtomicUsize::new(usize::MAX), Mutex::new(None));
         pool.run(step.tasks(), &|task, thread| {
             if task > first_failed.load(Ordering::Relaxed) {
                 return;
             }
-            let scratch =
-                frame.compiled().memory.arena_bytes + thread * frame.memory.scratch_stride();
-            let scratch = frame.arena.start().wrapping_add(scratch);
             // SAFETY: the pool gives each task to one thread, and a thread's number to one task at
-            // a time, so this vertex runs once and has the scratch to itself.
-            let run = |record| unsafe { frame.run_vertex(step, record, scratch) };
-            // Even naming a failed codelet runs its code, which may panic in turn.
-            let outcome = catch_unwind(AssertUnwindSafe(|| step.task(task).try_for_each(run)));
-            let error = match outcome {
-                Ok(Ok(())) => return,
-                Ok(Err(error)) => error,
-                Err(payload) => Error::Aborted { message: panic_message(payload) },
-            };
+            // a time.
+            let Err(error) = (unsafe { frame.run_task(step, task, thread) }) else { return };
             let mut failure = failure.lock().unwrap_or_else(PoisonError::into_inner);
             if task < first_failed.fetch_min(task, Ordering::Relaxed) {
                 *failure = Some(error);
@@ -246,37 +264,53 @@ impl Frame<'_> {
     }
 
     /// # Safety
-    /// As for [`Vertex::new`].
-    unsafe fn run_vertex(
-        &self,
-        step: &Step,
-        record: &VertexRecord,
-        scratch: *mut u8,
-    ) -> Result<()> {
-        // SAFETY: the caller vouches for this.
-        let vertex = unsafe { Vertex::new(self, step, record, scratch) };
-        let outcome = catch_unwind(AssertUnwindSafe(|| vertex.run()));
-        if let Ok(Ok(())) = outcome {
-            return Ok(());
-        }
-        let (set, tile) = (step.set().name.clone(), record.tile as usize);
-        let codelet = step.set().codelet(record).name().to_owned();
-        match outcome {
-            Ok(result) => result.map_err(|cause| Error::VertexFailed { set, codelet, tile, cause }),
-            Err(payload) => {
-                Err(Error::VertexPanicked { set, codelet, tile, message: panic_message(payload) })
+    /// The frame is running `step`. Nothing else runs this task, or has this thread's number, for
+    /// which the arena has scratch.
+    #[inline]
+    unsafe fn run_task(&self, step: &Step, task: usize, thread: usize) -> Result<()> {
+        let scratch = self.compiled().memory.arena_bytes + thread * self.memory.scratch_stride();
+        let scratch = self.arena.start().wrapping_add(scratch);
+        for record in step.task(task) {
+            // SAFETY: the vertex is in this task alone, which has the scratch to itself.
+            let vertex = unsafe { Vertex::new(self, step, record, scratch) };
+            match catch_unwind(AssertUnwindSafe(|| vertex.run())) {
+                Ok(Ok(())) => {}
+                Ok(Err(cause)) => return Err(vertex_error(step, record, Ok(cause))),
+                Err(payload) => return Err(vertex_error(step, record, Err(payload))),
             }
         }
+        Ok(())
     }
+}
+
+/// The error for a vertex that failed or panicked.
+#[cold]
+fn vertex_error(
+    step: &Step,
+    record: &VertexRecord,
+    cause: std::thread::Result<CodeletError>,
+) -> Error {
+    let (set, tile) = (step.set().name.clone(), record.tile as usize);
+    // Even naming a failed codelet runs its code, which may panic in turn.
+    let described = catch_unwind(AssertUnwindSafe(|| {
+        let codelet = step.set().codelet(record).name().to_owned();
+        match cause {
+            Ok(cause) => Error::VertexFailed { set, codelet, tile, cause },
+            Err(payload) => {
+                Error::VertexPanicked { set, codelet, tile, message: panic_message(payload) }
+            }
+        }
+    }));
+    described.unwrap_or_else(|payload| Error::Aborted { message: panic_message(payload) })
 }
 
 impl Drop for Frame<'_> {
     fn drop(&mut self) {
-        let Memory { compiled, own, locked, .. } = &mut *self.memory;
+        let Memory { compiled, starts, locked, .. } = &mut *self.memory;
         locked.drain(..).for_each(|(buffer, writes)| buffer.unlock(writes));
         for used in self.uses {
             if let Storage::Input | Storage::Output = compiled.variables[used.variable].storage {
-                own[used.variable] = Pointer(std::ptr::null_mut());
+                starts[used.variable] = Pointer(std::ptr::null_mut());
             }
         }
     }

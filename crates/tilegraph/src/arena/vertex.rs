@@ -20,6 +20,8 @@ pub struct Vertex<'a> {
     frame: &'a Frame<'a>,
     set: &'a VertexSet,
     record: &'a VertexRecord,
+    fields: &'a [Field],
+    connections: &'a [Connection],
     scratch: *mut u8,
     lent_fields: Cell<u128>,
     lent_scratch: Cell<bool>,
@@ -42,6 +44,8 @@ impl<'a> Vertex<'a> {
             frame,
             set: step.set(),
             record,
+            fields: step.set().fields(record),
+            connections: step.set().connections(record),
             scratch,
             lent_fields: Cell::new(0),
             lent_scratch: Cell::new(false),
@@ -49,7 +53,11 @@ impl<'a> Vertex<'a> {
     }
 
     /// Gathers the fields that need it, runs the codelet, and scatters what it wrote.
-    pub(super) fn run(self) -> Result<(), CodeletError> {
+    #[inline]
+    pub(super) fn run(&self) -> Result<(), CodeletError> {
+        if self.record.is_plain {
+            return self.set.codelet(self.record).run(self);
+        }
         if self.has_nothing_to_write()? {
             return Ok(());
         }
@@ -66,7 +74,7 @@ impl<'a> Vertex<'a> {
                 };
             }
         }
-        self.set.codelet(self.record).run(&self)?;
+        self.set.codelet(self.record).run(self)?;
         for (_, connection) in self.connections().filter(|(field, _)| field.access != Access::In) {
             if let Source::Gathered { transfer, at } = &connection.source {
                 // SAFETY: nothing else uses these elements, and the codelet's borrows have ended.
@@ -79,6 +87,7 @@ impl<'a> Vertex<'a> {
     }
 
     /// An input field, with its shape and strides.
+    #[inline(always)]
     pub fn view(&self, field: usize) -> Result<View<'_>> {
         let (spec, connection) = self.field(field)?;
         if spec.access != Access::In {
@@ -90,6 +99,7 @@ impl<'a> Vertex<'a> {
     }
 
     /// An output or in-out field, with its shape and strides.
+    #[inline(always)]
     pub fn view_mut(&self, field: usize) -> Result<ViewMut<'_>> {
         let (spec, connection) = self.field(field)?;
         if spec.access == Access::In {
@@ -134,23 +144,28 @@ impl<'a> Vertex<'a> {
     }
 
     /// The integers given to [`ComputeSet::add_vertex_with`](crate::ComputeSet::add_vertex_with).
+    #[inline]
     pub fn args(&self) -> &[i64] {
         self.set.args(self.record)
     }
 
     /// The instructions that kernels should use.
+    #[inline]
     pub fn simd(&self) -> SimdLevel {
         self.frame.compiled().target.simd()
     }
 
     fn connections(&self) -> impl Iterator<Item = (&'a Field, &'a Connection)> + use<'a> {
-        self.set.fields(self.record).iter().zip(self.set.connections(self.record))
+        self.fields.iter().zip(self.connections)
     }
 
+    #[inline(always)]
     fn field(&self, field: usize) -> Result<(&'a Field, &'a Connection)> {
-        self.connections().nth(field).ok_or_else(|| self.misuse(field, "it declares no such field"))
+        let found = self.fields.get(field).zip(self.connections.get(field));
+        found.ok_or_else(|| self.misuse(field, "it declares no such field"))
     }
 
+    #[inline(always)]
     fn start(&self, field: &Field, connection: &Connection) -> *mut u8 {
         match connection.source {
             Source::Empty => self.scratch,
@@ -173,14 +188,20 @@ impl<'a> Vertex<'a> {
         Ok(emptied)
     }
 
-    #[inline]
+    #[inline(always)]
     fn live_layout(&self, connection: &Connection) -> Result<Layout> {
-        let layout = self.set.layout(connection);
-        if connection.limits.is_none() {
-            return Ok(*layout);
+        let (mut layout, shortened);
+        layout = self.set.layout(connection);
+        if connection.limits.is_some() {
+            shortened = self.shorten(*layout, connection)?;
+            layout = &shortened;
         }
-        let (rank, mut shape, mut dead) = (layout.shape().len(), [0; MAX_RANK], false);
-        shape[..rank].copy_from_slice(layout.shape());
+        Ok(*layout)
+    }
+
+    /// The part of `layout` that the connection's extents leave.
+    fn shorten(&self, mut layout: Layout, connection: &Connection) -> Result<Layout> {
+        let mut dead = false;
         for limit in connection.limits() {
             // SAFETY: the race proof counted this read.
             let count =
@@ -194,13 +215,13 @@ impl<'a> Vertex<'a> {
             let rows = valid.ok_or_else(refuse)?.saturating_sub(limit.first_row);
             dead |= rows == 0;
             if let Some((dim, step, run)) = limit.along {
-                shape[dim] = shape[dim].min(rows.div_ceil(step).saturating_mul(run));
+                layout.truncate(dim, rows.div_ceil(step).saturating_mul(run));
             }
         }
         if dead {
-            return Ok(Layout::row_major(&[0; MAX_RANK][..rank.max(1)])?);
+            return Ok(Layout::row_major(&[0; MAX_RANK][..layout.shape().len().max(1)])?);
         }
-        Ok(Layout::new(&shape[..rank], layout.strides())?)
+        Ok(layout)
     }
 
     #[cold]

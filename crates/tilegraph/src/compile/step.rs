@@ -68,6 +68,7 @@ impl Step {
     }
 
     /// The vertices of one task. Each vertex is in exactly one.
+    #[inline]
     pub(crate) fn task(&self, task: usize) -> impl Iterator<Item = &VertexRecord> {
         self.order[self.tasks[task].clone()].iter().map(|&vertex| &self.set.vertices[vertex])
     }

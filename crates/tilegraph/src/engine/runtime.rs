@@ -51,7 +51,7 @@ impl Runtime {
         };
         let mut arena = match idle.filter(|arena| arena.len() >= bytes) {
             Some(arena) => arena,
-            None => Buffer::zeroed(bytes, "temporaries")?,
+            None => Buffer::for_arena(bytes)?,
         };
         let result = run(&mut arena);
         lock(&self.idle_arenas).push(arena);

@@ -6,6 +6,7 @@ mod shared;
 mod transfer;
 mod variable;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -33,6 +34,8 @@ pub struct Graph {
     identity: Identity,
     target: Arc<Target>,
     variables: Vec<Variable>,
+    /// The variable of each shared buffer, by the buffer's address.
+    shared: HashMap<usize, usize>,
     /// Values that variables have when an engine is made.
     initial_values: Vec<(Arc<Transfer>, Arc<Buffer>)>,
     /// How many host reads and writes have been made.
@@ -84,6 +87,7 @@ impl Graph {
             tile_range: 0..target.tiles(),
             target: Arc::new(target),
             variables: Vec::new(),
+            shared: HashMap::new(),
             initial_values: Vec::new(),
             ports: 0,
             streams: Vec::new(),

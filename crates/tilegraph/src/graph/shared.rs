@@ -67,8 +67,8 @@ impl Graph {
         let transfer = Transfer::new(tensor)?;
         let id =
             transfer.variables().next().filter(|&id| transfer.variables().all(|other| other == id));
-        let variable =
-            self.variable_mut(id.ok_or_else(|| refuse("a view of exactly one variable"))?);
+        let id = id.ok_or_else(|| refuse("a view of exactly one variable"))?;
+        let variable = self.variable_mut(id);
         let buffer = match &variable.storage {
             Storage::Automatic => Arc::new(SharedBuffer::zeroed(variable.bytes(), tensor.name())?),
             Storage::Shared(buffer) => buffer.clone(),
@@ -76,6 +76,7 @@ impl Graph {
         };
         variable.storage = Storage::Shared(buffer.clone());
         let (tensor, variable) = (tensor.without_extents(), variable.clone());
+        self.shared.insert(Arc::as_ptr(&buffer).addr(), id.index());
         Ok(SharedTensor(Arc::new(Shared { tensor, variable, buffer, transfer })))
     }
 
@@ -84,12 +85,12 @@ impl Graph {
     pub fn import(&mut self, shared: &SharedTensor) -> Result<Tensor> {
         let Shared { tensor, variable, buffer, .. } = &*shared.0;
         // Two variables over one buffer would hide races from the compiler.
-        let same =
-            |v: &Variable| matches!(&v.storage, Storage::Shared(b) if Arc::ptr_eq(b, buffer));
-        let number = self.variables.iter().position(same).unwrap_or(self.variables.len());
+        let address = Arc::as_ptr(buffer).addr();
+        let number = self.shared.get(&address).copied().unwrap_or(self.variables.len());
         let (name, shape) = (variable.info.name().clone(), variable.info.shape());
         if number == self.variables.len() {
             self.add_stored(variable.info.dtype(), shape, name.clone(), variable.storage.clone())?;
+            self.shared.insert(address, number);
             if variable.tiles.iter().all(|(_, tile)| (tile as usize) < self.target.tiles()) {
                 self.variables[number].tiles = variable.tiles.clone();
             }

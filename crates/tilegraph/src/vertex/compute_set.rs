@@ -7,7 +7,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use kernels::Layout;
 
-use super::{Codelet, Connection, Field, MAX_FIELDS, Source, VertexInfo};
+use super::{Access, Codelet, Connection, Field, MAX_FIELDS, Source, VertexInfo};
 use crate::graph::{Identity, Place};
 use crate::{DebugName, Error, Graph, Result, Target, Tensor};
 
@@ -44,6 +44,8 @@ pub(crate) struct VertexRecord {
     /// The codelet's own bytes of the thread's scratch. Gathered fields come before them.
     pub(crate) scratch: Range<usize>,
     pub(crate) cycles: u64,
+    /// Whether no field is gathered and no written one has an extent, so that it simply runs.
+    pub(crate) is_plain: bool,
 }
 
 impl Graph {
@@ -143,6 +145,11 @@ impl ComputeSet {
             )?);
         }
         let info = VertexInfo { target: &self.target, tensors, args };
+        let is_plain =
+            fields.iter().zip(&set.connections[first_connection..]).all(|(field, to)| {
+                !matches!(to.source, Source::Gathered { .. })
+                    && (field.access == Access::In || to.limits.is_none())
+            });
         let first_arg = set.args.len();
         set.args.extend(args);
         set.vertices.push(VertexRecord {
@@ -152,28 +159,34 @@ impl ComputeSet {
             args: first_arg..set.args.len(),
             scratch: gathered..gathered.saturating_add(codelet.scratch_bytes(&info)),
             cycles: codelet.cycles(&info),
+            is_plain,
         });
         Ok(())
     }
 }
 
 impl VertexSet {
+    #[inline]
     pub(crate) fn codelet(&self, vertex: &VertexRecord) -> &dyn Codelet {
         &*self.codelets[vertex.codelet as usize].0
     }
 
+    #[inline]
     pub(crate) fn fields(&self, vertex: &VertexRecord) -> &[Field] {
         &self.codelets[vertex.codelet as usize].1
     }
 
+    #[inline]
     pub(crate) fn connections(&self, vertex: &VertexRecord) -> &[Connection] {
         &self.connections[vertex.first_connection..][..self.fields(vertex).len()]
     }
 
+    #[inline]
     pub(crate) fn args(&self, vertex: &VertexRecord) -> &[i64] {
         &self.args[vertex.args.clone()]
     }
 
+    #[inline]
     pub(crate) fn layout(&self, connection: &Connection) -> &Layout {
         &self.layouts[connection.layout as usize]
     }
