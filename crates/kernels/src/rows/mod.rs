@@ -1,6 +1,7 @@
 //! Gathering and scattering rows that a list names.
 
 mod combine;
+mod stream;
 mod walk;
 
 use walk::Walk;
@@ -39,6 +40,7 @@ pub enum RowOp {
 pub struct Rows {
     level: SimdLevel,
     row_rank: usize,
+    streams: bool,
 }
 
 impl Rows {
@@ -47,7 +49,14 @@ impl Rows {
 
     /// The kernel for rows that are the last `row_rank` dimensions.
     pub fn new(level: SimdLevel, row_rank: usize) -> Self {
-        Self { level, row_rank }
+        Self { level, row_rank, streams: false }
+    }
+
+    /// Whether [`copy`](Self::copy) may write past the caches, which saves reading the destination
+    /// first. That is faster if the whole result is too large to stay in them.
+    #[must_use]
+    pub fn streaming(self, streams: bool) -> Self {
+        Self { streams, ..self }
     }
 
     /// Copies the rows bit for bit.
@@ -73,6 +82,7 @@ impl Rows {
             8 => copy_runs(&walk, 8),
             16 => copy_runs(&walk, 16),
             32 => copy_runs(&walk, 32),
+            bytes if self.streams && stream::suits(bytes) => stream::copy_runs(&walk, bytes),
             bytes => copy_runs(&walk, bytes),
         }
         Ok(())

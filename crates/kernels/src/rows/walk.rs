@@ -3,10 +3,9 @@
 use std::marker::PhantomData;
 
 use super::Rows;
-use crate::gemm::vector::prefetch;
+use crate::gemm::vector::{LINE, prefetch};
 use crate::{DType, Error, Layout, Result, View, ViewMut};
 
-const LINE: usize = 64;
 /// How far ahead rows are fetched, which covers the latency of memory.
 const AHEAD_BYTES: usize = 2048;
 /// How much of a run is fetched. By then the CPU has noticed the stream.
@@ -133,6 +132,15 @@ impl Strip<'_> {
         if let Some(&[from, to]) = self.pairs.get(pair + self.ahead) {
             self.columns[0].fetch(from);
             self.columns[1].fetch(to);
+        }
+        self.addresses(pair)
+    }
+
+    /// Like [`Self::visit`], but prefetches only the source.
+    #[inline(always)]
+    pub(super) fn visit_source(&self, pair: usize) -> (*const u8, *mut u8) {
+        if let Some(&[from, _]) = self.pairs.get(pair + self.ahead) {
+            self.columns[0].fetch(from);
         }
         self.addresses(pair)
     }

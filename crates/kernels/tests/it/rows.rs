@@ -55,6 +55,29 @@ fn rows_move_through_any_strides() {
 }
 
 #[test]
+fn streamed_rows_arrive_at_any_alignment_and_the_later_of_two_wins() {
+    let rows = Rows::new(SimdLevel::detect(), 1).streaming(true);
+    let source: Vec<u8> = (0..3000).map(|i| (i % 251) as u8 + 1).collect();
+    for (len, offset) in
+        [255, 256, 257, 1000].into_iter().flat_map(|n| (0..64).map(move |at| (n, at)))
+    {
+        let mut found = vec![u8::MAX; offset + 5 * len];
+        let mut expected = found.clone();
+        let pairs = [[2, 0], [0, 3], [1, 0], [1, 2], [Rows::ZEROS, 2]];
+        for [from, to] in pairs {
+            let row = &mut expected[offset + to as usize * len..][..len];
+            match from {
+                Rows::ZEROS => row.fill(0),
+                _ => row.copy_from_slice(&source[from as usize * len..][..len]),
+            }
+        }
+        let to = ViewMut::new(&mut found[offset..], &[4, len]).unwrap();
+        rows.copy(View::new(&source, &[3, len]).unwrap(), to, &pairs).unwrap();
+        assert!(found == expected, "{len} bytes from {offset}");
+    }
+}
+
+#[test]
 fn nan_spreads_from_either_side() {
     for (level, op) in SimdLevel::available().flat_map(|l| [(l, RowOp::Max), (l, RowOp::Min)]) {
         let (new, mut old) = ([f32::NAN, 1.0].repeat(20), [1.0, f32::NAN].repeat(20));

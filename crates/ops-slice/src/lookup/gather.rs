@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use kernels::CacheSizes;
 use tilegraph::{Codelet, CodeletError, DType, Field, Graph, Sequence, Vertex, VertexInfo};
 
 use super::pairs::{Block, ROW_NUMBERS, SLICES, TABLE, in_batches, measure};
@@ -13,6 +14,9 @@ use super::work::{Task, Work, matrices_on_tiles, stacked};
 use crate::embedding::{Cell, part_of};
 use crate::strip::{Strip, staged};
 use crate::{Result, cost};
+
+/// A result as large as this many second-level caches would not stay in the last level either.
+const STREAMED_CACHES: usize = 32;
 
 /// What becomes of slices that get no row of the table.
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +62,11 @@ fn add_direct(
     program: &mut Sequence,
 ) -> Result<()> {
     let (grid, mut set) = (&work.grid, graph.compute_set("gather"));
-    let codelet = Arc::new(MultiSlice { dtype: grid.problem.dtype, unlisted, candidates: None });
+    let dtype = grid.problem.dtype;
+    let elements: usize = work.blocks.iter().map(|block| block.slices.len()).sum();
+    let streams =
+        elements.saturating_mul(dtype.size()) >= STREAMED_CACHES * CacheSizes::detect().l2();
+    let codelet = Arc::new(MultiSlice { dtype, unlisted, candidates: None, streams });
     for cell in grid.split.cells().filter(|&cell| !grid.lookups(cell, pass).is_empty()) {
         let (rows, lookups) = (grid.rows(cell), grid.lookups(cell, pass));
         let others = &[&work.rows.slice(0, lookups.clone())?];
@@ -96,9 +104,10 @@ fn add_through_candidates(
 
     let (mut finding, mut picking) = (graph.compute_set("gather"), graph.compute_set("pick"));
     let untouched = Unlisted { zero_missing: false, keep_old: false };
-    let find = Arc::new(MultiSlice { dtype, unlisted: untouched, candidates: None });
-    let pick =
-        Arc::new(MultiSlice { dtype, unlisted, candidates: Some((grid.problem.rows, row_blocks)) });
+    let find =
+        Arc::new(MultiSlice { dtype, unlisted: untouched, candidates: None, streams: false });
+    let holders = Some((grid.problem.rows, row_blocks));
+    let pick = Arc::new(MultiSlice { dtype, unlisted, candidates: holders, streams: false });
     for (&(leader, block), candidates) in teams.iter().zip(candidates.chunks(row_blocks)) {
         let (lookups, all) = (grid.lookups(leader, pass), stacked(candidates)?);
         let numbers = work.rows.slice(0, lookups.clone())?;
@@ -132,6 +141,8 @@ struct MultiSlice {
     unlisted: Unlisted,
     /// If the vertex picks from candidates: the rows of a group, and the blocks that they are in.
     candidates: Option<(usize, usize)>,
+    /// Whether the slices are written past the CPU's caches.
+    streams: bool,
 }
 
 impl Codelet for MultiSlice {
@@ -159,7 +170,8 @@ impl Codelet for MultiSlice {
                 ([place, lookup], found)
             }
         };
-        Ok(in_batches(numbers, pair, |pairs| block.kernel.copy(table, slices.reborrow(), pairs))?)
+        let kernel = block.kernel.streaming(self.streams);
+        Ok(in_batches(numbers, pair, |pairs| kernel.copy(table, slices.reborrow(), pairs))?)
     }
 
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {

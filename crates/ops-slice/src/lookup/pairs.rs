@@ -50,18 +50,31 @@ pub(super) fn in_batches(
     pair: impl Fn(u32, u32) -> ([u32; 2], bool),
     mut consume: impl FnMut(&[[u32; 2]]) -> kernels::Result<()>,
 ) -> kernels::Result<()> {
-    // The room past a batch lets a run of lookups be filtered without a branch.
-    const RUN: usize = 64;
+    const RUN: usize = u64::BITS as usize;
     let (mut pairs, mut len) = ([[0; 2]; BATCH + RUN], 0);
     for (run, numbers) in numbers.chunks(RUN).enumerate() {
-        for (i, &row) in numbers.iter().enumerate() {
-            let keep;
-            (pairs[len], keep) = pair((run * RUN + i) as u32, row);
-            len += usize::from(keep);
+        // A vertex may keep very few, so they are tested in a loop that vectorises.
+        let (first, mut flags) = ((run * RUN) as u32, [0u8; RUN]);
+        for (at, (flag, &row)) in flags.iter_mut().zip(numbers).enumerate() {
+            *flag = pair(first + at as u32, row).1.into();
+        }
+        let mut kept = to_bits(flags);
+        while kept != 0 {
+            let at = kept.trailing_zeros();
+            pairs[len] = pair(first + at, numbers[at as usize]).0;
+            (len, kept) = (len + 1, kept & (kept - 1));
         }
         if len >= BATCH {
             consume(&pairs[..std::mem::take(&mut len)])?;
         }
     }
     if len > 0 { consume(&pairs[..len]) } else { Ok(()) }
+}
+
+/// A bit for each flag, which is 0 or 1.
+#[inline]
+fn to_bits(flags: [u8; 64]) -> u64 {
+    // The product moves the low bit of each byte to its own place in the top byte.
+    let byte = |&eight| u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    flags.as_chunks().0.iter().rev().fold(0, |bits, eight| bits << 8 | byte(eight))
 }
