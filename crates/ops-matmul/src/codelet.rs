@@ -24,6 +24,8 @@ pub(crate) struct MatMul {
     /// Which operands a tile has to turn round first. The host's kernel follows any strides.
     pub(crate) transposed: [bool; 2],
     pub(crate) accumulate: bool,
+    /// Whether the whole product has one column, and so may sum in the order that suits that.
+    pub(crate) is_column: bool,
     pub(crate) constant_scale: Option<f32>,
     pub(crate) epilogue: Option<MapProgram>,
     /// The operand that has no field, since it is what `out` held. That is set aside in scratch.
@@ -46,6 +48,34 @@ impl MatMul {
     fn first_epilogue_field(&self) -> usize {
         OUT + 1 + usize::from(self.constant_scale.is_none())
     }
+
+    /// Runs the epilogue on one group of `out`, whose `old` values it may use.
+    #[inline(never)]
+    fn finish(
+        &self,
+        epilogue: &MapProgram,
+        vertex: &Vertex<'_>,
+        group: usize,
+        old: Option<&View<'_>>,
+        out: &mut ViewMut<'_>,
+        scratch: &mut [u8],
+    ) -> Result<(), CodeletError> {
+        let is_whole = out.shape()[0] == 1 && old.is_none();
+        let mut operands = SmallVec::<[View<'_>; MAX_OPERANDS]>::new();
+        for field in (self.first_epilogue_field()..).take(self.operand_fields().count()) {
+            operands.push(vertex.view(field)?);
+        }
+        if is_whole {
+            return Ok(epilogue.run(vertex.simd(), &operands, out.reborrow(), scratch)?);
+        }
+        for operand in &mut operands {
+            *operand = operand.index(0, group)?;
+        }
+        if let Some((index, &old)) = self.old_output.zip(old) {
+            operands.insert(index, old);
+        }
+        Ok(epilogue.run(vertex.simd(), &operands, out.reborrow().index(0, group)?, scratch)?)
+    }
 }
 
 impl Codelet for MatMul {
@@ -63,28 +93,27 @@ impl Codelet for MatMul {
     }
 
     fn run(&self, vertex: &Vertex<'_>) -> Result<(), CodeletError> {
-        let (lhs, rhs, mut out) = (vertex.view(LHS)?, vertex.view(RHS)?, vertex.view_mut(OUT)?);
+        let lhs = vertex.view(LHS)?;
+        let rhs = vertex.view(RHS)?;
+        let mut out = vertex.view_mut(OUT)?;
         let scale = match self.constant_scale {
             Some(scale) => scale,
             None => vertex.view(OUT + 1)?.get(&[])?,
         };
-        let gemm = Gemm::new(vertex.simd()).scale(scale).accumulate(self.accumulate);
-        let (old, scratch) = vertex.scratch::<u64>()?.split_at_mut(self.old_words(out.shape()));
+        let gemm = Gemm::new(vertex.simd())
+            .scale(scale)
+            .accumulate(self.accumulate)
+            .interleaved(self.is_column);
+        let (room, scratch) = vertex.scratch::<u64>()?.split_at_mut(self.old_words(out.shape()));
         let scratch = bytemuck::cast_slice_mut(scratch);
         for group in 0..out.shape()[0] {
-            let mut out = out.reborrow().index(0, group)?;
-            let (lhs, rhs) = live_operands(lhs, rhs, group, &out)?;
-            let old = self.old_output.map(|_| set_aside(vertex, &out, old)).transpose()?;
-            gemm.run(lhs, rhs, out.reborrow(), scratch)?;
+            let old = match self.old_output {
+                Some(_) => Some(set_aside(vertex, &out.reborrow().index(0, group)?, room)?),
+                None => None,
+            };
+            gemm.run_group(group, &lhs, &rhs, &mut out, scratch)?;
             if let Some(epilogue) = &self.epilogue {
-                let mut operands = SmallVec::<[View<'_>; MAX_OPERANDS]>::new();
-                for field in (self.first_epilogue_field()..).take(self.operand_fields().count()) {
-                    operands.push(vertex.view(field)?.index(0, group)?);
-                }
-                if let Some((index, old)) = self.old_output.zip(old) {
-                    operands.insert(index, old);
-                }
-                epilogue.run(vertex.simd(), &operands, out, scratch)?;
+                self.finish(epilogue, vertex, group, old.as_ref(), &mut out, scratch)?;
             }
         }
         Ok(())
@@ -126,24 +155,4 @@ fn set_aside<'a>(
 fn block(vertex: &VertexInfo<'_>) -> PerDim {
     let (lhs, out) = (vertex.shape(LHS), vertex.shape(OUT));
     PerDim([out[0], out[1], lhs[2], out[2]])
-}
-
-/// One group's operands, cut to the live part of the output and of the inner dimension.
-fn live_operands<'a>(
-    lhs: View<'a>,
-    rhs: View<'a>,
-    group: usize,
-    out: &ViewMut<'_>,
-) -> kernels::Result<(View<'a>, View<'a>)> {
-    let (rows, columns) = (out.shape()[0], out.shape()[1]);
-    // The output has the operands' other extents, so only the inner dimension can be empty here.
-    if lhs.is_empty() || rhs.is_empty() {
-        let nothing = |view: View<'a>, shape: [usize; 2]| view.slice(0, 0..0)?.reshape(&shape);
-        return Ok((nothing(lhs, [rows, 0])?, nothing(rhs, [0, columns])?));
-    }
-    let (lhs, rhs) = (lhs.index(0, group)?, rhs.index(0, group)?);
-    let rhs_inner = rhs.shape().len() - 2;
-    let inner = lhs.shape()[1].min(rhs.shape()[rhs_inner]);
-    let rhs = if rhs_inner == 0 { rhs.slice(1, 0..columns)? } else { rhs };
-    Ok((lhs.slice(0, 0..rows)?.slice(1, 0..inner)?, rhs.slice(rhs_inner, 0..inner)?))
 }

@@ -66,6 +66,7 @@ impl Product {
                 types: Types { output, ..problem.types },
                 transposed,
                 accumulate,
+                is_column: problem.sizes[Dim::Columns] == 1,
                 constant_scale,
                 epilogue,
                 old_output: self.old_output,

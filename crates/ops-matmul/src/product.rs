@@ -85,7 +85,10 @@ fn plan(
         rhs: rhs.info(),
         problem,
     };
-    Ok(Plan::solve(graph, problem.map_err(refuse)?, options))
+    let mut problem = problem.map_err(refuse)?;
+    let inner = lhs.shape().len() - 1;
+    problem.ragged = graph.target().is_host() && lhs.without_extents_along(inner).has_extents();
+    Ok(Plan::solve(graph, problem, options))
 }
 
 /// Checks the arguments, gives every tensor a dimension of groups, and works out the output's

@@ -1,22 +1,22 @@
 //! What to prefetch while a strip is multiplied.
 //!
-//! The last few strips of a block share the next block of the right operand between them. Each of
+//! The last few strips of a sweep share the next sweep of the right operand between them. Each of
 //! the others fetches the rows of the left operand that follow its own.
 
 use std::ops::Range;
 
 use super::blocked::Block;
 use super::matrix::Matrix;
-use super::microkernel::{Ahead, Rows, prefetches};
+use super::microkernel::{Ahead, Rows, UNROLL, prefetches};
 use super::plan::FEW_STRIPS;
 use super::vector::{LINE, Vector};
 
-/// The most strips that share a prepacked block. Fetched any earlier, it would crowd the cache.
-const SHARERS: usize = 8;
+/// The most strips that share a prepacked sweep. Fetched any earlier, it would crowd the cache.
+const SHARERS: usize = 16;
 
-/// The prefetches of one block.
+/// The prefetches of one sweep.
 pub(super) struct Schedule {
-    /// What a strip at row 0 would fetch of the left operand.
+    /// What fetches the strip at row 0 of the left operand.
     lhs: Option<Ahead>,
     /// What the first of the sharers fetches of the right operand.
     rhs: Ahead,
@@ -26,43 +26,71 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
+    /// For these `columns` of `block`, during which `lhs` itself is read if `reads_lhs`.
     #[inline(always)]
-    pub(super) fn new<V: Vector>(lhs: &Matrix, rhs: &Matrix, block: &Block) -> Self {
-        let Block { rows, inner, columns } = block;
+    pub(super) fn new<V: Vector>(
+        lhs: &Matrix,
+        rhs: &Matrix,
+        block: &Block,
+        columns: &Range<usize>,
+        reads_lhs: bool,
+    ) -> Self {
+        let Block { rows, inner, .. } = block;
         let (strips, depth) = (rows.len().div_ceil(V::TILE_ROWS), inner.len());
-        let slots = prefetches::<V>(depth).max(1);
-        let spread =
-            |first, bytes: usize| Rows { first, stride: bytes.div_ceil(slots).min(LINE) as isize };
+        let (turns, lines) = ((depth / UNROLL).max(1), prefetches::<V>() as isize);
         let mut schedule = Self { lhs: None, rhs: Ahead::idle(lhs.at(0, 0)), sharers: 0, share: 0 };
         if strips == 1 {
             return schedule;
         }
-        if lhs.has_dense_rows() {
-            let addresses = spread(lhs.at(V::TILE_ROWS, inner.start), depth * lhs.dtype.size());
-            schedule.lhs = Some(Ahead { addresses, panel_stride: lhs.row_stride });
+        if reads_lhs && lhs.has_dense_rows() {
+            let stride = (UNROLL * lhs.dtype.size()) as isize;
+            let addresses = Rows { first: lhs.at(0, inner.start), stride };
+            let (spread, panel_stride) = (lhs.row_stride, lhs.row_stride.wrapping_mul(lines));
+            schedule.lhs = Some(Ahead { addresses, spread, panel_stride });
         }
 
-        let (row, column) = if inner.end < rhs.rows {
-            (inner.end, columns.start)
+        let (row, column) = if columns.end < block.columns.end {
+            (inner.start, columns.end)
+        } else if inner.end < rhs.rows {
+            (inner.end, block.columns.start)
         } else {
-            (0, if rows.end < lhs.rows { columns.start } else { columns.end })
+            (0, if rows.end < lhs.rows { block.columns.start } else { columns.end })
         };
-        if column == rhs.columns || !rhs.has_dense_rows() {
-            return schedule;
-        }
-        let (first, size) = (rhs.at(row, column), rhs.dtype.size());
-        let panel_stride = rhs.stride_of_panels(V::WIDTH);
-        if rhs.row_stride == (V::WIDTH * size) as isize {
-            // Each tile fetches a part of the panel that follows its own.
+        let size = rhs.dtype.size();
+        if rhs.has_dense_rows() && rhs.row_stride == (V::WIDTH * size) as isize {
+            // Each tile fetches a part of the panel that follows its own. The panels after the
+            // last are fetched too: a larger product is mostly cut so that they come next.
+            let whole = rhs.row_stride.wrapping_mul(rhs.rows as isize);
+            let panel_stride = rhs.panels.map_or(whole, |panels| panels.stride);
+            let first = Rows { first: rhs.at(row, 0), stride: panel_stride }.row(column / V::WIDTH);
             schedule.sharers = strips.min(SHARERS);
             let share = depth * V::WIDTH * size / schedule.sharers;
             schedule.share = share as isize;
-            schedule.rhs = Ahead { addresses: spread(first, share), panel_stride };
-        } else if rhs.panels.is_none() && strips <= FEW_STRIPS {
+            let spread = share.div_ceil(turns * lines as usize).min(LINE) as isize;
+            let addresses = Rows { first, stride: spread * lines };
+            schedule.rhs = Ahead { addresses, spread, panel_stride };
+        } else if rhs.panels.is_some() || column >= rhs.columns {
+            return schedule;
+        } else if strips > FEW_STRIPS && (rhs.has_dense_rows() || rhs.has_dense_columns()) {
+            // Each tile fetches a few whole runs, slowly enough never to wait for memory.
+            let (runs, len, spread) = match rhs.has_dense_rows() {
+                true => (depth, columns.len(), rhs.row_stride),
+                false => (columns.len(), depth, rhs.column_stride),
+            };
+            let (tiles, stride) = (columns.len().div_ceil(V::WIDTH), (len * size).div_ceil(turns));
+            let addresses = Rows { first: rhs.at(row, column), stride: stride.min(LINE) as isize };
+            let panel_stride = spread.wrapping_mul(lines);
+            schedule.sharers = strips.min(runs.div_ceil(tiles * lines as usize));
+            schedule.share = panel_stride.wrapping_mul(tiles as isize);
+            schedule.rhs = Ahead { addresses, spread, panel_stride };
+        } else if rhs.has_dense_rows() {
             // Each tile fetches its own columns of half of the rows.
+            let (spread, stride) = (rhs.row_stride, rhs.row_stride.wrapping_mul(lines));
             schedule.sharers = 2;
-            schedule.share = rhs.row_stride.wrapping_mul(slots as isize);
-            schedule.rhs = Ahead { addresses: rhs.rows_at(row, column), panel_stride };
+            schedule.share = stride.wrapping_mul(turns as isize);
+            let addresses = Rows { first: rhs.at(row, column), stride };
+            schedule.rhs =
+                Ahead { addresses, spread, panel_stride: rhs.stride_of_panels(V::WIDTH) };
         }
         schedule
     }
@@ -77,7 +105,7 @@ impl Schedule {
                 .shift(self.share.wrapping_mul((self.sharers - 1 - strips_left) as isize));
         }
         match self.lhs {
-            Some(lhs) if rows_left > 0 => lhs.skip(rows.start),
+            Some(lhs) if rows_left > 0 => lhs.shift(lhs.spread.wrapping_mul(rows.end as isize)),
             _ => Ahead::idle(self.rhs.addresses.first),
         }
     }

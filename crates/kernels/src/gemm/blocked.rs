@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::ahead::Schedule;
 use super::matrix::Matrix;
-use super::microkernel::{self, Ahead, Rows, Tiles, widest};
+use super::microkernel::{self, Ahead, Rows, Strip, Tiles, next_tiles};
 use super::output::Output;
 use super::pack::{Packed, pack};
-use super::plan::{Limits, Plan, Route};
+use super::plan::{Limits, Plan, Route, strip_stride};
+use super::strips::{pack_strips, strips};
 use super::transposing::RowByColumns;
 use super::vector::Vector;
 use crate::DType;
@@ -19,7 +20,7 @@ const F32: usize = size_of::<f32>();
 /// # Safety
 /// The CPU must have `V`'s instructions, the shapes must agree, the operands must be readable and
 /// the output writable.
-#[inline(always)]
+#[inline(never)]
 pub(super) unsafe fn multiply<V: Vector>(
     limits: Limits,
     lhs: Matrix,
@@ -27,10 +28,6 @@ pub(super) unsafe fn multiply<V: Vector>(
     output: Output,
     scratch: &mut [f32],
 ) {
-    if is_direct::<V>(limits, &lhs, &rhs, &output) {
-        // SAFETY: the caller's promise, and the test above.
-        return unsafe { multiply_directly::<V>(&lhs, &rhs, &output.matrix) };
-    }
     let (lhs, rhs, output) = orient::<V>(lhs, rhs, output);
     let plan = Plan::new::<V>(limits, &lhs, &rhs);
     let product = Product::new::<V>(plan, lhs, rhs, output, scratch);
@@ -46,13 +43,12 @@ pub(super) unsafe fn multiply<V: Vector>(
 }
 
 /// Vectors lie along rows of the output. Where those are very short or scattered, the transposed
-/// product is faster, and has the same bits.
+/// product may be faster, and has the same bits.
 #[inline(always)]
 fn orient<V: Vector>(lhs: Matrix, rhs: Matrix, output: Output) -> (Matrix, Matrix, Output) {
     let out = output.matrix;
-    let narrow = 2 * out.columns <= V::LANES && out.rows > V::LANES;
     let scattered = !out.has_dense_rows() && out.has_dense_columns() && out.rows >= V::WIDTH;
-    if (narrow || scattered)
+    if (output.prefers_columns::<V>(&lhs) || scattered)
         && let (Some(left), Some(right), Some(matrix)) =
             (rhs.transposed(), lhs.transposed(), out.transposed())
     {
@@ -71,60 +67,6 @@ fn cut(mut range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize
     })
 }
 
-/// How many tiles of how many vectors start a strip that is `rows` by `columns`. They are whole
-/// tiles if any fit, and otherwise one that is padded.
-#[inline(always)]
-fn next_tiles<V: Vector>(rows: usize, columns: usize, dtype: DType) -> (usize, usize) {
-    let (whole, wide) = (columns / V::LANES, widest::<V>(rows));
-    if whole >= wide {
-        (whole >> wide.trailing_zeros(), wide)
-    } else if whole >= V::TILE_VECTORS || dtype != DType::F32 {
-        ((whole / V::TILE_VECTORS).max(1), V::TILE_VECTORS)
-    } else {
-        (1, columns.div_ceil(V::LANES))
-    }
-}
-
-/// Whether a product needs no packing, no blocks and no scratch, and so no plan.
-#[inline(always)]
-fn is_direct<V: Vector>(limits: Limits, lhs: &Matrix, rhs: &Matrix, output: &Output) -> bool {
-    let dense = |matrix: &Matrix| matrix.dtype == DType::F32 && matrix.has_dense_rows();
-    let panels_suit = rhs.panels.is_none_or(|panels| panels.width == V::WIDTH);
-    let small = limits.is_small(rhs) && limits.is_small(&output.matrix);
-    small
-        && dense(lhs)
-        && dense(rhs)
-        && panels_suit
-        && output.takes_raw_sums()
-        && rhs.columns.is_multiple_of(V::LANES)
-}
-
-/// # Safety
-/// As for [`multiply`], on a product that [`is_direct`].
-#[inline(always)]
-unsafe fn multiply_directly<V: Vector>(lhs: &Matrix, rhs: &Matrix, out: &Matrix) {
-    let (corner, panel_stride) = (rhs.rows_at(0, 0), rhs.stride_of_panels(V::WIDTH));
-    for rows in cut(0..lhs.rows, V::TILE_ROWS) {
-        let mut column = 0;
-        while column < rhs.columns {
-            let (count, vectors) = next_tiles::<V>(rows.len(), rhs.columns - column, DType::F32);
-            let tiles = Tiles {
-                count,
-                depth: lhs.columns,
-                lhs: lhs.rows_at(rows.start, 0),
-                rhs: corner.shift(panel_stride * (column / V::WIDTH) as isize),
-                panel_stride,
-                carried: None,
-                sums: out.rows_at(rows.start, column),
-                ahead: Ahead::idle(corner.first),
-            };
-            // SAFETY: the columns are whole vectors, so the tiles lie within the matrices.
-            unsafe { microkernel::run::<V>(&tiles, DType::F32, rows.len(), vectors) };
-            column += count * vectors * V::LANES;
-        }
-    }
-}
-
 /// Part of a product.
 pub(super) struct Block {
     pub(super) rows: Range<usize>,
@@ -138,6 +80,8 @@ struct Panels {
     stride: isize,
     dtype: DType,
     columns: Range<usize>,
+    /// The sums of those columns in scratch.
+    sums: Rows,
 }
 
 /// A planned product, with its scratch divided up.
@@ -146,7 +90,8 @@ struct Product {
     lhs: Matrix,
     rhs: Matrix,
     output: Output,
-    packed_lhs: Packed,
+    /// One row for each strip.
+    packed_lhs: Rows,
     packed_rhs: Packed,
     sums: Rows,
 }
@@ -165,72 +110,96 @@ impl Product {
                 scratch.split_off_mut(..count * stride).expect("the limits bound every plan");
             Rows { first: part.as_mut_ptr().cast(), stride: (stride * F32) as isize }
         };
-        let strip = take(lhs.rows.min(plan.packed_rows.unwrap_or(0)), plan.lhs_stride());
+        let strips = if plan.packs_lhs { plan.rows.div_ceil(V::TILE_ROWS) } else { 0 };
+        let packed_lhs = take(strips, strip_stride::<V>(plan.depth));
         let panels = take(plan.packed_panels::<V>(), plan.panel_stride::<V>());
-        // When no sums are carried, each strip reuses the same rows.
-        let summed_rows = if plan.depth == lhs.columns { V::TILE_ROWS } else { plan.rows };
-        let sums = take(summed_rows.min(lhs.rows), plan.sums_stride());
-        let (width, panel_bytes) = (V::WIDTH, (V::WIDTH * F32) as isize);
-        let packed_lhs =
-            Packed { rows: strip, width, panel_stride: panel_bytes, grain: V::Mover::LANES };
-        let rows = Rows { first: panels.first, stride: panel_bytes };
-        let packed_rhs = Packed { rows, width, panel_stride: panels.stride, grain: V::LANES };
+        let (summed_rows, sums_stride) = plan.sums::<V>(lhs.columns);
+        let sums = take(summed_rows, sums_stride);
+        let rows = Rows { first: panels.first, stride: (V::WIDTH * F32) as isize };
+        let packed_rhs =
+            Packed { rows, width: V::WIDTH, panel_stride: panels.stride, grain: V::LANES };
         Self { plan, lhs, rhs, output, packed_lhs, packed_rhs, sums }
     }
 
     /// Adds one block to the sums, and writes them out if it is the last of the inner dimension.
     unsafe fn block<V: Vector>(&self, block: &Block) {
         let Block { rows, inner, columns } = block;
+        // Dense rows are packed as the first sweep comes to them, so that they can be prefetched.
+        let packs_late = self.plan.packs_lhs && self.lhs.has_dense_rows();
+        // SAFETY: every range is within the block, for which `new` took enough scratch.
+        unsafe {
+            if self.plan.packs_lhs && !packs_late {
+                pack_strips::<V>(&self.lhs, rows.clone(), inner.clone(), self.packed_lhs);
+            }
+            for sweep in cut(columns.clone(), self.plan.sweep) {
+                let packs = packs_late && sweep.start == columns.start;
+                self.sweep::<V>(block, sweep, packs);
+            }
+        }
+    }
+
+    /// Passes every strip of `block` over some of its `columns`, packing each first if it `packs`.
+    #[inline(always)]
+    unsafe fn sweep<V: Vector>(&self, block: &Block, columns: Range<usize>, packs: bool) {
+        let Block { rows, inner, .. } = block;
         let split = self.plan.first_packed_column.clamp(columns.start, columns.end);
+        let first_summed =
+            if self.plan.depth < self.lhs.columns { block.columns.start } else { columns.start };
+        let sums_at = |column: usize| self.sums.shift(((column - first_summed) * F32) as isize);
         let in_place = Panels {
             rows: self.rhs.rows_at(inner.start, columns.start),
             stride: self.rhs.stride_of_panels(V::WIDTH),
             dtype: self.rhs.dtype,
             columns: columns.start..split,
+            sums: sums_at(columns.start),
         };
-        let Packed { rows: packed_rows, panel_stride: stride, .. } = self.packed_rhs;
-        let packed =
-            Panels { rows: packed_rows, stride, dtype: DType::F32, columns: split..columns.end };
-        let schedule = Schedule::new::<V>(&self.lhs, &self.rhs, block);
-        // SAFETY: every range is within the block, for which `new` took enough scratch.
+        let packed = Panels {
+            rows: self.packed_rhs.rows,
+            stride: self.packed_rhs.panel_stride,
+            dtype: DType::F32,
+            columns: split..columns.end,
+            sums: sums_at(split),
+        };
+        let reads_lhs = packs || !self.plan.packs_lhs;
+        let schedule = Schedule::new::<V>(&self.lhs, &self.rhs, block, &columns, reads_lhs);
+        // SAFETY: as in `block`.
         unsafe {
             if split < columns.end {
                 pack::<V::Mover>(&self.rhs, inner.clone(), split..columns.end, self.packed_rhs);
             }
-            for group in cut(rows.clone(), self.plan.packed_rows.unwrap_or(rows.len())) {
-                let lhs = if self.plan.packed_rows.is_some() {
-                    pack::<V::Mover>(&self.lhs, group.clone(), inner.clone(), self.packed_lhs);
-                    self.packed_lhs.rows
-                } else {
-                    self.lhs.rows_at(group.start, inner.start)
+            for (index, strip) in strips::<V>(rows.clone()).enumerate() {
+                let to = self.packed_lhs.skip(index);
+                if packs {
+                    pack_strips::<V>(&self.lhs, strip.clone(), inner.clone(), to);
+                }
+                let lhs = match self.plan.packs_lhs {
+                    true => Strip::packed::<V>(to.first),
+                    false => self.lhs.strip_at(strip.start, inner.start),
                 };
-                for strip in cut(group.clone(), V::TILE_ROWS) {
-                    let lhs = lhs.skip(strip.start - group.start);
-                    let ahead = schedule.of_strip::<V>(&strip, rows.end - strip.end);
-                    if columns.start < split && self.plan.route == Route::Transposed {
-                        self.row_by_columns::<V>(inner, columns.start..split, lhs);
-                    } else if columns.start < split {
-                        self.strip::<V>(block, strip.clone(), lhs, &in_place, ahead);
-                    }
-                    if split < columns.end {
-                        self.strip::<V>(block, strip, lhs, &packed, ahead);
-                    }
+                let ahead = schedule.of_strip::<V>(&strip, rows.end - strip.end);
+                if columns.start < split && self.plan.route == Route::Transposed {
+                    self.row_by_columns::<V>(inner, columns.start..split, lhs);
+                } else if columns.start < split {
+                    self.strip::<V>(block, strip.clone(), lhs, &in_place, ahead);
+                }
+                if split < columns.end {
+                    self.strip::<V>(block, strip, lhs, &packed, ahead);
                 }
             }
         }
     }
 
-    /// Runs the only row against `columns`, which start their block.
+    /// Runs the only row against `columns`, which start their sweep.
     unsafe fn row_by_columns<V: Vector>(
         &self,
         inner: &Range<usize>,
         columns: Range<usize>,
-        lhs: Rows,
+        lhs: Strip,
     ) {
         let first = self.rhs.at(inner.start, columns.start);
         let kernel = RowByColumns {
             depth: inner.len(),
-            row: lhs.first.cast(),
+            row: Rows { stride: lhs.step, ..lhs.rows },
             columns: Rows { first, stride: self.rhs.column_stride },
             count: columns.len(),
             sums: self.sums.first.cast(),
@@ -251,7 +220,7 @@ impl Product {
         &self,
         block: &Block,
         rows: Range<usize>,
-        lhs: Rows,
+        lhs: Strip,
         panels: &Panels,
         ahead: Ahead,
     ) {
@@ -259,9 +228,9 @@ impl Product {
         let (carries, finishes) = (block.inner.start > 0, block.inner.end == self.lhs.columns);
         let first_row = if carries || !finishes { rows.start - block.rows.start } else { 0 };
         let sums_at = |column: usize| {
-            self.sums.skip(first_row).shift(((column - block.columns.start) * F32) as isize)
+            panels.sums.skip(first_row).shift(((column - panels.columns.start) * F32) as isize)
         };
-        let stores_directly = finishes && self.output.takes_raw_sums();
+        let stores_directly = finishes && self.output.is_direct();
 
         let Range { start: mut column, end } = panels.columns;
         let mut unwritten = column;
@@ -269,9 +238,10 @@ impl Product {
             let (count, vectors) = next_tiles::<V>(rows.len(), end - column, panels.dtype);
             let next = column + count * vectors * V::LANES;
             let panel = (column - panels.columns.start) / V::WIDTH;
-            let mut sums = sums_at(column);
-            if stores_directly && next <= end {
+            let (mut sums, mut finish) = (sums_at(column), None);
+            if stores_directly && next < end + V::LANES {
                 sums = out.rows_at(rows.start, column);
+                finish = self.output.finish_for::<V>(next.saturating_sub(end));
                 unwritten = next;
             }
             let tiles = Tiles {
@@ -282,10 +252,11 @@ impl Product {
                 panel_stride: panels.stride,
                 carried: carries.then(|| sums_at(column)),
                 sums,
+                finish,
                 ahead: ahead.skip(panel),
             };
-            // SAFETY: a tile may pass `end` only within a padded panel, and is then stored in the
-            // sums, whose rows are whole panels.
+            // SAFETY: a tile may pass `end` only within a padded panel, and is then stored
+            // in part, or else in the sums, whose rows are whole panels.
             unsafe { microkernel::run::<V>(&tiles, panels.dtype, rows.len(), vectors) };
             column = next;
         }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::microkernel::Rows;
+use super::microkernel::{Rows, Strip};
 use crate::{DType, Layout};
 
 /// A matrix whose columns may be grouped in panels. Strides are in bytes.
@@ -30,10 +30,25 @@ impl Matrix {
     /// The first `columns` columns of a view of shape `[rows, _]` or `[panels, rows, width]`.
     #[inline(always)]
     pub(crate) fn new(first: *const u8, dtype: DType, layout: &Layout, columns: usize) -> Self {
-        let shape = layout.shape();
+        Self::with_dims(first, dtype, layout.shape(), layout.strides(), columns)
+    }
+
+    /// Like [`Self::new`], from the parts of a layout.
+    #[inline(always)]
+    fn with_dims(
+        first: *const u8,
+        dtype: DType,
+        shape: &[usize],
+        strides: &[isize],
+        columns: usize,
+    ) -> Self {
         // Only a stride that is never taken can wrap.
-        let stride = |dim: usize| layout.strides()[dim].wrapping_mul(dtype.size() as isize);
+        let stride = |dim: usize| strides[dim].wrapping_mul(dtype.size() as isize);
         let row_dim = shape.len() - 2;
+        // Any stride suits a dimension of one, and a dense one has the fastest kernels.
+        let stride = |dim: usize| {
+            if shape[dim] == 1 && row_dim == 0 { dtype.size() as isize } else { stride(dim) }
+        };
         Self {
             first: first.cast_mut(),
             dtype,
@@ -43,6 +58,46 @@ impl Matrix {
             column_stride: stride(row_dim + 1),
             panels: (row_dim == 1).then(|| Panels { width: shape[2], stride: stride(0) }),
         }
+    }
+
+    /// A dense column of `f32`s.
+    #[inline(always)]
+    pub(super) fn column(first: *mut f32, rows: usize) -> Self {
+        Self::with_dims(first.cast(), DType::F32, &[rows, 1], &[1, 1], 1)
+    }
+
+    /// Every `down`th of `rows` and every `across`th of `columns`, which lie in one panel.
+    #[inline(always)]
+    pub(super) fn every(
+        &self,
+        rows: Range<usize>,
+        down: usize,
+        columns: Range<usize>,
+        across: usize,
+    ) -> Self {
+        Self {
+            first: self.at(rows.start, columns.start),
+            dtype: self.dtype,
+            rows: rows.len().div_ceil(down),
+            columns: columns.len().div_ceil(across),
+            row_stride: self.row_stride.wrapping_mul(down as isize),
+            column_stride: self.column_stride.wrapping_mul(across as isize),
+            panels: None,
+        }
+    }
+
+    /// The first `rows` and `columns` of one group of a view whose first dimension counts groups.
+    #[inline(always)]
+    pub(super) fn of_group(
+        first: *const u8,
+        dtype: DType,
+        layout: &Layout,
+        group: usize,
+        [rows, columns]: [usize; 2],
+    ) -> Self {
+        let (shape, strides) = (layout.shape(), layout.strides());
+        let first = first.wrapping_offset(group as isize * strides[0] * dtype.size() as isize);
+        Self { rows, ..Self::with_dims(first, dtype, &shape[1..], &strides[1..], columns) }
     }
 
     /// The address of an element. Any position may be asked for, as prefetches do.
@@ -56,6 +111,14 @@ impl Matrix {
             }
         };
         self.first.wrapping_offset(step(row, self.row_stride)).wrapping_offset(across)
+    }
+
+    /// About how many bytes lie between its first element and its last.
+    #[inline(always)]
+    pub(super) fn span(&self) -> usize {
+        let along = |count: usize, stride: isize| count.saturating_mul(stride.unsigned_abs());
+        let dense = along(self.rows * self.columns, self.dtype.size() as isize);
+        along(self.rows, self.row_stride).max(along(self.columns, self.column_stride)).max(dense)
     }
 
     /// Whether neighbours in a row, within a panel, are neighbours in memory.
@@ -80,6 +143,12 @@ impl Matrix {
     #[inline(always)]
     pub(crate) fn rows_at(&self, row: usize, column: usize) -> Rows {
         Rows { first: self.at(row, column), stride: self.row_stride }
+    }
+
+    /// The rows from `row` on, each from `column` on, as the left operand of a microkernel.
+    #[inline(always)]
+    pub(super) fn strip_at(&self, row: usize, column: usize) -> Strip {
+        Strip { rows: self.rows_at(row, column), step: self.column_stride }
     }
 
     /// How many of `columns`, from the first on, are neighbours in memory.

@@ -4,16 +4,17 @@ use super::vector::{Float, LINE, Vector, prefetch, prefetch_far, with_float};
 use crate::DType;
 
 /// Steps along the inner dimension in one turn of the loop.
-const UNROLL: usize = 4;
+pub(super) const UNROLL: usize = 4;
+const F32: isize = size_of::<f32>() as isize;
 
 /// A row of tiles, for one call of a microkernel. Strides are in bytes.
+#[derive(Clone, Copy)]
 pub(super) struct Tiles {
     /// Tiles side by side.
     pub(super) count: usize,
     /// Steps along the inner dimension.
     pub(super) depth: usize,
-    /// Rows of `depth` neighbouring `f32`s.
-    pub(super) lhs: Rows,
+    pub(super) lhs: Strip,
     /// `depth` rows of the first panel.
     pub(super) rhs: Rows,
     pub(super) panel_stride: isize,
@@ -21,14 +22,43 @@ pub(super) struct Tiles {
     pub(super) carried: Option<Rows>,
     /// Where the sums go, as `f32`s.
     pub(super) sums: Rows,
+    /// What is done to them on the way, unless they are stored whole and as they are.
+    pub(super) finish: Option<Finish>,
     pub(super) ahead: Ahead,
+}
+
+/// Rows of `f32`s of the left operand.
+#[derive(Clone, Copy)]
+pub(super) struct Strip {
+    pub(super) rows: Rows,
+    /// Bytes from one step of the inner dimension to the next.
+    pub(super) step: isize,
+}
+
+impl Strip {
+    /// A packed strip, which holds a tile's height of each step in turn.
+    #[inline(always)]
+    pub(super) fn packed<V: Vector>(first: *mut u8) -> Self {
+        Self { rows: Rows { first, stride: F32 }, step: V::TILE_ROWS as isize * F32 }
+    }
+}
+
+/// How finished sums reach the output.
+#[derive(Clone, Copy)]
+pub(super) struct Finish {
+    pub(super) scale: f32,
+    pub(super) accumulate: bool,
+    /// The lanes of each tile's last vector that lie within the output.
+    pub(super) last_lanes: usize,
 }
 
 /// Memory that later calls need, to be prefetched a little at a time.
 #[derive(Clone, Copy)]
 pub(super) struct Ahead {
-    /// The first tile prefetches [`prefetches`] of these.
+    /// The first tile takes one of these in each turn of its loop.
     pub(super) addresses: Rows,
+    /// A turn fetches [`prefetches`] lines from its address, this far apart.
+    pub(super) spread: isize,
     /// How far they move for each panel after that.
     pub(super) panel_stride: isize,
 }
@@ -37,7 +67,7 @@ impl Ahead {
     /// Fetches only `address`, again and again, which is cheaper than a test in the loop.
     #[inline(always)]
     pub(super) fn idle(address: *mut u8) -> Self {
-        Self { addresses: Rows { first: address, stride: 0 }, panel_stride: 0 }
+        Self { addresses: Rows { first: address, stride: 0 }, spread: 0, panel_stride: 0 }
     }
 
     /// What the tiles from `panel` on fetch.
@@ -78,9 +108,9 @@ impl Rows {
     }
 }
 
-/// How many addresses a tile prefetches in `depth` steps: half as many lines as a panel has.
-pub(super) const fn prefetches<V: Vector>(depth: usize) -> usize {
-    depth / UNROLL * (UNROLL * V::WIDTH * size_of::<f32>() / LINE / 2)
+/// How many lines a tile prefetches in a turn: half as many as it reads of a panel.
+pub(super) const fn prefetches<V: Vector>() -> usize {
+    UNROLL * V::WIDTH * size_of::<f32>() / LINE / 2
 }
 
 /// The most vectors across a tile of `rows`. A short tile spans several panels, so that it has
@@ -90,6 +120,20 @@ pub(super) const fn widest<V: Vector>(rows: usize) -> usize {
         1 => 8,
         _ if 2 * rows <= V::TILE_ROWS => 2 * V::TILE_VECTORS,
         _ => V::TILE_VECTORS,
+    }
+}
+
+/// How many tiles of how many vectors start a strip that is `rows` by `columns`. They are whole
+/// tiles if any fit, and otherwise one that is padded.
+#[inline(always)]
+pub(super) fn next_tiles<V: Vector>(rows: usize, columns: usize, dtype: DType) -> (usize, usize) {
+    let (whole, wide) = (columns / V::LANES, widest::<V>(rows));
+    if whole >= wide {
+        (whole >> wide.trailing_zeros(), wide)
+    } else if whole >= V::TILE_VECTORS || dtype != DType::F32 {
+        ((whole / V::TILE_VECTORS).max(1), V::TILE_VECTORS)
+    } else {
+        (1, columns.div_ceil(V::LANES))
     }
 }
 
@@ -105,6 +149,12 @@ pub(super) unsafe fn run<V: Vector>(tiles: &Tiles, dtype: DType, rows: usize, ve
         ($($rows:literal: $($vectors:literal)*;)*) => {
             match (rows, vectors) {
                 $($(($rows, $vectors) => {
+                    if const { $rows == V::TILE_ROWS && $vectors == V::TILE_VECTORS }
+                        && dtype == DType::F32
+                        && with_known_strides::<V, $rows, $vectors>(tiles)
+                    {
+                        return;
+                    }
                     if const { $rows <= V::TILE_ROWS && $vectors < V::TILE_VECTORS } {
                         return V::enter(
                             #[inline(always)] || multiply::<V, f32, $rows, $vectors>(tiles)
@@ -130,13 +180,44 @@ pub(super) unsafe fn run<V: Vector>(tiles: &Tiles, dtype: DType, rows: usize, ve
     unreachable!("no microkernel has this shape");
 }
 
+/// Computes whole tiles if their strides are the usual ones, and says whether it did. Constant
+/// strides save instructions, which are the limit whenever two threads share a core.
+#[inline(always)]
+unsafe fn with_known_strides<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    tiles: &Tiles,
+) -> bool {
+    macro_rules! run_with {
+        ($($field:ident: $value:expr),*) => {
+            // SAFETY: the caller vouches for the tiles, and each new value equals the old.
+            unsafe {
+                V::enter(#[inline(always)] || {
+                    multiply::<V, f32, ROWS, VECTORS>(&Tiles { $($field: $value,)* ..*tiles })
+                })
+            }
+        };
+    }
+    let packed = |tiles: &Tiles| Strip::packed::<V>(tiles.lhs.rows.first);
+    let dense = |tiles: &Tiles| Strip { step: F32, ..tiles.lhs };
+    let panel = |tiles: &Tiles| Rows { stride: V::WIDTH as isize * F32, ..tiles.rhs };
+    let is_packed = (tiles.lhs.rows.stride, tiles.lhs.step) == (F32, packed(tiles).step);
+    match (is_packed, tiles.lhs.step == F32, tiles.rhs.stride == panel(tiles).stride) {
+        (true, _, true) => run_with!(lhs: packed(tiles), rhs: panel(tiles)),
+        (true, _, false) => run_with!(lhs: packed(tiles)),
+        (_, true, true) => run_with!(lhs: dense(tiles), rhs: panel(tiles)),
+        (_, true, false) => run_with!(lhs: dense(tiles)),
+        _ => return false,
+    }
+    true
+}
+
 /// Each sum is one chain of multiply-adds in the order of the inner dimension, so its bits do not
 /// depend on the tile's shape.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
 unsafe fn multiply<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles) {
     for tile in 0..tiles.count {
-        let Tiles { depth, mut lhs, panel_stride, carried, sums: to, ahead, .. } = *tiles;
+        let Tiles { depth, lhs, panel_stride, carried, sums: to, ahead, .. } = *tiles;
+        let (Strip { rows: mut lhs, step: lhs_step }, spread) = (lhs, ahead.spread);
         let panel = tile * VECTORS / V::TILE_VECTORS;
         let mut rhs = tiles.rhs.shift(panel_stride.wrapping_mul(panel as isize));
         let mut ahead = ahead.skip(panel).addresses;
@@ -165,10 +246,10 @@ unsafe fn multiply<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>
                 }
             }
             for _ in 0..depth / UNROLL {
-                for _ in 0..prefetches::<V>(UNROLL) {
-                    prefetch_far(ahead.first);
-                    ahead = ahead.skip(1);
+                for line in 0..prefetches::<V>() {
+                    prefetch_far(Rows { stride: spread, ..ahead }.row(line));
                 }
+                ahead = ahead.skip(1);
                 // Prefetches between the steps would make the compiler spill the sums.
                 if let Some(lead) = V::PREFETCH_STEPS {
                     for index in lead..lead + UNROLL {
@@ -177,23 +258,53 @@ unsafe fn multiply<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>
                         }
                     }
                 }
-                for index in 0..UNROLL {
-                    let column = lhs.shift((index * size_of::<f32>()) as isize);
-                    step::<V, T, ROWS, VECTORS>(&mut sums, column, rhs, panel_stride);
-                    rhs = rhs.skip(1);
+                for _ in 0..UNROLL {
+                    step::<V, T, ROWS, VECTORS>(&mut sums, lhs, rhs, panel_stride);
+                    (lhs, rhs) = (lhs.shift(lhs_step), rhs.skip(1));
                 }
-                lhs = lhs.shift((UNROLL * size_of::<f32>()) as isize);
             }
             for _ in 0..depth % UNROLL {
                 step::<V, T, ROWS, VECTORS>(&mut sums, lhs, rhs, panel_stride);
-                (lhs, rhs) = (lhs.shift(size_of::<f32>() as isize), rhs.skip(1));
+                (lhs, rhs) = (lhs.shift(lhs_step), rhs.skip(1));
             }
-            for row in 0..ROWS {
-                for vector in 0..VECTORS {
-                    sums[row][vector].store(at(to, row, vector));
+            let Some(Finish { scale, accumulate, last_lanes }) = tiles.finish else {
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        sums[row][vector].store(at(to, row, vector));
+                    }
                 }
+                continue;
+            };
+            for row in 0..ROWS {
+                for vector in 0..VECTORS - 1 {
+                    finish(sums[row][vector], scale, accumulate, at(to, row, vector), V::LANES);
+                }
+                let last = VECTORS - 1;
+                finish(sums[row][last], scale, accumulate, at(to, row, last), last_lanes);
             }
         }
+    }
+}
+
+/// Scales a vector of sums, and stores or adds its first `lanes`.
+#[inline(always)]
+pub(super) unsafe fn finish<V: Vector>(
+    sums: V,
+    scale: f32,
+    accumulate: bool,
+    to: *mut f32,
+    lanes: usize,
+) {
+    // SAFETY: the caller vouches for the instructions, and for `lanes` elements at `to`.
+    unsafe {
+        let old = match (accumulate, lanes == V::LANES) {
+            // Adding -0 changes no value, not even a zero.
+            (false, _) => V::splat(-0.0),
+            (true, true) => V::load(to),
+            (true, false) => V::load_first(to, lanes),
+        };
+        let new = sums.mul_add(V::splat(scale), old);
+        if lanes == V::LANES { new.store(to) } else { new.store_first(to, lanes) }
     }
 }
 

@@ -2,12 +2,16 @@
 
 mod ahead;
 mod blocked;
+mod column;
+mod direct;
 pub(crate) mod matrix;
 pub(crate) mod microkernel;
 mod output;
 pub(crate) mod pack;
 mod plan;
 mod scalar;
+mod small;
+mod strips;
 #[cfg(test)]
 mod tests;
 mod transposing;
@@ -18,7 +22,7 @@ use output::Output;
 use plan::Limits;
 use vector::{LINE, Vector};
 
-use crate::{CacheSizes, DType, Error, Layout, Result, SimdLevel, View, ViewMut};
+use crate::{CacheSizes, DType, Error, Layout, MAX_RANK, Result, SimdLevel, View, ViewMut};
 
 /// Evaluates an expression with `$V` naming the [`Vector`] of a level.
 macro_rules! with_vector {
@@ -43,7 +47,8 @@ pub(crate) use with_vector;
 /// over the whole inner dimension, so a 16-bit output is rounded to its type once. Otherwise all
 /// three have one type: `f64`, or an integer of 32 or 64 bits, which wraps.
 ///
-/// Each sum is one chain of multiply-adds in the order of the inner dimension. So the bits of a
+/// Each sum is one chain of multiply-adds in the order of the inner dimension, unless it is
+/// [interleaved](Self::interleaved). So the bits of a
 /// result (a NaN's apart) depend on its row, its column, the types and the level, and never on
 /// strides or on how a larger product was cut into calls by rows and columns.
 ///
@@ -65,12 +70,19 @@ pub struct Gemm {
     caches: CacheSizes,
     scale: f32,
     accumulate: bool,
+    interleaved: bool,
 }
 
 impl Gemm {
     /// The plain product `out = lhs·rhs`, blocked for this CPU's caches.
     pub fn new(level: SimdLevel) -> Self {
-        Self { level, caches: CacheSizes::detect(), scale: 1.0, accumulate: false }
+        Self {
+            level,
+            caches: CacheSizes::detect(),
+            scale: 1.0,
+            accumulate: false,
+            interleaved: false,
+        }
     }
 
     /// Multiplies each finished sum by `scale`, which for integers must be a whole number.
@@ -81,6 +93,13 @@ impl Gemm {
     /// Whether to add to the output in place of overwriting it.
     pub fn accumulate(self, on: bool) -> Self {
         Self { accumulate: on, ..self }
+    }
+
+    /// Whether a product with one column deals each sum to a vector's worth of chains, which is
+    /// several times faster. Its bits still do not depend on strides, but are no longer those that
+    /// the column has in a wider product.
+    pub fn interleaved(self, on: bool) -> Self {
+        Self { interleaved: on, ..self }
     }
 
     /// Columns in a panel of a prepacked right operand. It depends on the level alone.
@@ -118,10 +137,46 @@ impl Gemm {
         unsafe { with_vector!(self.level, V => self.run_with::<V>(&lhs, &rhs, out, scratch)) }
     }
 
+    /// Runs one of several products, cut to the part that all its matrices have.
+    ///
+    /// Each view is as for [`run`](Self::run), after a leading dimension of groups. The operands
+    /// may have more rows and columns than `out`, and the inner dimension is the shorter of theirs.
+    /// If either operand is empty, whatever its shape, the product is zero.
+    ///
+    /// # Errors
+    /// As for `run`, or if a view lacks the group.
+    pub fn run_group(
+        &self,
+        group: usize,
+        lhs: &View<'_>,
+        rhs: &View<'_>,
+        out: &mut ViewMut<'_>,
+        scratch: &mut [u8],
+    ) -> Result<()> {
+        let shapes = [lhs.shape(), rhs.shape(), out.shape()];
+        if lhs.is_empty() || rhs.is_empty() || out.is_empty() {
+            let out = out.reborrow().index(0, group)?;
+            return if self.accumulate { Ok(()) } else { self.write_zeros(out) };
+        }
+        let (Some([m, k, n]), true) = (shared_extents(shapes), shapes.iter().all(|s| group < s[0]))
+        else {
+            let [lhs, rhs, out] = shapes.map(Vec::from);
+            return Err(Error::NotAProduct { lhs, rhs, out });
+        };
+        let lhs = Matrix::of_group(lhs.as_ptr(), lhs.dtype(), lhs.layout(), group, [m, k]);
+        let rhs = Matrix::of_group(rhs.as_ptr(), rhs.dtype(), rhs.layout(), group, [k, n]);
+        let out = Matrix::of_group(out.as_mut_ptr(), out.dtype(), out.layout(), group, [m, n]);
+        // SAFETY: the matrices agree and are parts of the views, and the level proves its
+        // instructions.
+        unsafe { with_vector!(self.level, V => self.multiply::<V>(&lhs, &rhs, &out, scratch)) }
+    }
+
+    #[inline(always)]
     fn scratch_bytes_for<V: Vector>(&self, m: usize, k: usize, n: usize) -> usize {
         let limits = Limits::new::<V>(self.caches);
         // The transposed product may be the one that runs.
-        limits.scratch::<V>(m, k, n).max(limits.scratch::<V>(n, k, m)) * size_of::<f32>() + LINE
+        let blocks = limits.scratch::<V>(m, k, n).max(limits.scratch::<V>(n, k, m));
+        (blocks + column::scratch(m)) * size_of::<f32>() + LINE
     }
 
     /// # Safety
@@ -133,39 +188,67 @@ impl Gemm {
         mut out: ViewMut<'_>,
         scratch: &mut [u8],
     ) -> Result<()> {
-        let [m, k, n] = extents(lhs.shape(), rhs.shape(), out.shape())?;
-        let vectorised = [lhs.dtype(), rhs.dtype(), out.dtype()]
-            .iter()
-            .all(|dtype| matches!(dtype, DType::F32 | DType::F16 | DType::BF16));
-        if !vectorised {
-            scalar::check(lhs.dtype(), rhs.dtype(), out.dtype(), self.scale)?;
-        }
+        let [_, k, n] = extents(lhs.shape(), rhs.shape(), out.shape())?;
         if out.is_empty() || k == 0 {
+            self.is_vectorised([lhs.dtype(), rhs.dtype(), out.dtype()])?;
             return if self.accumulate { Ok(()) } else { self.write_zeros(out) };
         }
-
         let lhs = Matrix::new(lhs.as_ptr(), lhs.dtype(), lhs.layout(), k);
         let rhs = Matrix::new(rhs.as_ptr(), rhs.dtype(), rhs.layout(), n);
-        let matrix = Matrix::new(out.as_mut_ptr(), out.dtype(), out.layout(), n);
-        let output = Output { matrix, scale: self.scale, accumulate: self.accumulate };
-        if !vectorised {
-            // SAFETY: the views are held, and their shapes and types were checked.
-            unsafe { scalar::multiply(lhs, rhs, output) };
+        let out = Matrix::new(out.as_mut_ptr(), out.dtype(), out.layout(), n);
+        // SAFETY: the views are held and agree, and the caller vouches for the instructions.
+        unsafe { self.multiply::<V>(&lhs, &rhs, &out, scratch) }
+    }
+
+    /// # Safety
+    /// The CPU must have `V`'s instructions. The matrices must make a product and not be empty, the
+    /// operands must be readable, and the output writable.
+    unsafe fn multiply<V: Vector>(
+        &self,
+        lhs: &Matrix,
+        rhs: &Matrix,
+        out: &Matrix,
+        scratch: &mut [u8],
+    ) -> Result<()> {
+        let output = Output { matrix: *out, scale: self.scale, accumulate: self.accumulate };
+        if !self.is_vectorised([lhs.dtype, rhs.dtype, out.dtype])? {
+            // SAFETY: the caller's promise, and the types were checked.
+            unsafe { scalar::multiply(*lhs, *rhs, output) };
             return Ok(());
         }
-        let (needed, given) = (self.scratch_bytes_for::<V>(m, k, n), scratch.len());
-        if given < needed {
-            return Err(Error::ScratchTooSmall { kernel: "gemm", needed, given });
+        let needed = self.scratch_bytes_for::<V>(lhs.rows, lhs.columns, rhs.columns);
+        if scratch.len() < needed {
+            return Err(Error::ScratchTooSmall { kernel: "gemm", needed, given: scratch.len() });
         }
         let skipped = scratch.as_ptr().addr().wrapping_neg() % LINE;
         let scratch = bytemuck::cast_slice_mut(&mut scratch[skipped..][..needed - LINE]);
-        // SAFETY: as above, and the caller vouches for the instructions.
-        unsafe { blocked::multiply::<V>(Limits::new::<V>(self.caches), lhs, rhs, output, scratch) };
+        let limits = Limits::new::<V>(self.caches);
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            if self.interleaved && rhs.columns == 1 && rhs.rows >= column::LEAST_DEPTH {
+                column::multiply::<V>(limits, lhs, rhs, &output, scratch);
+            } else if small::suits::<V>(lhs, rhs, &output) {
+                small::multiply::<V>(lhs, rhs, &output);
+            } else if direct::suits::<V>(limits, lhs, rhs, &output) {
+                direct::multiply::<V>(lhs, rhs, &output, scratch);
+            } else {
+                blocked::multiply::<V>(limits, *lhs, *rhs, output, scratch);
+            }
+        }
         Ok(())
     }
 
+    /// Whether these types of the operands and the output have vector kernels, if they have any.
+    #[inline(always)]
+    fn is_vectorised(&self, types: [DType; 3]) -> Result<bool> {
+        if types.iter().all(|dtype| matches!(dtype, DType::F32 | DType::F16 | DType::BF16)) {
+            return Ok(true);
+        }
+        scalar::check(types[0], types[1], types[2], self.scale).map(|()| false)
+    }
+
     fn write_zeros(&self, out: ViewMut<'_>) -> Result<()> {
-        let layout = Layout::new(out.shape(), &[0, 0])?;
+        let layout = Layout::new(out.shape(), &[0; MAX_RANK][..out.shape().len()])?;
         // SAFETY: every position is one constant, which is as large and as aligned as any element.
         let zeros =
             unsafe { View::from_raw(std::ptr::from_ref(&0u64).cast(), out.dtype(), layout) };
@@ -173,7 +256,20 @@ impl Gemm {
     }
 }
 
+/// `[m, k, n]` for [`Gemm::run_group`], if the operands cover the output.
+#[inline(always)]
+fn shared_extents([lhs, rhs, out]: [&[usize]; 3]) -> Option<[usize; 3]> {
+    let (&[_, rows, k], &[_, m, n]) = (lhs, out) else { return None };
+    let (depth, columns) = match *rhs {
+        [_, depth, columns] => (depth, columns),
+        [_, panels, depth, width] => (depth, panels * width),
+        _ => return None,
+    };
+    (rows >= m && columns >= n).then_some([m, k.min(depth), n])
+}
+
 /// `[m, k, n]`, if the shapes make a product.
+#[inline(always)]
 fn extents(lhs: &[usize], rhs: &[usize], out: &[usize]) -> Result<[usize; 3]> {
     if let (&[m, k], &[rows, n]) = (lhs, out) {
         let rhs_fits = match *rhs {

@@ -1,13 +1,10 @@
-//! Writing finished sums to the output.
-//!
-//! Sums arrive here a strip at a time, complete, as dense `f32` rows that are still in the
-//! first-level cache. That makes [`Output::write`] the one place for work fused after a product.
+//! Writing finished sums to an output that is narrower than `f32`, or has scattered rows.
 
 use std::ops::Range;
 
 use super::matrix::Matrix;
-use super::microkernel::Rows;
-use super::vector::{Float, MOVER_LANES, Mover, with_float};
+use super::microkernel::{Finish, Rows};
+use super::vector::{Float, MOVER_LANES, Mover, Vector, with_float};
 use crate::DType;
 
 /// The output, and what happens to a sum on its way there.
@@ -19,10 +16,31 @@ pub(super) struct Output {
 }
 
 impl Output {
-    /// Whether [`Self::write`] would only copy, so that a microkernel may store here directly.
-    pub(super) fn takes_raw_sums(&self) -> bool {
-        let Self { matrix, scale, accumulate } = *self;
-        matrix.dtype == DType::F32 && matrix.has_dense_rows() && scale == 1.0 && !accumulate
+    /// Whether a microkernel can store here itself.
+    #[inline(always)]
+    pub(super) fn is_direct(&self) -> bool {
+        self.matrix.dtype == DType::F32 && self.matrix.has_dense_rows()
+    }
+
+    /// Whether most lanes would be idle along the rows, and none down the columns.
+    #[inline(always)]
+    pub(super) fn is_narrow<V: Vector>(&self) -> bool {
+        2 * self.matrix.columns <= V::LANES && self.matrix.rows > V::LANES
+    }
+
+    /// Whether vectors had better lie down the columns. Turning `lhs` round costs more than idle
+    /// lanes do, unless all but one are idle.
+    #[inline(always)]
+    pub(super) fn prefers_columns<V: Vector>(&self, lhs: &Matrix) -> bool {
+        self.is_narrow::<V>() && (lhs.has_dense_columns() || self.matrix.columns == 1)
+    }
+
+    /// What a microkernel must do to store tiles whose last vector has `dead_lanes` past the end.
+    #[inline(always)]
+    pub(super) fn finish_for<V: Vector>(&self, dead_lanes: usize) -> Option<Finish> {
+        let Self { scale, accumulate, .. } = *self;
+        let finish = Finish { scale, accumulate, last_lanes: V::LANES - dead_lanes };
+        (scale != 1.0 || accumulate || dead_lanes > 0).then_some(finish)
     }
 
     /// Finishes `rows` and `columns` of the output from `sums`, which starts at their corner.

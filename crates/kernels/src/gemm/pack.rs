@@ -4,10 +4,13 @@ use std::ops::Range;
 
 use super::matrix::Matrix;
 use super::microkernel::Rows;
-use super::vector::{Float, MOVER_LANES, Mover, prefetch_far, with_float};
+use super::vector::{Float, LINE, MOVER_LANES, Mover, prefetch_far, with_float};
+use crate::DType;
 
 /// Rows that are copied side by side, so that their cache misses overlap.
 const GROUP: usize = 4;
+/// How much is prefetched ahead of those rows, which covers the latency of memory.
+const LEAD_BYTES: usize = 4096;
 
 /// A block in scratch: panels of `f32`s side by side.
 #[derive(Clone, Copy)]
@@ -18,7 +21,7 @@ pub(crate) struct Packed {
     pub(crate) width: usize,
     /// Bytes from one panel to the next.
     pub(crate) panel_stride: isize,
-    /// The last column is repeated up to a multiple of this, itself a multiple of a vector.
+    /// Columns of no meaning follow the last, up to a multiple of this, itself a multiple of a vector.
     pub(crate) grain: usize,
 }
 
@@ -83,12 +86,16 @@ unsafe fn copy_run<V: Mover, T: Float>(
     columns: Range<usize>,
 ) {
     let mut from = from;
+    let lead = (LEAD_BYTES / (columns.len() * size_of::<T>())).clamp(GROUP, 4 * GROUP);
     // SAFETY: every row is below `count`, and every vector within `columns`.
     unsafe {
         if to.panel_stride == (to.width * size_of::<f32>()) as isize {
             // The panels touch, so each row is one run.
             let to = to.column(columns.start);
             for row in 0..count {
+                for line in 0..(columns.len() * size_of::<T>()).div_ceil(LINE) {
+                    prefetch_far(from.row(row + lead).wrapping_add(line * LINE));
+                }
                 let (from, to) = (from.row(row).cast::<T>(), to.row(row).cast::<f32>());
                 for vector in 0..columns.len() / V::LANES {
                     T::load::<V>(from.add(vector * V::LANES)).store(to.add(vector * V::LANES));
@@ -99,27 +106,28 @@ unsafe fn copy_run<V: Mover, T: Float>(
         let (mut to, mut left) = (to, count);
         while left > 0 {
             let copied = if left >= GROUP {
-                copy_rows::<V, T, GROUP>(from, to, columns.clone())
+                copy_rows::<V, T, GROUP>(from, to, columns.clone(), lead)
             } else {
-                copy_rows::<V, T, 1>(from, to, columns.clone())
+                copy_rows::<V, T, 1>(from, to, columns.clone(), lead)
             };
             (from, to.rows, left) = (from.skip(copied), to.rows.skip(copied), left - copied);
         }
     }
 }
 
-/// Copies the first `ROWS` rows, and returns that number.
+/// Copies the first `ROWS` rows, prefetching those `lead` further on, and returns that number.
 #[inline(always)]
 unsafe fn copy_rows<V: Mover, T: Float, const ROWS: usize>(
     mut from: Rows,
     to: Packed,
     columns: Range<usize>,
+    lead: usize,
 ) -> usize {
     let mut column = columns.start;
     while column < columns.end {
         let to = to.column(column);
         for row in 0..ROWS {
-            prefetch_far(from.row(ROWS + row));
+            prefetch_far(from.row(lead + row));
             // SAFETY: the caller vouches for these rows of `columns`.
             unsafe { T::load::<V>(from.row(row).cast()).store(to.row(row).cast()) };
         }
@@ -160,6 +168,11 @@ unsafe fn gather_columns<V: Mover, T: Float>(
                     square[row].store(to.first.cast());
                     to = to.skip(1);
                 }
+            }
+        } else if source.dtype == DType::F32 && source.dense_run(columns.clone()) == columns.len() {
+            let from = source.rows_at(rows.start, columns.start);
+            for row in 0..count {
+                V::load_first(from.row(row).cast(), columns.len()).store(to.row(row).cast());
             }
         } else {
             for row in 0..count {

@@ -66,6 +66,7 @@ fn sweep<V: Vector>() {
         [100, 5, 300],
         [300, 41, 2],
         [17, 100, 260],
+        [26, 140, 800],
     ]) {
         for caches in TINY {
             check::<V, f32>(caches, extents, |value| value);

@@ -4,15 +4,15 @@
 //! would keep the order, but cost more than the product.
 
 use super::microkernel::Rows;
-use super::vector::{Float, MOVER_LANES, Mover, with_float};
+use super::vector::{Float, LINE, MOVER_LANES, Mover, prefetch, with_float};
 use crate::DType;
 
 /// A row of the left operand and the columns that it meets.
 #[derive(Clone, Copy)]
 pub(super) struct RowByColumns {
     pub(super) depth: usize,
-    /// `depth` neighbouring `f32`s.
-    pub(super) row: *const f32,
+    /// The `f32` of each step.
+    pub(super) row: Rows,
     /// Each is `depth` neighbouring elements.
     pub(super) columns: Rows,
     /// How many columns: whole panels.
@@ -32,29 +32,37 @@ impl RowByColumns {
         unsafe { with_float!(dtype, T => V::enter(#[inline(always)] || self.run_as::<V, T>())) }
     }
 
-    /// One vector of sums at a time: a second would hide the latency of the multiply-adds, but
-    /// that many streams defeat the hardware's prefetcher.
+    /// Two vectors of sums at a time, which hides half the latency of the multiply-adds.
     #[inline(always)]
     unsafe fn run_as<V: Mover, T: Float>(self) {
         let whole = self.depth / V::LANES * V::LANES;
-        for first in (0..self.count).step_by(V::LANES) {
-            let from =
-                |step: usize| self.columns.skip(first).shift((step * size_of::<T>()) as isize);
+        for first in (0..self.count).step_by(2 * V::LANES) {
+            let from = |half: usize, step: usize| {
+                self.columns.skip(first + half * V::LANES).shift((step * size_of::<T>()) as isize)
+            };
             // SAFETY: every lane is below `count` and every step below `depth`.
             unsafe {
-                let to = self.sums.add(first);
-                let mut sum = if self.carries { V::load(to) } else { V::splat(0.0) };
+                let to = [self.sums.add(first), self.sums.add(first + V::LANES)];
+                let mut sums = [V::splat(0.0); 2];
+                if self.carries {
+                    sums = [V::load(to[0]), V::load(to[1])];
+                }
                 for step in (0..whole).step_by(V::LANES) {
-                    sum = add_square::<V, T>(sum, self.row.add(step), from(step));
+                    sums[0] = add_square::<V, T>(sums[0], self.row.skip(step), from(0, step));
+                    sums[1] = add_square::<V, T>(sums[1], self.row.skip(step), from(1, step));
                 }
                 for step in whole..self.depth {
-                    let mut lanes = [T::zeroed(); MOVER_LANES];
-                    for (index, element) in lanes[..V::LANES].iter_mut().enumerate() {
-                        *element = from(step).row(index).cast::<T>().read();
+                    let left = V::splat(self.row.row(step).cast::<f32>().read());
+                    for (half, sum) in sums.iter_mut().enumerate() {
+                        let mut lanes = [T::zeroed(); MOVER_LANES];
+                        for (index, element) in lanes[..V::LANES].iter_mut().enumerate() {
+                            *element = from(half, step).row(index).cast::<T>().read();
+                        }
+                        *sum = left.mul_add(T::load(lanes.as_ptr()), *sum);
                     }
-                    sum = V::splat(self.row.add(step).read()).mul_add(T::load(lanes.as_ptr()), sum);
                 }
-                sum.store(to);
+                sums[0].store(to[0]);
+                sums[1].store(to[1]);
             }
         }
     }
@@ -62,16 +70,18 @@ impl RowByColumns {
 
 /// Adds `LANES` steps of `LANES` columns to `sum`, in order.
 #[inline(always)]
-unsafe fn add_square<V: Mover, T: Float>(mut sum: V, row: *const f32, columns: Rows) -> V {
+unsafe fn add_square<V: Mover, T: Float>(mut sum: V, row: Rows, columns: Rows) -> V {
     // SAFETY: the caller vouches for the instructions, the square and the row.
     unsafe {
         let mut square = [V::splat(0.0); MOVER_LANES];
         for (index, column) in square[..V::LANES].iter_mut().enumerate() {
+            // So many streams defeat the hardware's prefetcher.
+            prefetch(columns.row(index).wrapping_add(2 * LINE));
             *column = T::load(columns.row(index).cast());
         }
         V::transpose(&mut square);
         for (step, &right) in square[..V::LANES].iter().enumerate() {
-            sum = V::splat(row.add(step).read()).mul_add(right, sum);
+            sum = V::splat(row.row(step).cast::<f32>().read()).mul_add(right, sum);
         }
     }
     sum

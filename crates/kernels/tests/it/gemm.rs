@@ -78,7 +78,9 @@ fn run(gemm: Gemm, lhs: View<'_>, rhs: View<'_>, out: ViewMut<'_>) {
 /// types, layouts and options.
 fn check_bits(level: SimdLevel, [m, k, n]: [usize; 3], random: &mut Random) {
     let (scale, accumulate) = (random.pick(&[1.0, 1.0, -0.3]), random.one_in(3));
-    let gemm = Gemm::new(level).scale(scale).accumulate(accumulate);
+    let interleaved = random.one_in(2);
+    let gemm = Gemm::new(level).scale(scale).accumulate(accumulate).interleaved(interleaved);
+    let chains = if interleaved && n == 1 && k >= 16 { level.lanes().min(8) } else { 1 };
     let native = gemm.panel_width();
     let width =
         random.pick(&[None, None, None, Some(native), Some(native), Some(1), Some(5), Some(24)]);
@@ -95,7 +97,9 @@ fn check_bits(level: SimdLevel, [m, k, n]: [usize; 3], random: &mut Random) {
     let (left, right, old, w) = (lhs.values(), rhs.values(), out.values(), width.unwrap_or(n));
     let mut results = (0..m * n).map(|at| {
         let (row, column) = (&left[at / n * k..], at % n / w * k * w + at % n % w);
-        let sum = (0..k).fold(0.0, |sum, step| mul_add(row[step], right[column + step * w], sum));
+        let term = |sum, step: usize| mul_add(row[step], right[column + step * w], sum);
+        let chain = |first: usize| (first..k).step_by(chains).fold(0.0, term);
+        let sum = (1..chains).map(chain).fold(chain(0), |sum, chain| sum + chain);
         match (k, accumulate) {
             (0, true) => old[at],
             (0, false) => 0.0,
@@ -117,6 +121,7 @@ fn extents() -> impl Strategy<Value = [usize; 3]> {
         2 => [20..110usize, 1..40, 1..20],
         1 => [1..20usize, 250..600, 1..20],
         2 => [1..2usize, 1..70, 16..80],
+        3 => [1..70usize, 1..200, 1..2],
         4 => (1..14usize, 1..12usize, 1..10usize).prop_map(|(m, k, vectors)| [m, k, 16 * vectors]),
     ]
 }
@@ -135,8 +140,30 @@ proptest! {
 #[test]
 fn products_larger_than_a_block_keep_their_bits() {
     let random = &mut Random(3);
-    for extents in [[80, 1100, 70], [1, 5000, 40], [3, 30, 9000], [600, 300, 1], [75, 280, 300]] {
+    let columns = [[600, 300, 1], [4200, 17, 1], [2, 40_000, 1]];
+    for extents in
+        [[80, 1100, 70], [1, 5000, 40], [3, 30, 9000], [75, 280, 300]].into_iter().chain(columns)
+    {
         (0..3).for_each(|_| check_bits(SimdLevel::detect(), extents, random));
+    }
+}
+
+#[test]
+fn a_group_is_cut_to_the_part_that_all_its_matrices_have() {
+    let values: Vec<f32> = (0..40).map(|i| i as f32).collect();
+    let view = |shape: &[usize]| View::new(&values, shape).unwrap();
+    let run = |group, lhs: View<'_>, rhs: View<'_>| {
+        let (gemm, mut out) = (Gemm::new(SimdLevel::detect()), [-1f32; 4]);
+        let mut to = ViewMut::new(&mut out, &[2, 1, 2]).unwrap();
+        let scratch = &mut vec![0; gemm.scratch_bytes(1, 2, 2)];
+        gemm.run_group(group, &lhs, &rhs, &mut to, scratch).map(|()| out)
+    };
+    // [6, 7] times [[10, 11], [15, 16]], and then times [[4, 6], [5, 7]] in panels of one column.
+    assert_eq!(run(1, view(&[2, 2, 3]), view(&[2, 2, 5])), Ok([-1.0, -1.0, 165.0, 178.0]));
+    assert_eq!(run(1, view(&[2, 2, 3]), view(&[2, 2, 2, 1])), Ok([-1.0, -1.0, 59.0, 85.0]));
+    assert_eq!(run(0, view(&[0, 0, 0]), view(&[2, 2, 5])), Ok([0.0, 0.0, -1.0, -1.0]));
+    for (group, rhs) in [(2, &[3, 2, 5][..]), (1, &[1, 2, 5]), (0, &[2, 2, 1]), (0, &[2, 5])] {
+        assert!(matches!(run(group, view(&[3, 2, 3]), view(rhs)), Err(Error::NotAProduct { .. })));
     }
 }
 

@@ -8,10 +8,11 @@ use tilegraph::{DType, Graph, Target};
 use super::problem::{Dim, PerDim, Problem, Types};
 use super::split::Split;
 
-/// A host plan cuts large work for this many cores, whatever the machine has.
-pub(super) const HOST_CORES: usize = 64;
-/// A host plan also has to suit few cores, where the total work matters and not the longest block.
-const FEW_CORES: u64 = 4;
+/// A host plan has to suit many cores, where the longest block matters, and also this few, where
+/// the total work does.
+const FEW_CORES: u64 = 2;
+/// With a run-time extent, it also has to suit runs in which these fractions of the rows are live.
+const LIVE_FRACTIONS: [usize; 3] = [1, 4, 16];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Estimate {
@@ -35,8 +36,18 @@ impl Estimate {
         let (outputs, partials) = (groups * rows * columns, split.parallel[Dim::Inner]);
         if target.is_host() {
             let finish = if partials > 1 { 2_000 + outputs as u64 } else { 0 };
-            let (longest, tiles) = (compute + finish, split.parallel.product() as u64);
-            let score = longest.saturating_mul(tiles) / FEW_CORES + longest;
+            let fractions =
+                &LIVE_FRACTIONS[..if problem.ragged { LIVE_FRACTIONS.len() } else { 1 }];
+            let scores = fractions.iter().map(|&fraction| {
+                let live = problem.sizes[Dim::Rows].div_ceil(fraction).max(1);
+                let (mut block, mut parallel) = (block, split.parallel);
+                block[Dim::Rows] = rows.clamp(1, live);
+                parallel[Dim::Rows] = live.div_ceil(block[Dim::Rows]);
+                let longest = host_cycles(target, types, block) + finish;
+                let total = longest.saturating_mul(parallel.product() as u64);
+                (total / FEW_CORES + longest).saturating_mul(fraction as u64)
+            });
+            let score = scores.fold(0, u64::saturating_add);
             return Self { exchange: 0, compute, finish, temporary_bytes: 0, score };
         }
 
@@ -121,16 +132,19 @@ pub(crate) fn block_cycles(target: &Target, types: Types, block: PerDim) -> u64 
     with_unit(rows, columns).min(with_unit(columns, rows)).min(dot_products) as u64
 }
 
-/// Two vectors of multiply-adds a cycle, and the operands fetched from the shared cache.
+/// Two vectors of multiply-adds a cycle. The operands are fetched from the shared cache and perhaps
+/// packed, and each of their rows starts a run that the hardware does not foresee.
 fn host_cycles(
     target: &Target,
     types: Types,
     PerDim([groups, rows, inner, columns]): PerDim,
 ) -> u64 {
-    const CALL_CYCLES: usize = 400;
-    const FETCH_BYTES_PER_CYCLE: usize = 12;
+    const CALL_CYCLES: usize = 600;
+    const FETCH_BYTES_PER_CYCLE: usize = 10;
+    const ROW_CYCLES: usize = 16;
     let lanes = if types.partials == DType::F32 { target.simd().lanes() } else { 1 };
     let multiply = rows * inner * columns.div_ceil(lanes) / 2;
     let fetch = inner * (rows + columns) * types.partials.size() / FETCH_BYTES_PER_CYCLE;
-    (groups * (CALL_CYCLES + multiply + fetch + rows * columns / lanes)) as u64
+    let runs = (rows + inner) * ROW_CYCLES.min(columns);
+    (groups * (CALL_CYCLES + multiply + fetch + runs + rows * columns / lanes)) as u64
 }

@@ -78,6 +78,8 @@ pub(crate) struct Problem {
     pub(crate) sizes: PerDim,
     /// Whether the caller's tensors have a dimension of groups.
     pub(crate) grouped: bool,
+    /// Whether the rows have a run-time extent. Only a host plan heeds that.
+    pub(crate) ragged: bool,
     pub(crate) types: Types,
     /// The bytes of temporaries allowed on a tile, if there is a limit.
     pub(crate) budget: Option<usize>,
@@ -125,6 +127,7 @@ impl Problem {
             tiles: graph.tiles(),
             sizes,
             grouped: lhs.len() == 3,
+            ragged: false,
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use tilegraph::Graph;
 
-use super::cost::{Estimate, HOST_CORES};
+use super::cost::Estimate;
 use super::problem::{Dim, PerDim, Problem};
 use super::split::Split;
 
@@ -65,11 +65,12 @@ fn fastest_within(
 
 fn add_parallel_splits(problem: &Problem, base: Split, candidates: &mut Vec<Candidate>) {
     let is_host = problem.target.is_host();
-    let tiles = if is_host { problem.tiles.min(HOST_CORES) } else { problem.tiles };
+    let tiles = problem.tiles;
+    let most_partials = if is_host && !is_deep(&base) { 1 } else { tiles };
     let options = |dim: Dim, tiles| useful_counts(base.grain_count(dim) / base.serial[dim], tiles);
     for groups in options(Dim::Groups, tiles) {
         for rows in options(Dim::Rows, tiles / groups) {
-            for inner in options(Dim::Inner, tiles / groups / rows) {
+            for inner in options(Dim::Inner, most_partials.min(tiles / groups / rows)) {
                 // On a tile machine, leaving tiles idle never helps.
                 let columns = options(Dim::Columns, tiles / groups / rows / inner);
                 for columns in columns.take(if is_host { usize::MAX } else { 1 }) {
@@ -79,6 +80,14 @@ fn add_parallel_splits(problem: &Problem, base: Split, candidates: &mut Vec<Cand
             }
         }
     }
+}
+
+/// Whether a product is worth cutting along its inner dimension on the host, which takes another
+/// step and parts it from its epilogue: its output is too small to share, or is dwarfed by the depth.
+fn is_deep(whole: &Split) -> bool {
+    let PerDim([groups, rows, inner, columns]) = whole.sizes;
+    let blocks = groups * rows.div_ceil(48) * columns.div_ceil(16);
+    blocks < 16 || inner / 8 >= rows.max(columns)
 }
 
 /// In descending order, each count up to `limit` that is the least to give its largest part.

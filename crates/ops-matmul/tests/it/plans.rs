@@ -67,3 +67,17 @@ fn a_virtual_graph_keeps_everything_on_its_tiles_and_spreads_it_there() {
     }
     assert_eq!(graph.enumerated_runs(), 0);
 }
+
+#[test]
+fn rows_with_an_extent_are_cut_finely_enough_for_a_few_to_be_shared() {
+    let vertices = |ragged: bool| {
+        let (mut graph, mut program) = (Graph::new(Target::host()), Sequence::new());
+        let x = graph.add_mapped_variable(DType::F32, [8192, 128], "x").unwrap();
+        let w = graph.add_mapped_variable(DType::F32, [128, 128], "w").unwrap();
+        let live = graph.add_constant([], &[100u32], "live").unwrap();
+        let x = if ragged { x.with_extent(0, &live).unwrap() } else { x };
+        matmul_with(&mut graph, &x, &w, &MatMulOptions::new(), &mut program, "y").unwrap();
+        graph.compile(program).unwrap().vertices()
+    };
+    assert!(vertices(true) >= 2 * vertices(false));
+}

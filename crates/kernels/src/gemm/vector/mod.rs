@@ -20,7 +20,7 @@ pub(crate) const LINE: usize = 64;
 /// A register of `f32`s.
 ///
 /// Every method is unsafe because the CPU must have the instructions. Those that take a pointer
-/// also access `LANES` elements through it, at any element's alignment.
+/// also access `LANES` elements through it, or the count given, at any element's alignment.
 pub(crate) trait Vector: Copy {
     const LANES: usize;
     /// Rows of the tile of accumulators, at most 6.
@@ -46,7 +46,36 @@ pub(crate) trait Vector: Copy {
     unsafe fn store(self, to: *mut f32);
     /// `self * factor + addend`, rounded once wherever the instruction set can.
     unsafe fn mul_add(self, factor: Self, addend: Self) -> Self;
+
+    /// Loads only `count` lanes, which may be none. The others are zero.
+    #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        let lane = |lane| {
+            // SAFETY: the caller vouches for `count` elements.
+            if lane < count { unsafe { from.add(lane).read() } } else { 0.0 }
+        };
+        // SAFETY: the array holds a vector.
+        unsafe { Self::load(std::array::from_fn::<_, MOST_LANES, _>(lane).as_ptr()) }
+    }
+
+    /// Stores only `count` lanes, from 1 to all.
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        let mut lanes = [0.0; MOST_LANES];
+        // SAFETY: the array holds a vector, and the caller vouches for `count` elements.
+        unsafe {
+            self.store(lanes.as_mut_ptr());
+            for (lane, &value) in lanes[..Self::LANES].iter().enumerate() {
+                if lane < count {
+                    to.add(lane).write(value);
+                }
+            }
+        }
+    }
 }
+
+/// The most lanes that a [`Vector`] has.
+const MOST_LANES: usize = 16;
 
 /// The most lanes that a [`Mover`] has.
 pub(crate) const MOVER_LANES: usize = 8;
@@ -113,8 +142,8 @@ macro_rules! intrinsics {
     ($(fn $name:ident($($parameters:tt)*) $(-> $output:ty)? $body:block)*) => {$(
         #[inline(always)]
         unsafe fn $name($($parameters)*) $(-> $output)? {
-            // SAFETY: the caller vouches for the instructions, and for `LANES` elements behind
-            // any pointer.
+            // SAFETY: the caller vouches for the instructions, and for the elements behind any
+            // pointer.
             unsafe { $body }
         }
     )*};

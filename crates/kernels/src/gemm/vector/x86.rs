@@ -41,6 +41,28 @@ impl Vector for Avx2 {
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))
         }
+        fn load_first(from: *const f32, count: usize) -> Self {
+            let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            Self(_mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lanes)))
+        }
+        fn store_first(self, to: *mut f32, count: usize) {
+            // A masked store is microcoded on AMD's cores.
+            if count == Self::LANES {
+                return self.store(to);
+            }
+            let (mut rest, mut to) = (_mm256_castps256_ps128(self.0), to);
+            if count & 4 != 0 {
+                _mm_storeu_ps(to, rest);
+                (rest, to) = (_mm256_extractf128_ps::<1>(self.0), to.add(4));
+            }
+            if count & 2 != 0 {
+                _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+                (rest, to) = (_mm_movehl_ps(rest, rest), to.add(2));
+            }
+            if count & 1 != 0 {
+                _mm_store_ss(to, rest);
+            }
+        }
     }
 }
 
@@ -114,6 +136,12 @@ impl Vector for Avx512 {
         }
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))
+        }
+        fn load_first(from: *const f32, count: usize) -> Self {
+            Self(_mm512_maskz_loadu_ps(((1u32 << count) - 1) as u16, from))
+        }
+        fn store_first(self, to: *mut f32, count: usize) {
+            _mm512_mask_storeu_ps(to, ((1u32 << count) - 1) as u16, self.0);
         }
     }
 }
