@@ -11,6 +11,9 @@ use crate::passes::pack::{Capacity, MaskShape, Wiring};
 /// exporters use is 10,000.
 const HIDING: f32 = 5000.0;
 
+/// A token that sees itself this much less was meant as padding, but cannot safely be left out.
+const FAINT: f32 = 50.0;
+
 /// The places of each sequence that run.
 pub(super) type Spans = Vec<Range<usize>>;
 
@@ -116,6 +119,14 @@ pub(super) fn real_spans(
             return refuse("the mask hides every token");
         };
         let span = first..last + 1;
+        let is_faint = |place: &usize| {
+            masks.iter().any(|m| (0..m.shape[1]).all(|h| m.own_key(sequence, h, *place) < -FAINT))
+        };
+        if let Some(place) = [first, last].into_iter().find(is_faint) {
+            return refuse(&format!(
+                "the mask lowers position {place} by less than the {HIDING} that would hide it"
+            ));
+        }
         if let Some(hole) = span.clone().find(|place| !is_real(place)) {
             return refuse(&format!("the mask has a hole at position {hole}"));
         }

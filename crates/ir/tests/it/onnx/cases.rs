@@ -20,9 +20,11 @@ fn slices_take_negative_steps_and_extreme_bounds() {
         node("reversed = Slice(x, max, min, last, back)"),
         node("again = Slice(reversed, max, min, last, back)"),
         node("strided = Slice(x, last, min, last, back_two)"),
-        node("empty = Slice(x, min, max, last, back)"),
+        node("empty = Slice(x, min, last, last, back)"),
+        // As in onnxruntime, the greatest end means the far end, whichever way the slice runs.
+        node("first = Slice(x, min, max, last, back)"),
     ];
-    let main = graph(&[port("x", FLOAT, "2 3")], &nodes, "reversed again strided empty");
+    let main = graph(&[port("x", FLOAT, "2 3")], &nodes, "reversed again strided empty first");
     let lists: [(_, &[_]); 5] = [
         ("max", &[i64::MAX]),
         ("min", &[i64::MIN]),
@@ -36,6 +38,7 @@ fn slices_take_negative_steps_and_extreme_bounds() {
         ("again", &x),
         ("strided", &floats(&[2, 2], &[2.0, 0.0, 5.0, 3.0])),
         ("empty", &floats(&[2, 0], &[])),
+        ("first", &floats(&[2, 1], &[0.0, 3.0])),
     ];
     expect(&load(model(13, with_lists(main, &lists))).unwrap(), &[("x", &x)], &expected);
 }
