@@ -54,13 +54,12 @@ pub enum Error {
 
     // Running.
     #[error(
-        "entry {entry} is {index}, but dimension {dim} of {tensor} has size {size}; correct it, or \
-         set the option `out_of_range`", size = tensor.shape().get(*dim).unwrap_or(&0)
+        "entry {entry} is {index}, but dimension {dim} of {tensor} has size {size}; correct it", size = tensor.shape().get(*dim).unwrap_or(&0)
     )]
     IndexOutOfRange { entry: usize, index: i128, tensor: TensorInfo, dim: usize },
     #[error(
         "entry {entry}, of {length} rows from row {from} of {origin} to row {to} of {destination}, \
-         is out of range; correct it, or set the option `out_of_range`"
+         is out of range; correct it"
     )]
     RunOutOfRange {
         entry: usize,
