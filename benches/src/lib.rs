@@ -26,6 +26,8 @@
 
 pub mod data;
 mod harness;
+#[path = "../../crates/cli/src/packed_attention.rs"]
+mod packed_attention;
 mod transformer;
 mod workloads;
 

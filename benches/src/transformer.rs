@@ -1,6 +1,6 @@
 //! A BERT-style encoder of any size, made with the [`Builder`].
 
-use ir::{Activation, Array, Builder, DType, Data, Graph, Result, Value, ValueInfo};
+use ir::{Activation, Array, Builder, DType, Data, Graph, Result, Value};
 
 use crate::data;
 
@@ -117,12 +117,11 @@ impl Model {
 
     fn weight(&mut self, name: &str, shape: &[usize], mean: f64) -> Result<Value> {
         self.weights += 1;
-        let (stream, info) = (self.weights, ValueInfo::new(DType::F32, shape));
-        let (shape, len) = (shape.to_vec(), info.len());
+        let (stream, sizes, len) = (self.weights, shape.to_vec(), shape.iter().product());
         let load = move || {
             let values = data::uniform_in(stream, len, mean - 0.05, mean + 0.05);
-            Ok(Array::from_vec(&shape, values.to_vec())?)
+            Ok(Array::from_vec(&sizes, values.to_vec())?)
         };
-        self.b.weight(name, Data::deferred(info, load))
+        self.b.weight(name, Data::deferred(DType::F32, shape, load))
     }
 }

@@ -170,7 +170,7 @@ impl Model {
             Array::from_vec(&[1, rows, SIZE], values.collect()).unwrap()
         });
         let (graph, (loss, expected)) = (self.graph(&weights)?, self.reference(&weights));
-        let training = Training::new(Loss::l1(LAMBDA), Optimizer::sgd(RATE));
+        let training = Training::new(Loss::l1_norm().scale(LAMBDA), Optimizer::sgd(RATE));
         let options = SessionOptions::new()
             .target(target)
             .outline_threshold(-1.0)
@@ -212,7 +212,8 @@ impl Model {
             }
 
             assert_abs_diff_eq!(trainer.step(&[])?.loss(), loss, epsilon = 1e-5);
-            let new = WEIGHTS.iter().map(|name| trainer.read(name)).collect::<Result<Vec<_>>>()?;
+            let new =
+                WEIGHTS.iter().map(|name| trainer.read_weight(name)).collect::<Result<Vec<_>>>()?;
             for (actual, expected) in new.iter().zip(&expected) {
                 assert_abs_diff_eq!(actual.to_f64()[..], expected[..], epsilon = 1e-5);
             }

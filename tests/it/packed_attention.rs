@@ -1,12 +1,18 @@
 //! The same job with run-time extents in place of padding, as `tilegraph attention` runs it.
 
+#[path = "../../crates/cli/src/packed_attention.rs"]
+mod program;
+
 use approx::assert_abs_diff_eq;
+use program::{PackedAttention, Sizes};
 use tilegraph::{
     CompileOptions, DType, Element, Engine, Executable, Graph, SimdLevel, Target, f16,
 };
-use tilegraph_cli::packed_attention::{PackedAttention, Sizes};
 
 use crate::bert_slicing::{self, FEATURES, LENGTHS, OFFSETS, TOKENS};
+
+const UPSTREAM: Sizes =
+    Sizes { tokens: TOKENS, features: FEATURES, sequences: 8, heads: 16, max_length: 512 };
 
 struct Job<T> {
     attention: PackedAttention,
@@ -50,7 +56,7 @@ impl<T: Element + Into<f32>> Job<T> {
 
 fn upstream_job<T: Element + Into<f32>>(target: Target, narrow: fn(f32) -> T) -> Job<T> {
     let inputs = bert_slicing::inputs().map(|values| values.into_iter().map(narrow).collect());
-    let job = Job::new(target, Sizes::new(TOKENS, FEATURES, 8), inputs);
+    let job = Job::new(target, UPSTREAM, inputs);
     assert!(!job.executable.to_string().contains("gathered"), "{}", job.executable);
     job
 }
@@ -131,7 +137,7 @@ fn one_executable_takes_any_sequences_and_survives_bad_ones() {
     for target in hosts.chain([many_tiles]) {
         let job = Job::new(
             target,
-            Sizes::new(tokens, features, 3).heads(heads).max_length(37),
+            Sizes { tokens, features, sequences: 3, heads, max_length: 37 },
             inputs.clone(),
         );
         let mut engine = job.engine(2);
@@ -160,7 +166,8 @@ fn one_executable_takes_any_sequences_and_survives_bad_ones() {
 fn the_large_size_needs_no_enumeration_on_mk2() {
     let mut graph = Graph::new(Target::mk2());
     let attention =
-        PackedAttention::build(&mut graph, DType::F16, &Sizes::new(TOKENS, 1024, 8)).unwrap();
+        PackedAttention::build(&mut graph, DType::F16, &Sizes { features: 1024, ..UPSTREAM })
+            .unwrap();
     graph.compile(attention.program).unwrap();
     assert_eq!(graph.enumerated_runs(), 0);
 }

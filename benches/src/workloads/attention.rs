@@ -1,9 +1,9 @@
 //! Packed attention with 1024 features.
 
 use tilegraph::{DType, Engine, Executable, Graph, Target};
-use tilegraph_cli::packed_attention::{PackedAttention, Sizes};
 
 use crate::data::{self, Buffer};
+use crate::packed_attention::{PackedAttention, Sizes};
 use crate::{Prepared, Result};
 
 const TOKENS: usize = 2048;
@@ -38,7 +38,13 @@ fn compile(target: Target) -> Result<(PackedAttention, Executable)> {
     let job = PackedAttention::build(
         &mut graph,
         DType::F32,
-        &Sizes::new(TOKENS, FEATURES, LENGTHS.len()),
+        &Sizes {
+            tokens: TOKENS,
+            features: FEATURES,
+            sequences: LENGTHS.len(),
+            heads: 16,
+            max_length: 512,
+        },
     )?;
     let executable = graph.compile(job.program.clone())?;
     Ok((job, executable))

@@ -88,8 +88,8 @@ fn repeated(
     if let Some(why) = prepared.why_padded() {
         return Err(format!("the batch would run padded: {why}").into());
     }
-    if prepared.enumerated_runs() > 0 {
-        return Err(format!("compiling enumerated {} runs", prepared.enumerated_runs()).into());
+    if let runs @ 1.. = prepared.executable().enumerated_runs() {
+        return Err(format!("compiling enumerated {runs} runs").into());
     }
     drop(prepared);
     steps(move |states| batch.run(&runner, states))

@@ -67,7 +67,12 @@ pub(super) fn tiny(threads: usize) -> Result<Box<dyn Prepared>> {
         x = b.matmul(x, matrix)?;
     }
     b.output("y", x)?;
-    steps(&b.finish()?, &Training::new(Loss::l1(0.26), Optimizer::sgd(0.321)), Vec::new(), threads)
+    steps(
+        &b.finish()?,
+        &Training::new(Loss::l1_norm().scale(0.26), Optimizer::sgd(0.321)),
+        Vec::new(),
+        threads,
+    )
 }
 
 pub(super) fn distilbert(threads: usize) -> Result<Box<dyn Prepared>> {

@@ -4,6 +4,7 @@ mod commands;
 mod data;
 mod job;
 mod model_flags;
+mod packed_attention;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -7,23 +7,8 @@
 //! For each sequence and head it computes `z = (q·kᵀ)ᵀ·v`, with no scale, mask or softmax, between
 //! two projections. One compiled program serves any offsets and lengths.
 //!
-//! ```
-//! use tilegraph::{DType, Engine, Graph, Target};
-//! use tilegraph_cli::packed_attention::{PackedAttention, Sizes};
-//!
-//! let mut graph = Graph::new(Target::host());
-//! let job = PackedAttention::build(&mut graph, DType::F32, &Sizes::new(3, 1, 1).heads(1))?;
-//! let mut engine = Engine::new(&graph.compile(job.program.clone())?)?;
-//! engine.write(&job.qkv_weights, &[0.5f32; 192])?;
-//! engine.write(&job.out_weights, &[1.0f32; 64])?;
-//! engine.write(&job.offsets, &[1u32])?;
-//! engine.write(&job.lengths, &[1u32])?;
-//!
-//! let mut output = [f32::NAN; 3];
-//! engine.run_with(&mut [job.tokens.bind(&[2.0f32; 3])?, job.output.bind(&mut output)?])?;
-//! assert_eq!(output, [0.0, 4096.0, 0.0]);
-//! # Ok::<(), anyhow::Error>(())
-//! ```
+//! The benchmarks and the workspace's tests compile this file too, so it uses nothing else of its
+//! crate.
 
 use std::sync::Arc;
 
@@ -37,60 +22,43 @@ use tilegraph::{
 };
 
 /// The features of one head.
-pub const HEAD_SIZE: usize = 64;
+pub(crate) const HEAD_SIZE: usize = 64;
 /// Each pass of the loop takes this many sequences.
 const PER_PASS: usize = 2;
 
 /// The capacities that the program is compiled for.
 #[derive(Clone, Copy, Debug)]
-pub struct Sizes {
-    tokens: usize,
-    features: usize,
-    sequences: usize,
-    heads: usize,
-    max_length: usize,
-}
-
-impl Sizes {
-    /// Room for these tokens and sequences, with 16 heads and at most 512 tokens in a sequence.
-    pub fn new(tokens: usize, features: usize, sequences: usize) -> Self {
-        Self { tokens, features, sequences, heads: 16, max_length: 512 }
-    }
-
-    /// Another number of heads.
-    pub fn heads(self, heads: usize) -> Self {
-        Self { heads, ..self }
-    }
-
-    /// Another limit on the tokens in a sequence.
-    pub fn max_length(self, max_length: usize) -> Self {
-        Self { max_length, ..self }
-    }
+pub(crate) struct Sizes {
+    pub(crate) tokens: usize,
+    pub(crate) features: usize,
+    pub(crate) sequences: usize,
+    pub(crate) heads: usize,
+    /// The most tokens in one sequence.
+    pub(crate) max_length: usize,
 }
 
 /// The program, and the handles through which the host feeds it.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct PackedAttention {
+pub(crate) struct PackedAttention {
     /// The whole job.
-    pub program: Program,
+    pub(crate) program: Program,
     /// `[tokens, features]`, lent to each run.
-    pub tokens: Input,
+    pub(crate) tokens: Input,
     /// `[features, heads × 3 × 64]`: for each head, the columns of q, k and v.
-    pub qkv_weights: HostWrite,
+    pub(crate) qkv_weights: HostWrite,
     /// `[heads × 64, features]`.
-    pub out_weights: HostWrite,
+    pub(crate) out_weights: HostWrite,
     /// The first token of each sequence, as `u32`.
-    pub offsets: HostWrite,
+    pub(crate) offsets: HostWrite,
     /// The number of tokens in each sequence, as `u32`.
-    pub lengths: HostWrite,
+    pub(crate) lengths: HostWrite,
     /// `[tokens, features]`, lent to each run. Tokens of no sequence get zeros.
-    pub output: Output,
+    pub(crate) output: Output,
 }
 
 impl PackedAttention {
     /// Adds the job's tensors to `graph`, and makes its program.
-    pub fn build(graph: &mut Graph, dtype: DType, sizes: &Sizes) -> Result<Self> {
+    pub(crate) fn build(graph: &mut Graph, dtype: DType, sizes: &Sizes) -> Result<Self> {
         let &Sizes { tokens, features, sequences, heads, max_length } = sizes;
         let hidden = heads.saturating_mul(HEAD_SIZE);
         let mut program = Sequence::new();

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use formats::Array;
@@ -9,7 +10,7 @@ use ops_elementwise::Scalar;
 use tilegraph::{DType, with_element};
 
 use crate::error::require;
-use crate::{Result, ValueInfo};
+use crate::{Result, ValueInfo, random};
 
 /// An array that is cheap to clone, and need not be in memory until a session runs.
 #[derive(Clone)]
@@ -32,10 +33,34 @@ impl Data {
 
     /// Values that `load` makes each time they are needed, with this type and shape.
     pub fn deferred(
-        info: ValueInfo,
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
         load: impl Fn() -> Result<Array> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(info, Source::Deferred(Box::new(load)))
+        Self::new(ValueInfo::new(dtype, shape), Source::Deferred(Box::new(load)))
+    }
+
+    /// Random floats, spread evenly over `range` and then rounded to `dtype`, as the first values of
+    /// a weight. A seed gives the same ones on every machine, so give each weight its own.
+    pub fn uniform(
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+        range: Range<f64>,
+        seed: u64,
+    ) -> Result<Self> {
+        let (shape, width) = (shape.as_ref().to_vec(), range.end - range.start);
+        require!(dtype.is_float(), "uniform values are floats, not {dtype}");
+        require!(width >= 0.0 && width.is_finite(), "the range {range:?} must be finite and rise");
+        Ok(Self::deferred(dtype, shape.clone(), move || {
+            let mut array = Array::zeros(dtype, &shape)?;
+            let value = |position| Scalar::from(range.start + width * random::unit(seed, position));
+            with_element!(dtype, T => {
+                for (element, position) in array.as_mut_slice::<T>()?.iter_mut().zip(0..) {
+                    *element = value(position).to_element();
+                }
+            });
+            Ok(array)
+        }))
     }
 
     /// Values that can be read a part at a time: `read` fills a slice with whole elements, from a

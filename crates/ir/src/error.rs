@@ -6,6 +6,8 @@ use std::fmt::Display;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A mistake in a graph, a model file, or the data given to a session.
+///
+/// Its message is complete, and its wording may change between releases.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant and fields mean")]
@@ -13,6 +15,9 @@ pub enum Error {
     #[error("{node}: {cause}")]
     #[non_exhaustive]
     InNode { node: String, cause: Box<Error> },
+    #[error("{cause}\nthe inputs are {inputs}")]
+    #[non_exhaustive]
+    ForInputs { inputs: String, cause: Box<Error> },
     #[error("{problem}")]
     #[non_exhaustive]
     Invalid { problem: String },
@@ -45,6 +50,8 @@ pub enum Error {
     #[non_exhaustive]
     BadCheckpoint { path: std::path::PathBuf, problem: String },
 
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]
     Onnx(#[from] crate::onnx::OnnxError),
     #[error(transparent)]
@@ -85,6 +92,21 @@ impl Error {
     /// An operator's refusal of its operands or parameters. The node's name is added for you.
     pub fn invalid(problem: impl Display) -> Self {
         Self::Invalid { problem: problem.to_string() }
+    }
+
+    /// A failure of your own, from an [`Op`](crate::Op) or from [deferred](crate::Data::deferred)
+    /// data.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+
+    /// The error itself, without those around it that only say where it arose. Match on this.
+    pub fn innermost(&self) -> &Self {
+        let mut error = self;
+        while let Self::InNode { cause, .. } | Self::ForInputs { cause, .. } = error {
+            error = cause;
+        }
+        error
     }
 
     pub(crate) fn in_node(self, node: impl Display) -> Self {

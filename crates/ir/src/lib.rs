@@ -1,6 +1,11 @@
 //! Graphs of operators that are differentiated, scheduled and lowered onto `tilegraph`.
 //!
-//! Make a [`Graph`] with a [`Builder`], and compile it into a [`Session`].
+//! | to | start from | example |
+//! |---|---|---|
+//! | run an ONNX model on any shapes, from any threads | [`Model`], [`Runner`] | `run_onnx` |
+//! | build a graph, and run it on fixed shapes | [`Builder`], [`Session`] | below |
+//! | train either | [`Trainer`], [`Training`] | `train` |
+//! | add an operator | [`Op`], [`onnx::Operator`] | `own_operator` |
 //!
 //! ```
 //! use ir::{Array, Builder, DType, Session, SessionOptions};
@@ -17,8 +22,13 @@
 //! assert_eq!(outputs["y"].as_slice::<f32>()?, [3.0, 0.0]);
 //! # Ok::<(), ir::Error>(())
 //! ```
+//!
+//! This crate is the only dependency that a program needs. The crates under it are re-exported, so
+//! `ir::formats::npy` reads arrays, `ir::tilegraph::Profile` is what a session's profile is, and
+//! `ir::ops_reduce` and its kin serve [`Op::lower`].
 
 mod alias;
+mod arrays;
 mod autodiff;
 mod builder;
 mod data;
@@ -30,11 +40,13 @@ pub mod onnx;
 mod op;
 mod ops;
 mod passes;
+mod random;
 mod runner;
 mod session;
 mod train;
 
 pub use alias::{AliasReport, Transfer, TransferKind};
+pub use arrays::NamedArrays;
 pub use autodiff::Backward;
 pub use builder::{Builder, Function};
 pub use data::Data;
@@ -51,8 +63,11 @@ pub use ops_nn::{Activation, Reduction};
 pub use ops_reduce::ReduceOp;
 pub use ops_slice::Update;
 pub use runner::{PreparedRun, Runner, RunnerOptions};
-pub use session::{Fetch, Outputs, Run, Session, SessionOptions, fewest_chips};
+pub use session::{BoundRun, Fetch, Session, SessionOptions, fewest_chips};
 pub use tilegraph::{DType, Target};
 #[cfg(feature = "mpi")]
 pub use train::Ranks;
 pub use train::{DataOrder, Loss, Optimizer, Progress, Schedule, Step, Trainer, Training};
+pub use {
+    formats, ops_elementwise, ops_matmul, ops_nn, ops_reduce, ops_slice, ops_sparse, tilegraph,
+};

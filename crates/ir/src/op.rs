@@ -16,7 +16,7 @@ use crate::{Backward, Builder, Error, Lowering, Result, ValueInfo};
 /// same text count as the same function, so that their nodes may be merged or share code.
 ///
 /// An element-wise operator needs only its [`formula`](Self::formula). Any other needs
-/// [`infer`](Self::infer) and [`lower`](Self::lower).
+/// [`infer`](Self::infer) and [`lower`](Self::lower). The example `own_operator` has one of each.
 ///
 /// ```
 /// use ir::{Backward, Builder, DType, Expr, Op, Result};
@@ -52,7 +52,7 @@ pub trait Op: Any + Debug + Send + Sync {
 
     /// The type and shape of each output, or why these inputs do not suit.
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
-        crate::ops::formula::infer(self.formula_of(inputs), inputs)
+        crate::ops::formula::infer(numbered_formula(self, inputs), inputs)
     }
 
     /// Adds the operator's work to a `tilegraph` program, and sets each output.
@@ -99,13 +99,18 @@ pub trait Op: Any + Debug + Send + Sync {
     fn export(&self, _writer: &mut Writer<'_>) -> Result<Vec<Wire>> {
         Err(crate::onnx::export::no_counterpart())
     }
+}
 
+impl dyn Op {
     /// The formula over inputs numbered from 0.
-    #[doc(hidden)]
-    fn formula_of(&self, inputs: &[&ValueInfo]) -> Option<Expr> {
-        let types = Vec::from_iter(inputs.iter().map(|input| input.dtype()));
-        self.formula(&Vec::from_iter((0..inputs.len()).map(Expr::input)), &types)
+    pub(crate) fn formula_of(&self, inputs: &[&ValueInfo]) -> Option<Expr> {
+        numbered_formula(self, inputs)
     }
+}
+
+fn numbered_formula(op: &(impl Op + ?Sized), inputs: &[&ValueInfo]) -> Option<Expr> {
+    let types = Vec::from_iter(inputs.iter().map(|input| input.dtype()));
+    op.formula(&Vec::from_iter((0..inputs.len()).map(Expr::input)), &types)
 }
 
 /// How an operator's outputs share memory with its inputs.

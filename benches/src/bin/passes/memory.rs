@@ -32,8 +32,8 @@ pub(crate) fn recompute(model: &Transformer, out: &mut dyn Write) -> Result<()> 
         Ok((bytes as f64, trainer.trained_weights()?))
     };
     let (kept, recomputed) = (measure("kept", false)?, measure("recomputed", true)?);
-    let same = |(a, b): (&(_, Array), &(_, Array))| a.1.as_bytes() == b.1.as_bytes();
-    ensure!(kept.1.iter().zip(&recomputed.1).all(same), "recomputing changed the weights");
+    let same = |(name, weight): (_, &Array)| weight.as_bytes() == recomputed.1[name].as_bytes();
+    ensure!(kept.1.iter().all(same), "recomputing changed the weights");
     writeln!(out, "\nthe weights have the same bits")?;
     Ok(writeln!(out, "recomputing cuts the peak {:.2}x", kept.0 / recomputed.0)?)
 }

@@ -47,7 +47,7 @@ impl Profile {
             job.compiled(Session::new(&graph, &options(target))?.executable())?;
             return job.finish();
         }
-        let training = Training::new(Loss::l1(1.0), self.optimizer.with_rate(0.01));
+        let training = Training::new(Loss::l1_norm(), self.optimizer.with_rate(0.01));
         let training = self.precision.into_iter().fold(training, Training::precision);
         let compile = |target| {
             Ok(Trainer::new(&graph, &training, &options(target))?.session().executable().clone())

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use formats::npy;
-use ir::{Model, Outputs, Runner, RunnerOptions};
+use ir::{Model, NamedArrays, Runner, RunnerOptions};
 use serde_json::json;
 
 use crate::job::{Job, JobFlags};
@@ -78,7 +78,7 @@ impl Run {
         job.finish()
     }
 
-    fn write(&self, outputs: &Outputs, job: &mut Job<'_>) -> Result<()> {
+    fn write(&self, outputs: &NamedArrays, job: &mut Job<'_>) -> Result<()> {
         let names = file_names(&Vec::from_iter(outputs.iter().map(|(name, _)| name)));
         let mut written = Vec::new();
         for ((name, array), file) in outputs.iter().zip(names) {

@@ -8,6 +8,7 @@ use std::error::Error;
 use std::fs;
 use std::path::PathBuf;
 
+use ir::formats::npy;
 use ir::{Session, SessionOptions};
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -21,10 +22,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         let inputs = Vec::from_iter(inputs.iter().map(|(name, array)| (*name, array)));
         let outputs = Session::new(&graph, &SessionOptions::new())?.run(&inputs)?;
         for (name, array) in inputs {
-            formats::npy::write(folder.join(format!("in/{name}.npy")), array)?;
+            npy::write(folder.join(format!("in/{name}.npy")), array)?;
         }
         for (name, array) in outputs.iter() {
-            formats::npy::write(folder.join(format!("out/{name}.npy")), array)?;
+            npy::write(folder.join(format!("out/{name}.npy")), array)?;
         }
     }
     Ok(())

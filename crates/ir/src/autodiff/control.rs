@@ -124,7 +124,7 @@ fn record_rounds(
     for &value in initial {
         let info = b.info(value)?;
         let stack = info.with_shape([&[count], info.shape()].concat());
-        start.push(b.full(&stack, 0)?);
+        start.push(b.filled(&stack, 0)?);
     }
     let mut results = b.repeat(count, &start, |b, round, carried| {
         let (values, stacks) = carried.split_at(initial.len());
@@ -170,7 +170,7 @@ fn copy_body(b: &mut Builder, body: BodyId, arguments: &[Value]) -> Result<Vec<V
 
 fn zeros_like(b: &mut Builder, value: Value) -> Result<Value> {
     let info = b.info(value)?.clone();
-    b.full(&info, 0)
+    b.filled(&info, 0)
 }
 
 /// Takes a stack, a round and a value, and gives the stack with that value at that round.

@@ -22,7 +22,7 @@ impl Builder {
     /// The gradient of a call, a branch or a loop runs the subgraph again.
     pub fn gradients(&mut self, y: Value, of: &[Value]) -> Result<Vec<Option<Value>>> {
         let info = self.info(y)?.clone();
-        let one = self.full(&info, 1)?;
+        let one = self.filled(&info, 1)?;
         let mut sweep = Sweep::new(self, of)?;
         sweep.run(self, &[(y, one)], &mut Derivatives::default())?;
         Ok(of.iter().map(|&value| sweep.grad(value)).collect())

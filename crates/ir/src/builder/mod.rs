@@ -36,11 +36,11 @@ pub struct Builder {
 impl Builder {
     /// A builder of an empty graph.
     pub fn new() -> Self {
-        Self::extend(Graph::new())
+        Self::from_graph(Graph::new())
     }
 
     /// A builder that adds to `graph`, for instance to put a loss on an imported model.
-    pub fn extend(graph: Graph) -> Self {
+    pub fn from_graph(graph: Graph) -> Self {
         Self {
             graph,
             frames: vec![Frame::new(BodyId::MAIN)],

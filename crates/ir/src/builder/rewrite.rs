@@ -7,7 +7,7 @@ use crate::{Builder, Graph, Result, Value};
 impl Graph {
     /// Runs `build` with a builder that appends to `body`.
     pub(crate) fn edit<T>(&mut self, body: BodyId, build: impl FnOnce(&mut Builder) -> T) -> T {
-        let mut builder = Builder::extend(std::mem::replace(self, Graph::new()));
+        let mut builder = Builder::from_graph(std::mem::replace(self, Graph::new()));
         builder.frames = vec![Frame::new(body)];
         let result = build(&mut builder);
         *self = builder.graph;

@@ -187,18 +187,41 @@ impl Graph {
     }
 }
 
+/// An id in one of the arenas. The trait is private, so only this crate can index a graph.
+pub(crate) trait Id {
+    type Record;
+
+    fn record(self, graph: &Graph) -> &Self::Record;
+    fn record_mut(self, graph: &mut Graph) -> &mut Self::Record;
+}
+
+#[doc(hidden)]
+impl<I: Id<Record = R>, R> Index<I> for Graph {
+    type Output = R;
+
+    fn index(&self, id: I) -> &R {
+        id.record(self)
+    }
+}
+
+#[doc(hidden)]
+impl<I: Id<Record = R>, R> IndexMut<I> for Graph {
+    fn index_mut(&mut self, id: I) -> &mut R {
+        id.record_mut(self)
+    }
+}
+
 macro_rules! arenas {
     ($($field:ident: $Id:ty => $Record:ty),*) => {$(
-        impl Index<$Id> for Graph {
-            type Output = $Record;
-            fn index(&self, id: $Id) -> &$Record {
-                &self.$field[id.index()]
-            }
-        }
+        impl Id for $Id {
+            type Record = $Record;
 
-        impl IndexMut<$Id> for Graph {
-            fn index_mut(&mut self, id: $Id) -> &mut $Record {
-                &mut self.$field[id.index()]
+            fn record(self, graph: &Graph) -> &$Record {
+                &graph.$field[self.index()]
+            }
+
+            fn record_mut(self, graph: &mut Graph) -> &mut $Record {
+                &mut graph.$field[self.index()]
             }
         }
     )*};

@@ -45,8 +45,7 @@ impl BodyId {
 }
 
 #[derive(Clone, Debug)]
-#[allow(unreachable_pub, reason = "indexing a graph gives it, but its fields are all private")]
-pub struct ValueRecord {
+pub(crate) struct ValueRecord {
     pub(crate) info: ValueInfo,
     pub(crate) origin: Origin,
     pub(crate) name: Option<Arc<str>>,

@@ -15,6 +15,7 @@ use crate::{Result, ValueInfo};
 /// let shapes = ir::onnx::Shapes::new().dim("batch", 1).dim("sequence", 128);
 /// ```
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Shapes<'a> {
     dims: IndexMap<String, usize>,
     shapes: IndexMap<String, Vec<usize>>,

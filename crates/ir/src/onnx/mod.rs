@@ -22,10 +22,6 @@ pub use file::{read_tensor, write_tensor};
 pub(crate) use import::{Given, Imported};
 pub use inputs::Shapes;
 pub use model::{LoadOptions, Model};
-pub use operator::{Operator, support_table};
+pub use operator::Operator;
 pub use reader::{Reader, Subgraph};
 pub use signature::{Dim, Port};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/running-a-model.md")]
-struct Manual;

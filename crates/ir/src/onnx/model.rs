@@ -20,6 +20,7 @@ use crate::{Data, Error, Graph, Result, ValueInfo};
 
 /// Choices about how a [`Model`] is loaded.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct LoadOptions {
     operators: Vec<Operator>,
     allow_unsupported: bool,
@@ -85,7 +86,12 @@ impl Model {
     }
 
     /// Loads the bytes of a file that has no external data.
-    pub fn from_bytes(
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
+        Self::from_bytes_with(bytes, &LoadOptions::new())
+    }
+
+    /// Like [`from_bytes`](Self::from_bytes), with options.
+    pub fn from_bytes_with(
         bytes: impl AsRef<[u8]> + Send + 'static,
         options: &LoadOptions,
     ) -> Result<Self> {
@@ -179,7 +185,10 @@ impl Model {
 
     /// Checks named arrays against the [inputs](Self::inputs), and returns them in that order.
     /// Integers and floats of another width are converted.
-    pub fn arrange_inputs<'a>(&self, inputs: &[(&str, &'a Array)]) -> Result<Vec<Cow<'a, Array>>> {
+    pub(crate) fn arrange_inputs<'a>(
+        &self,
+        inputs: &[(&str, &'a Array)],
+    ) -> Result<Vec<Cow<'a, Array>>> {
         Declared(self.inputs()).arrange(inputs)
     }
 

@@ -238,7 +238,7 @@ fn is_inf(r: &mut Reader<'_>) -> Result<Value> {
         [true, true] => Ok(infinite),
         [true, false] => r.with_number(BinaryOp::Equal, x, f64::NEG_INFINITY),
         [false, true] => r.with_number(BinaryOp::Equal, x, f64::INFINITY),
-        [false, false] => r.full(&crate::ValueInfo::new(DType::Bool, shape), 0),
+        [false, false] => r.full(DType::Bool, shape, 0),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::info::broadcast_shape;
 use crate::onnx::{Wire, Writer, export};
 use crate::{Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
 
-/// The options of [`Builder::attention`].
+/// The options of [`Builder::attention_with`].
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct AttentionOptions {
@@ -227,7 +227,12 @@ impl Builder {
     /// `[tokens, key_heads, value_size]`. Each run of `heads / key_heads` heads shares a key head.
     /// Sequence `i` is `lengths[i]` tokens from `offsets[i]`. Tokens in no sequence get zeros, and
     /// so does a query for which the mask is minus infinity throughout.
-    pub fn attention(
+    pub fn attention(&mut self, qkv: [Value; 3], offsets: Value, lengths: Value) -> Result<Value> {
+        self.attention_with(qkv, offsets, lengths, &AttentionOptions::new())
+    }
+
+    /// Like [`attention`](Self::attention), with a scale, a mask or other options.
+    pub fn attention_with(
         &mut self,
         [q, k, v]: [Value; 3],
         offsets: Value,
@@ -271,7 +276,7 @@ impl Builder {
             options.key_sequences = Some(self.equal_sequences(batch, keys)?);
         }
         let [offsets, lengths] = self.equal_sequences(batch, queries)?;
-        let y = self.attention(operands, offsets, lengths, &options)?;
+        let y = self.attention_with(operands, offsets, lengths, &options)?;
         let shape = [&[batch, queries], &self.info(y)?.shape()[1..]].concat();
         let y = self.reshape(y, shape)?;
         self.permute(y, [0, 2, 1, 3])

@@ -54,10 +54,25 @@ impl Builder {
         self.apply_one(Iota(ValueInfo::new(dtype, shape)), &[])
     }
 
+    /// A constant with `value` at every position. It takes no memory for them.
+    pub fn full(
+        &mut self,
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+        value: impl Into<Scalar>,
+    ) -> Result<Value> {
+        let scalar = self.scalar(dtype, value)?;
+        self.broadcast_to(scalar, shape)
+    }
+
+    pub(crate) fn filled(&mut self, info: &ValueInfo, value: impl Into<Scalar>) -> Result<Value> {
+        self.full(info.dtype(), info.shape(), value)
+    }
+
     /// A constant with the type and shape of `like`.
     pub(crate) fn full_like(&mut self, like: Value, value: impl Into<Scalar>) -> Result<Value> {
         let info = self.info(like)?.clone();
-        self.full(&info, value)
+        self.filled(&info, value)
     }
 }
 

@@ -110,7 +110,7 @@ impl Builder {
         if count == 1 {
             return Ok([table, self.reshape(coordinates, outer)?]);
         }
-        let mut flat = self.full(&crate::ValueInfo::new(DType::I64, outer), 0)?;
+        let mut flat = self.full(DType::I64, outer, 0)?;
         for (i, &size) in sizes[first..first + count].iter().enumerate() {
             let coordinate = self.slice(coordinates, outer.len(), i..i + 1)?;
             let coordinate = self.reshape(coordinate, outer)?;

@@ -47,7 +47,7 @@ fn loss(r: &mut Reader<'_>, logs: Value) -> Result<Value> {
             require!(r.shape(weights)?[..] == [classes], "it needs {classes} weights, one a class");
             r.gather(weights, labels, 0).and_then(|weights| r.cast(weights, wide))?
         }
-        None => r.full(&crate::ValueInfo::new(wide, shape), 1)?,
+        None => r.full(wide, shape, 1)?,
     };
 
     let labels = r.reshape_dims(labels, 1..1, &[1])?;

@@ -233,7 +233,8 @@ impl Op for Scatter {
                 // Where indices repeat, only the slice that is written last has any effect.
                 let shape = b.info(slices)?.shape().to_vec();
                 let own = b.iota(DType::I64, &shape)?;
-                let unwritten = b.full(&ValueInfo::new(DType::I64, b.info(table)?.shape()), -1)?;
+                let unwritten =
+                    b.filled(&ValueInfo::new(DType::I64, b.info(table)?.shape()), -1)?;
                 let writer = write(b, Update::Replace, unwritten, own).and_then(|y| read(b, y))?;
                 let (won, share) = (b.binary(BinaryOp::Equal, writer, own)?, read(b, grad)?);
                 let zeros = b.broadcast_to(zero, shape)?;

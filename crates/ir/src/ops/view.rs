@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use formats::Array;
-use ops_elementwise::Scalar;
 use tilegraph::{Graph, Tensor};
 
 use crate::error::require;
@@ -389,12 +388,6 @@ impl Builder {
         }
     }
 
-    /// A constant with `value` at every position.
-    pub fn full(&mut self, info: &ValueInfo, value: impl Into<Scalar>) -> Result<Value> {
-        let scalar = self.scalar(info.dtype(), value)?;
-        self.broadcast_to(scalar, info.shape())
-    }
-
     fn pad_with_zeros(
         &mut self,
         x: Value,
@@ -406,7 +399,7 @@ impl Builder {
         for (len, place) in [(after, 1), (before, 0)].into_iter().filter(|&(len, _)| len > 0) {
             let mut shape = Shape::from(info.shape());
             shape[dim] = len;
-            parts.insert(place, self.full(&info.with_shape(shape), 0)?);
+            parts.insert(place, self.filled(&info.with_shape(shape), 0)?);
         }
         self.concat(&parts, dim)
     }

@@ -25,7 +25,7 @@ use crate::lower::WeightStore;
 use crate::onnx::Imported;
 use crate::passes::pack::{self, Core, MaskShape, Split};
 use crate::session::{fetch, lock};
-use crate::{Graph, Model, Outputs, Result, SessionOptions, ValueInfo, passes};
+use crate::{Graph, Model, NamedArrays, Result, SessionOptions, ValueInfo, passes};
 
 /// A shape with a program of its own takes the room of this many that share one.
 const SHAPES_PER_PROGRAM: usize = 16;
@@ -123,7 +123,7 @@ impl Runner {
 
     /// Runs the model on an array for each of its inputs, in any order. An ONNX model's integers
     /// and floats may have another width than it declares.
-    pub fn run(&self, inputs: &[(&str, &Array)]) -> Result<Outputs> {
+    pub fn run(&self, inputs: &[(&str, &Array)]) -> Result<NamedArrays> {
         let prepared = self.prepare(inputs)?;
         if let Some(why) = prepared.why_padded() {
             tracing::info!("the batch runs padded: {why}");

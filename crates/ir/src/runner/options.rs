@@ -4,6 +4,7 @@ use crate::SessionOptions;
 
 /// Options for a [`Runner`](crate::Runner).
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct RunnerOptions {
     pub(super) session: SessionOptions,
     pub(super) pack_sequences: bool,

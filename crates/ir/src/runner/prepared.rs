@@ -10,7 +10,7 @@ use super::packed::Batch;
 use super::program::Program;
 use super::source::Inputs;
 use super::{Form, Runner, Shaped};
-use crate::{Graph, Outputs, Result};
+use crate::{Graph, NamedArrays, Result};
 
 /// A [`Runner`]'s inputs, with the program that will run them.
 ///
@@ -38,12 +38,12 @@ impl<'a> PreparedRun<'a> {
     }
 
     /// Runs the model.
-    pub fn run(&self) -> Result<Outputs> {
+    pub fn run(&self) -> Result<NamedArrays> {
         self.run_with(None)
     }
 
     /// Runs the model, and also returns its profile with the time of each step on this CPU.
-    pub fn run_timed(&self) -> Result<(Outputs, Profile)> {
+    pub fn run_timed(&self) -> Result<(NamedArrays, Profile)> {
         let mut profile = None;
         let outputs = self.run_with(Some(&mut profile))?;
         Ok((outputs, profile.expect("a run that succeeds has used its program")))
@@ -73,12 +73,7 @@ impl<'a> PreparedRun<'a> {
         self.executable().profile()
     }
 
-    /// As [`Session::enumerated_runs`](crate::Session::enumerated_runs).
-    pub fn enumerated_runs(&self) -> u64 {
-        self.program.compiled.enumerated_runs
-    }
-
-    fn run_with(&self, profile: Option<&mut Option<Profile>>) -> Result<Outputs> {
+    fn run_with(&self, profile: Option<&mut Option<Profile>>) -> Result<NamedArrays> {
         let (runner, program, inputs) = (self.runner, &self.program, arrays(&self.inputs));
         let outputs = match (&self.shaped.form, &self.batch) {
             (Form::Split(parts), Some(batch)) => {
@@ -86,7 +81,7 @@ impl<'a> PreparedRun<'a> {
             }
             _ => program.with_engine(runner, profile, |ports, engine| ports.run(engine, &inputs)),
         }?;
-        Ok(Outputs::new(&self.shaped.output_names, outputs))
+        Ok(NamedArrays::new(&self.shaped.output_names, outputs))
     }
 }
 

@@ -12,7 +12,6 @@ pub(crate) struct Compiled {
     pub(crate) executable: Executable,
     pub(crate) ports: Ports,
     pub(crate) aliases: Record,
-    pub(crate) enumerated_runs: u64,
 }
 
 impl Compiled {
@@ -27,7 +26,7 @@ impl Compiled {
             tracing::debug_span!("lower").in_scope(|| lower(&ir, options, weights))?;
         let executable = tracing::debug_span!("compile")
             .in_scope(|| graph.compile_with([program.into()], &options.compile))?;
-        Ok(Self { graph: ir, executable, ports, aliases, enumerated_runs: graph.enumerated_runs() })
+        Ok(Self { graph: ir, executable, ports, aliases })
     }
 
     pub(crate) fn engine(&self, options: &SessionOptions) -> Result<Engine> {

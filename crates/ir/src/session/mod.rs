@@ -4,7 +4,6 @@ mod compiled;
 pub(crate) mod fetch;
 mod fit;
 mod options;
-mod outputs;
 mod run;
 
 use std::fmt;
@@ -18,14 +17,13 @@ pub use fit::fewest_chips;
 use formats::Array;
 use indexmap::IndexMap;
 pub use options::SessionOptions;
-pub use outputs::Outputs;
-pub use run::Run;
+pub use run::BoundRun;
 use tilegraph::{Engine, Executable, Profile, with_element};
 
 use crate::error::require;
 use crate::graph::Origin;
 use crate::lower::WeightStore;
-use crate::{AliasReport, Error, Graph, Result, ValueInfo, passes};
+use crate::{AliasReport, Error, Graph, NamedArrays, Result, ValueInfo, passes};
 
 /// A graph of fixed shapes, compiled for a target, with its weights.
 ///
@@ -96,7 +94,7 @@ impl Session {
     }
 
     /// Runs the graph on an array for each of its [inputs](Self::inputs), in any order.
-    pub fn run(&mut self, inputs: &[(&str, &Array)]) -> Result<Outputs> {
+    pub fn run(&mut self, inputs: &[(&str, &Array)]) -> Result<NamedArrays> {
         let mut given = Vec::new();
         for &(name, array) in inputs {
             let (index, wanted) = run::find("input", name, &self.inputs)?;
@@ -113,16 +111,16 @@ impl Session {
             }
             run.run()?;
         }
-        Ok(Outputs::new(&self.graph().output_names, outputs))
+        Ok(NamedArrays::new(&self.graph().output_names, outputs))
     }
 
     /// Starts a run on the caller's own slices, which copies and allocates nothing.
-    pub fn bind(&mut self) -> Run<'_> {
-        Run::new(self)
+    pub fn bind(&mut self) -> BoundRun<'_> {
+        BoundRun::new(self)
     }
 
     /// A weight's present values.
-    pub fn read_weight(&mut self, name: &str) -> Result<Array> {
+    pub fn read_weight(&self, name: &str) -> Result<Array> {
         let stored = lock(&self.weights).read(name)?;
         match stored {
             Some(array) => Ok(array),
@@ -142,7 +140,7 @@ impl Session {
     }
 
     /// Changes a [setting](crate::Builder::setting), from the next run on.
-    pub fn set(&mut self, name: &str, values: &Array) -> Result<()> {
+    pub fn write_setting(&mut self, name: &str, values: &Array) -> Result<()> {
         let graph = &self.compiled.graph;
         let is_setting =
             |value: &&crate::Value| matches!(graph[**value].origin, Origin::Setting(_));
@@ -188,12 +186,6 @@ impl Session {
     /// The [profile](Self::profile), with the times that runs have measured on this CPU.
     pub fn timed_profile(&self) -> Profile {
         self.engine.profile()
-    }
-
-    /// [`tilegraph::Graph::enumerated_runs`] of the lowered graph. While it is 0, the cost of
-    /// compiling has not depended on the sizes of tensors.
-    pub fn enumerated_runs(&self) -> u64 {
-        self.compiled.enumerated_runs
     }
 
     /// The values that the graph holds for a weight.

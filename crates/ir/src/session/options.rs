@@ -7,6 +7,7 @@ use super::Fetch;
 
 /// Options for a [`Session`](crate::Session). The defaults suit the target.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct SessionOptions {
     pub(crate) target: Target,
     pub(crate) batches: Option<usize>,

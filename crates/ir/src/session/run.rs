@@ -30,13 +30,13 @@ use crate::{Error, Result, ValueInfo};
 /// # Ok::<(), ir::Error>(())
 /// ```
 #[must_use = "nothing happens until `run` is called"]
-pub struct Run<'a> {
+pub struct BoundRun<'a> {
     session: &'a mut Session,
     inputs: SmallVec<[Option<&'a [u8]>; INLINE_PORTS]>,
     outputs: SmallVec<[Option<&'a mut [u8]>; INLINE_PORTS]>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> BoundRun<'a> {
     pub(super) fn new(session: &'a mut Session) -> Self {
         let inputs = session.inputs.iter().map(|_| None).collect();
         let outputs = session.outputs.iter().map(|_| None).collect();
@@ -115,8 +115,8 @@ fn check(kind: &str, name: &str, info: &ValueInfo, dtype: DType, len: usize) -> 
     Ok(())
 }
 
-impl fmt::Debug for Run<'_> {
+impl fmt::Debug for BoundRun<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Run({:?})", self.session)
+        write!(f, "BoundRun({:?})", self.session)
     }
 }

@@ -113,7 +113,7 @@ impl Trainer {
             array
                 .as_mut_bytes()
                 .copy_from_slice(tensors.tensor(&name).map_err(Error::invalid)?.data());
-            self.write(&name, &array)?;
+            self.write_weight(&name, &array)?;
         }
         Ok(())
     }

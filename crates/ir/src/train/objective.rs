@@ -82,7 +82,7 @@ impl Plan {
             classes: None,
             prediction,
         };
-        let mut b = Builder::extend(graph);
+        let mut b = Builder::from_graph(graph);
         let loss = b.scope("loss", |b| plan.add_loss(b, output))?;
         b.output(names::LOSS, loss)?;
         let graph = b.finish()?;

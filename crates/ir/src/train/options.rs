@@ -8,6 +8,7 @@ use crate::{Error, Result};
 
 /// What training minimises: the mean over a batch of some terms of the graph's first output.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
 pub struct Loss {
     pub(super) terms: Terms,
     pub(super) factor: f64,
@@ -23,14 +24,14 @@ pub(super) enum Terms {
 }
 
 impl Loss {
-    /// `lambda * |output|`. It takes no labels.
-    pub fn l1(lambda: f64) -> Self {
-        Self { terms: Terms::Magnitude, factor: lambda }
+    /// `|output - labels|`.
+    pub fn l1() -> Self {
+        Self { terms: Terms::AbsoluteError, factor: 1.0 }
     }
 
-    /// `lambda * |output - labels|`.
-    pub fn absolute_error(lambda: f64) -> Self {
-        Self { terms: Terms::AbsoluteError, factor: lambda }
+    /// `|output|`. It takes no labels.
+    pub fn l1_norm() -> Self {
+        Self { terms: Terms::Magnitude, factor: 1.0 }
     }
 
     /// `(output - labels)^2`.
@@ -48,6 +49,11 @@ impl Loss {
     /// row for each sample.
     pub fn output() -> Self {
         Self { terms: Terms::Output, factor: 1.0 }
+    }
+
+    /// The factor on each term, in place of 1. PopART calls it lambda.
+    pub fn scale(self, factor: f64) -> Self {
+        Self { factor, ..self }
     }
 }
 
@@ -97,20 +103,20 @@ impl Training {
     }
 
     /// Leaves the weights of a pattern as they are. Call it again for more.
-    pub fn freeze(mut self, pattern: impl Into<String>) -> Self {
+    pub fn freeze(mut self, pattern: &str) -> Self {
         self.frozen.push(pattern.into());
         self
     }
 
     /// Keeps at zero the elements that start as zero in the weights of a pattern. Call it again
     /// for more.
-    pub fn keep_pruned(mut self, pattern: impl Into<String>) -> Self {
+    pub fn keep_pruned(mut self, pattern: &str) -> Self {
         self.pruned.push(pattern.into());
         self
     }
 
     /// Scales the gradients down whenever the Euclidean norm of all of them is over `max_norm`.
-    pub fn clip_gradients(self, max_norm: f64) -> Self {
+    pub fn clip_norm(self, max_norm: f64) -> Self {
         Self { max_norm: Some(max_norm), ..self }
     }
 
@@ -145,7 +151,7 @@ impl Training {
 
     pub(super) fn check(&self) -> Result<()> {
         let factor = self.loss.factor;
-        require!(factor.is_finite(), "the loss's lambda is {factor}, but must be finite");
+        require!(factor.is_finite(), "the factor on the loss is {factor}, but must be finite");
         for (what, value) in
             [("gradient norm limit", self.max_norm), ("loss scale", self.loss_scale)]
         {

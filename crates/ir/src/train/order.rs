@@ -4,6 +4,7 @@ use formats::Array;
 
 use crate::Result;
 use crate::error::require;
+use crate::random::mix;
 
 /// The rows of a data set that make each batch. They depend only on the seed and the step, so a run
 /// that resumes needs nothing else, and every machine agrees on them.
@@ -84,14 +85,6 @@ impl DataOrder {
             }
         }
     }
-}
-
-/// One step of SplitMix64.
-pub(super) fn mix(x: u64) -> u64 {
-    let x = x.wrapping_add(0x9E37_79B9_7F4A_7C15);
-    let x = (x ^ x >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-    let x = (x ^ x >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
-    x ^ x >> 31
 }
 
 /// These rows of an array that has them.

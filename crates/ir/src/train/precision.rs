@@ -26,7 +26,7 @@ pub(super) fn widen_weights(graph: &mut Graph, weights: &[Trainable]) -> Result<
             let narrow = data.clone();
             *data = match narrow.is_zeros() {
                 true => Data::zeros(DType::F32, record.info.shape()),
-                false => Data::deferred(record.info.clone(), move || {
+                false => Data::deferred(DType::F32, record.info.shape(), move || {
                     Ok(narrow.load()?.convert(DType::F32)?)
                 }),
             };

@@ -46,7 +46,7 @@ impl Ranks {
     }
 
     /// Gives every rank's trainer the state of rank 0's, as after it has restored a checkpoint.
-    pub fn synchronise(&self, trainer: &mut Trainer) -> Result<()> {
+    pub fn sync(&self, trainer: &mut Trainer) -> Result<()> {
         let root = self.world.process_at_rank(0);
         let layout = format!("{:?}", Vec::from_iter(trainer.state()));
         self.require_same(crc32fast::hash(layout.as_bytes()).into(), "models or optimisers")?;
@@ -57,9 +57,9 @@ impl Ranks {
         let loss_scale = f64::from_bits(loss_scale);
         trainer.set_progress(Progress { steps, updates, loss_scale, steps_at_scale, seed })?;
         for name in Vec::from_iter(trainer.state.keys().cloned()) {
-            let mut array = trainer.read(&name)?;
+            let mut array = trainer.read_weight(&name)?;
             array.as_mut_bytes().chunks_mut(BUCKET).for_each(|part| root.broadcast_into(part));
-            trainer.write(&name, &array)?;
+            trainer.write_weight(&name, &array)?;
         }
         Ok(())
     }
@@ -120,7 +120,7 @@ impl Ranks {
         let names = Vec::from_iter(trainer.gradient_sums().filter(|name| dtype(name) == wanted));
         let (mut merged, mut waiting) = (Vec::<T>::new(), Vec::new());
         for (place, name) in names.iter().enumerate() {
-            let array = trainer.read(name)?;
+            let array = trainer.read_weight(name)?;
             merged.extend_from_slice(array.as_slice()?);
             waiting.push((name, array));
             if merged.len() >= BUCKET || place + 1 == names.len() {
@@ -130,7 +130,7 @@ impl Ranks {
                     let own;
                     (own, rest) = rest.split_at(array.len());
                     array.as_mut_slice()?.copy_from_slice(own);
-                    trainer.write(name, &array)?;
+                    trainer.write_weight(name, &array)?;
                 }
                 merged.clear();
             }

@@ -1,11 +1,11 @@
 //! Learning-rate schedules.
 
-/// The share of the learning rate that each step uses: a warm-up, and then a decay.
+/// The factor on the learning rate at each step: a warm-up, and then a decay.
 ///
 /// ```
 /// let schedule = ir::Schedule::linear(6).warm_up(2);
-/// let shares = [0, 1, 2, 3, 4, 5, 6].map(|step| schedule.share(step));
-/// assert_eq!(shares, [0.5, 1.0, 1.0, 0.75, 0.5, 0.25, 0.0]);
+/// let factors = [0, 1, 2, 3, 4, 5, 6].map(|step| schedule.factor(step));
+/// assert_eq!(factors, [0.5, 1.0, 1.0, 0.75, 0.5, 0.25, 0.0]);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
@@ -43,8 +43,8 @@ impl Schedule {
         Self { warm_up: steps, ..self }
     }
 
-    /// The share for a step, counting from 0.
-    pub fn share(&self, step: u64) -> f64 {
+    /// The factor for a step, counting from 0.
+    pub fn factor(&self, step: u64) -> f64 {
         let Some(since) = step.checked_sub(self.warm_up) else {
             return (step + 1) as f64 / self.warm_up as f64;
         };

@@ -2,9 +2,11 @@
 
 use formats::Array;
 
+use super::objective::Trainable;
+use super::trainer::Stage;
 use super::{Trainer, names};
 use crate::error::require;
-use crate::{Result, Session, ValueInfo};
+use crate::{NamedArrays, Result, ValueInfo};
 
 /// Steps without overflow after which the loss scale doubles.
 const GROWTH_INTERVAL: u64 = 2000;
@@ -75,13 +77,15 @@ impl Trainer {
 
     /// The values of a weight, of some [state](Self::state) or of a [sum](Self::gradient_sums). A
     /// trained weight of 16 bits is read and written as `f32`.
-    pub fn read(&mut self, name: &str) -> Result<Array> {
-        self.holder(name).read_weight(name)
+    pub fn read_weight(&self, name: &str) -> Result<Array> {
+        let applying = self.applying.as_ref().filter(|stage| stage.holds(name));
+        applying.unwrap_or(&self.running).session.read_weight(name)
     }
 
-    /// Replaces what [`read`](Self::read) gives.
-    pub fn write(&mut self, name: &str, values: &Array) -> Result<()> {
-        self.holder(name).write_weight(name, values)
+    /// Replaces what [`read_weight`](Self::read_weight) gives.
+    pub fn write_weight(&mut self, name: &str, values: &Array) -> Result<()> {
+        let applying = self.applying.as_mut().filter(|stage| stage.holds(name));
+        applying.unwrap_or(&mut self.running).session.write_weight(name, values)
     }
 
     /// The names of the weights that are trained.
@@ -91,23 +95,19 @@ impl Trainer {
 
     /// Each trained weight, in the type that the model gives it. It is an error if training has
     /// left one not finite.
-    pub fn trained_weights(&mut self) -> Result<Vec<(String, Array)>> {
-        let (plan, mut weights) = (self.plan.clone(), Vec::new());
-        for weight in &plan.weights {
+    pub fn trained_weights(&self) -> Result<NamedArrays> {
+        let read = |weight: &Trainable| {
             let array = self.read_finite(&weight.name)?;
             let same = array.dtype() == weight.dtype;
-            weights.push((
-                weight.name.to_string(),
-                if same { array } else { array.convert(weight.dtype)? },
-            ));
-        }
-        Ok(weights)
+            Ok((weight.name.clone(), if same { array } else { array.convert(weight.dtype)? }))
+        };
+        self.plan.weights.iter().map(read).collect()
     }
 
-    /// [`read`](Self::read), unless training has made some of the values infinite or NaN. No loss is
+    /// [`read_weight`](Self::read_weight), unless training has made some of the values infinite or NaN. No loss is
     /// taken after the last update, so only they can show that it went wrong.
-    pub(super) fn read_finite(&mut self, name: &str) -> Result<Array> {
-        let array = self.read(name)?;
+    pub(super) fn read_finite(&self, name: &str) -> Result<Array> {
+        let array = self.read_weight(name)?;
         let unbounded = count_unbounded(&array);
         if unbounded > 0 {
             let first = self.session().graph().weights().find(|weight| weight.0 == name);
@@ -120,14 +120,11 @@ impl Trainer {
         }
         Ok(array)
     }
+}
 
-    fn holder(&mut self, name: &str) -> &mut Session {
-        match &mut self.applying {
-            Some(applying) if applying.session.graph().names.contains_key(name) => {
-                &mut applying.session
-            }
-            _ => &mut self.running.session,
-        }
+impl Stage {
+    fn holds(&self, name: &str) -> bool {
+        self.session.graph().names.contains_key(name)
     }
 }
 

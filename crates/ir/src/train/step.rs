@@ -13,7 +13,7 @@ use super::update::{
 use super::{Plan, names, precision};
 use crate::autodiff::Sweep;
 use crate::graph::{BodyId, Origin, Phase, Tags};
-use crate::{Builder, Data, Error, Graph, Result, UnaryOp, Value, ValueInfo};
+use crate::{Builder, Data, Error, Graph, Result, UnaryOp, Value};
 
 /// A weight with its gradient.
 struct Change<'a> {
@@ -137,7 +137,7 @@ impl<'a> Change<'a> {
                 let (gradient, indices) = (rows.values, Some(rows.indices));
                 return Ok(Some(Self { trainable, weight, gradient, indices }));
             }
-            let table = dense.map_or_else(|| b.full(&info, 0), Ok)?;
+            let table = dense.map_or_else(|| b.filled(&info, 0), Ok)?;
             let sum =
                 b.apply_one(AddRows { to_weight: false }, &[table, rows.indices, rows.values])?;
             _ = b.name(&format!("{}.grad", trainable.name), sum);
@@ -173,7 +173,7 @@ impl<'a> Change<'a> {
 }
 
 fn nonzeros(data: Data) -> Data {
-    Data::deferred(ValueInfo::new(DType::Bool, data.info().shape()), move || {
+    Data::deferred(DType::Bool, data.info().clone().shape(), move || {
         let values = data.load()?;
         let mut mask = Array::zeros(DType::Bool, values.shape())?;
         let pairs = mask.as_mut_bytes().iter_mut().zip(values.to_f64());

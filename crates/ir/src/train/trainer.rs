@@ -11,11 +11,11 @@ use tilegraph::profile::TilePeak;
 
 use super::batch::Batch;
 use super::optimizer::{Rule, coefficient};
-use super::order::mix;
 use super::{Optimizer, Plan, Progress, Training, names, step};
 use crate::error::require;
 use crate::ops::dropout;
-use crate::{Error, Graph, Outputs, Result, Session, SessionOptions, ValueInfo, passes};
+use crate::random::mix;
+use crate::{Error, Graph, NamedArrays, Result, Session, SessionOptions, ValueInfo, passes};
 
 /// A graph compiled for training, with its weights and its optimiser's state.
 ///
@@ -35,7 +35,7 @@ use crate::{Error, Graph, Outputs, Result, Session, SessionOptions, ValueInfo, p
 /// for _ in 0..20 {
 ///     trainer.step(&[("x", &x), ("labels", &labels)])?;
 /// }
-/// assert!((trainer.read("w")?.to_f64()[0] - 3.0).abs() < 1e-4);
+/// assert!((trainer.read_weight("w")?.to_f64()[0] - 3.0).abs() < 1e-4);
 /// # Ok::<(), ir::Error>(())
 /// ```
 pub struct Trainer {
@@ -57,7 +57,7 @@ pub struct Step {
     loss: f64,
     learning_rate: f64,
     gradient_norm: Option<f64>,
-    outputs: Option<Outputs>,
+    outputs: Option<NamedArrays>,
 }
 
 impl Step {
@@ -83,7 +83,7 @@ impl Step {
 
     /// What the step's last run returned, with the values that the session's options fetch. A step
     /// of [`Trainer::apply`] has none.
-    pub fn outputs(&self) -> Option<&Outputs> {
+    pub fn outputs(&self) -> Option<&NamedArrays> {
         self.outputs.as_ref()
     }
 }
@@ -161,7 +161,7 @@ impl Trainer {
     }
 
     /// Checks a batch or a whole data set as [`step`](Self::step) would, and counts its samples.
-    pub fn check(&self, batch: &[(&str, &Array)]) -> Result<usize> {
+    pub fn check_batch(&self, batch: &[(&str, &Array)]) -> Result<usize> {
         Ok(Batch::new(&self.plan, batch)?.samples)
     }
 
@@ -222,7 +222,8 @@ impl Trainer {
         Ok(())
     }
 
-    /// The session that runs the model, with its graph and profile.
+    /// The session that runs the model, with its graph and profile. To evaluate on the weights as
+    /// they are trained, compile the model [beside](Session::beside) it.
     pub fn session(&self) -> &Session {
         &self.running.session
     }
@@ -232,16 +233,17 @@ impl Trainer {
         &mut self.running.session
     }
 
-    /// If the training accumulates, the session that applies the sums.
-    pub fn applying_session(&self) -> Option<&Session> {
-        self.applying.as_ref().map(|applying| &applying.session)
+    /// Every session of a step, in order: that one, and then, if the training accumulates, the one
+    /// that applies the sums.
+    pub fn sessions(&self) -> impl Iterator<Item = &Session> {
+        std::iter::once(&self.running).chain(&self.applying).map(|stage| &stage.session)
     }
 
     /// The most bytes that any tile needs. If the training accumulates, that is more than either
     /// profile shows, since what each half keeps between runs stays there during the other.
     pub fn max_tile_memory(&self) -> u64 {
         let running = self.session().profile();
-        let applying = self.applying_session().map_or(running, Session::profile);
+        let applying = self.sessions().last().map_or(running, Session::profile);
         let on_tile = |(a, b): (&TilePeak, &TilePeak)| {
             let [a, b] = [a.memory, b.memory];
             let passing = (a.total() - a.always_live).max(b.total() - b.always_live);
@@ -260,7 +262,7 @@ impl Trainer {
         &mut self,
         batch: &Batch<'_>,
         samples: Range<usize>,
-    ) -> Result<(f64, Option<Outputs>)> {
+    ) -> Result<(f64, Option<NamedArrays>)> {
         let (rows, mut loss, mut last) = (self.plan.rows.unwrap_or(1), 0.0, None);
         for start in samples.clone().step_by(rows) {
             match self.run(batch, start..samples.end.min(start + rows)) {
@@ -271,13 +273,15 @@ impl Trainer {
         Ok((loss, last))
     }
 
-    fn run(&mut self, batch: &Batch<'_>, samples: Range<usize>) -> Result<Outputs> {
+    fn run(&mut self, batch: &Batch<'_>, samples: Range<usize>) -> Result<NamedArrays> {
         self.running.set(names::SAMPLE_WEIGHTS, &batch.row_weights(samples.len()))?;
         self.running.set(names::LOSS_SCALE, &[self.progress.loss_scale])?;
         if self.running.session.graph().names.contains_key(dropout::SEED) {
             let Progress { seed, steps, .. } = self.progress;
             let seed = mix(mix(mix(seed) ^ steps) ^ samples.start as u64);
-            self.running.session.set(dropout::SEED, &Array::from_vec(&[], vec![seed])?)?;
+            self.running
+                .session
+                .write_setting(dropout::SEED, &Array::from_vec(&[], vec![seed])?)?;
         }
         let arrays = batch.inputs(samples)?;
         let inputs = self.plan.inputs.iter().zip(&arrays).map(|(it, array)| (&*it.0, &**array));
@@ -286,7 +290,7 @@ impl Trainer {
 
     /// Returns the learning rate.
     fn set_coefficients(&mut self) -> Result<f64> {
-        let rate = self.optimizer.rate * self.plan.training.schedule.share(self.progress.steps);
+        let rate = self.optimizer.rate * self.plan.training.schedule.factor(self.progress.steps);
         let coefficients = self.optimizer.coefficients(rate, self.progress.updates + 1);
         let stage = self.applying.as_mut().unwrap_or(&mut self.running);
         stage.set(names::RATE, &[rate])?;
@@ -296,7 +300,7 @@ impl Trainer {
         Ok(rate)
     }
 
-    fn norm(&self, outputs: &Outputs) -> Result<Option<f64>> {
+    fn norm(&self, outputs: &NamedArrays) -> Result<Option<f64>> {
         self.plan.is_guarded().then(|| scalar(outputs, names::GRADIENT_NORM)).transpose()
     }
 
@@ -315,9 +319,9 @@ impl Trainer {
 
     pub(super) fn clear_sums(&mut self) -> Result<()> {
         for name in Vec::from_iter(self.gradient_sums()) {
-            let mut sum = self.read(&name)?;
+            let mut sum = self.read_weight(&name)?;
             sum.as_mut_bytes().fill(0);
-            self.write(&name, &sum)?;
+            self.write_weight(&name, &sum)?;
         }
         Ok(())
     }
@@ -329,7 +333,7 @@ impl fmt::Debug for Trainer {
     }
 }
 
-fn scalar(outputs: &Outputs, name: &str) -> Result<f64> {
+fn scalar(outputs: &NamedArrays, name: &str) -> Result<f64> {
     Ok(outputs.get(name)?.to_f64().into_iter().sum())
 }
 
@@ -354,7 +358,7 @@ impl Stage {
             self.settings.iter_mut().find(|it| it.0 == name && it.2 != values)
         {
             let array = Array::from_vec(info.shape(), values.to_vec())?;
-            self.session.set(name, &array.convert(info.dtype())?)?;
+            self.session.write_setting(name, &array.convert(info.dtype())?)?;
             values.clone_into(last);
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ir::{
-    Array, AttentionOptions, Builder, DType, Fetch, Graph, Outputs, ReduceOp, Result, Runner,
+    Array, AttentionOptions, Builder, DType, Fetch, Graph, NamedArrays, ReduceOp, Result, Runner,
     RunnerOptions, Session, SessionOptions, Value, ValueInfo,
 };
 
@@ -121,7 +121,7 @@ impl Encoder {
             b.constant(offsets)?,
             b.constant(Array::from_vec(&[batch], vec![length as i64; batch])?)?,
         );
-        let y = b.attention(qkv, offsets, lengths, &AttentionOptions::new().mask(bias))?;
+        let y = b.attention_with(qkv, offsets, lengths, &AttentionOptions::new().mask(bias))?;
         let y = b.reshape(y, [batch, length, WIDTH]).and_then(|y| project(b, "out", y))?;
         let (y, scale) = (b.add(x, y)?, weight(b, &format!("{name}.scale"), &[WIDTH])?);
         let y = b.layer_norm(y, scale, scale, 1e-5)?;
@@ -159,7 +159,7 @@ impl Batch {
     }
 
     /// The outputs of the graph of this one shape, which is not split.
-    fn expected(&self, encoder: Encoder, options: &SessionOptions) -> Result<Outputs> {
+    fn expected(&self, encoder: Encoder, options: &SessionOptions) -> Result<NamedArrays> {
         let graph = encoder.graph(self.ids.shape()[0], self.ids.shape()[1])?;
         Session::new(&graph, options)?.run(&self.inputs())
     }
@@ -221,7 +221,7 @@ fn packing_keeps_real_positions_and_zeroes_the_rest() -> Result<()> {
                 let prepared = runner.prepare(&batch.inputs())?;
                 assert_eq!(prepared.why_padded(), None);
                 assert_close(&prepared.run()?["y"], &expected);
-                assert_eq!(prepared.enumerated_runs(), 0);
+                assert_eq!(prepared.executable().enumerated_runs(), 0);
             }
             assert_eq!(runner.compilations(), 1);
         }
@@ -291,7 +291,7 @@ fn the_program_used_longest_ago_makes_way_and_weights_load_once() -> Result<()> 
                 &[LOADS.fetch_add(1, std::sync::atomic::Ordering::Relaxed) as f32 + 3.0],
             ))
         };
-        let w = b.weight("w", ir::Data::deferred(ValueInfo::new(DType::F32, [1]), load))?;
+        let w = b.weight("w", ir::Data::deferred(DType::F32, [1], load))?;
         let y = b.input("x", DType::F32, inputs[0].1.shape()).and_then(|x| b.mul(x, w))?;
         b.output("y", y)?;
         b.finish()

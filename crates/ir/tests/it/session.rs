@@ -56,8 +56,8 @@ fn weights_and_settings_change_between_runs() -> Result<()> {
             session.write_weight(name, values)?;
             assert_eq!(&session.read_weight(name)?, values);
         }
-        session.set("gain", &floats(&[], &[-1.0]))?;
-        session.set("idle", &floats(&[], &[5.0]))?;
+        session.write_setting("gain", &floats(&[], &[-1.0]))?;
+        session.write_setting("idle", &floats(&[], &[5.0]))?;
         session.set_timing(true);
         session.bind().output("y", &mut y)?.input("x", &[1.0f32, 2.0])?.run()?;
         assert_eq!(y, [-3.0, -8.0]);
@@ -89,8 +89,8 @@ fn mistakes_are_told_against_what_the_graph_wants() -> Result<()> {
         no_output,
         session.write_weight("unused", &x),
         session.read_weight("x").map(drop),
-        session.set("gain", &x),
-        session.set("w", &x),
+        session.write_setting("gain", &x),
+        session.write_setting("w", &x),
         compile(options.clone().batches_per_run(0)),
         compile(options.clone().batches_per_run(4).fetch("y", Fetch::Every(3))),
         compile(options.clone().fetch("y", Fetch::Every(0))),

@@ -1,6 +1,6 @@
 //! What many tests share.
 
-use ir::{Array, Graph, Outputs, Session, SessionOptions, Target};
+use ir::{Array, Graph, NamedArrays, Session, SessionOptions, Target};
 use tilegraph::CompileOptions;
 
 /// Options for the host and for a small tile machine, both with dead memory poisoned.
@@ -15,6 +15,6 @@ pub(crate) fn floats(shape: &[usize], values: &[f32]) -> Array {
 }
 
 /// The outputs of one run on each target.
-pub(crate) fn run_on_each_target(graph: &Graph, inputs: &[(&str, &Array)]) -> [Outputs; 2] {
+pub(crate) fn run_on_each_target(graph: &Graph, inputs: &[(&str, &Array)]) -> [NamedArrays; 2] {
     each_target().map(|options| Session::new(graph, &options).unwrap().run(inputs).unwrap())
 }

@@ -90,6 +90,13 @@ impl Executable {
         self.0.steps.iter().map(|step| step.set().vertices.len()).sum()
     }
 
+    /// [`Graph::enumerated_runs`](crate::Graph::enumerated_runs) of the graph that it was compiled
+    /// from.
+    #[doc(hidden)]
+    pub fn enumerated_runs(&self) -> u64 {
+        self.0.graph.meter().total()
+    }
+
     /// The bytes of host memory that each concurrent run needs for temporaries.
     pub fn arena_bytes(&self) -> usize {
         self.0.memory.arena_bytes

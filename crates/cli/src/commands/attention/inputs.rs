@@ -3,10 +3,10 @@
 use std::fmt;
 use std::path::Path;
 
+use crate::packed_attention::{HEAD_SIZE, Sizes};
 use anyhow::{Context, Result, bail, ensure};
 use formats::{Array, npy};
 use tilegraph::DType;
-use tilegraph_cli::packed_attention::{HEAD_SIZE, Sizes};
 
 use crate::data::Random;
 
@@ -89,9 +89,10 @@ impl Inputs {
 
     pub(super) fn sizes(&self) -> Sizes {
         let tokens = self.tokens.shape()[0];
-        let sizes = Sizes::new(tokens, self.features(), self.lengths.len()).heads(self.heads());
         // A multiple of any kernel's panel keeps the keys in one strided piece.
-        sizes.max_length(self.longest().max(512).min(tokens.max(1)).next_multiple_of(64))
+        let max_length = self.longest().max(512).min(tokens.max(1)).next_multiple_of(64);
+        let (features, heads) = (self.features(), self.heads());
+        Sizes { tokens, features, sequences: self.lengths.len(), heads, max_length }
     }
 
     /// The terms of the four sums that a value goes through.

@@ -7,10 +7,10 @@ use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use crate::packed_attention::PackedAttention;
 use anyhow::{Result, ensure};
 use formats::{Array, npy};
 use tilegraph::{DType, Engine, Graph, with_element};
-use tilegraph_cli::packed_attention::PackedAttention;
 
 use self::inputs::Inputs;
 use crate::data;

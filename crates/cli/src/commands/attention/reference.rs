@@ -1,6 +1,6 @@
 //! The same job in f64, by plain loops.
 
-use tilegraph_cli::packed_attention::HEAD_SIZE;
+use crate::packed_attention::HEAD_SIZE;
 
 use super::inputs::Inputs;
 use crate::data::multiply;

@@ -127,8 +127,8 @@ impl TrainingFlags {
     /// For a run of `steps` in all.
     pub(super) fn training(&self, steps: u64, has_labels: bool) -> Result<Training> {
         let loss = match (self.loss, has_labels) {
-            (LossFlag::L1(lambda), false) => Loss::l1(lambda),
-            (LossFlag::L1(lambda), true) => Loss::absolute_error(lambda),
+            (LossFlag::L1(lambda), false) => Loss::l1_norm().scale(lambda),
+            (LossFlag::L1(lambda), true) => Loss::l1().scale(lambda),
             (LossFlag::SquaredError, true) => Loss::squared_error(),
             (LossFlag::CrossEntropy, true) => Loss::cross_entropy(),
             (LossFlag::Output, false) => Loss::output(),
@@ -142,9 +142,9 @@ impl TrainingFlags {
         };
         let mut training =
             Training::new(loss, self.optimizer()?).schedule(schedule.warm_up(self.warmup_steps));
-        training = self.freeze.iter().fold(training, Training::freeze);
-        training = self.keep_pruned.iter().fold(training, Training::keep_pruned);
-        training = self.clip_norm.into_iter().fold(training, Training::clip_gradients);
+        training = self.freeze.iter().fold(training, |it, pattern| it.freeze(pattern));
+        training = self.keep_pruned.iter().fold(training, |it, pattern| it.keep_pruned(pattern));
+        training = self.clip_norm.into_iter().fold(training, Training::clip_norm);
         training = self.precision.into_iter().fold(training, Training::precision);
         training = self.loss_scale.into_iter().fold(training, Training::loss_scale);
         Ok(self.dropout.map(|it| it == Switch::On).into_iter().fold(training, Training::dropout))

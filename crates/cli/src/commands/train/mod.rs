@@ -92,11 +92,11 @@ impl Train {
                 );
                 job.say(format_args!("resumed after step {done}"))?;
             }
-            team.synchronise(&mut trainer)?;
+            team.sync(&mut trainer)?;
             take_steps(&mut trainer, &samples, team, &self.checkpoints, &mut job)?;
             job.timed(|| trainer.session().timed_profile());
             if let Some(path) = &self.save {
-                save(&model, &mut trainer, path)?;
+                model.save(path, &trainer.trained_weights()?.pairs())?;
                 job.say(format_args!("wrote {}", path.display()))?;
             }
         }
@@ -104,10 +104,9 @@ impl Train {
     }
 
     fn describe(&self, model: &Model, trainer: &Trainer, job: &mut Job<'_>) -> Result<()> {
-        // Each must fit its tiles. The figures that stand are those of the last.
-        let sessions =
-            Vec::from_iter(trainer.applying_session().into_iter().chain([trainer.session()]));
-        sessions.iter().try_for_each(|session| job.compiled(session.executable()))?;
+        // Each must fit its tiles. The figures that stand are those of the one that runs the model.
+        let sessions = Vec::from_iter(trainer.sessions());
+        sessions.iter().rev().try_for_each(|session| job.compiled(session.executable()))?;
         if let Some(capacity) = trainer.session().executable().target().bytes_per_tile() {
             let needed = trainer.max_tile_memory();
             job.record("max_tile_memory", needed);
@@ -125,7 +124,7 @@ impl Train {
             trained.len()
         ))?;
         job.record("trained_weights", Vec::from_iter(trainer.trained_names()));
-        let reports = Vec::from_iter(sessions.iter().rev().map(|session| session.alias_report()));
+        let reports = Vec::from_iter(sessions.iter().map(|session| session.alias_report()));
         job.record("calls", reports.iter().map(|it| it.calls()).sum::<u64>());
         job.record("call_copy_bytes", reports.iter().map(|it| it.call_copy_bytes()).sum::<u64>());
         job.record("losses", Vec::<f64>::new());
@@ -205,9 +204,4 @@ fn check_destination(path: &Path) -> Result<()> {
     );
     ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
     Ok(())
-}
-
-fn save(model: &Model, trainer: &mut Trainer, path: &Path) -> Result<()> {
-    let weights = trainer.trained_weights()?;
-    Ok(model.save(path, &Vec::from_iter(weights.iter().map(|(name, array)| (&**name, array))))?)
 }

@@ -116,7 +116,8 @@ impl Samples {
 
     /// Checks all the samples at once, so that a bad one is named by its row in the file.
     pub(super) fn check(&self, trainer: &Trainer) -> ir::Result<usize> {
-        trainer.check(&Vec::from_iter(self.arrays.iter().map(|(name, array)| (&**name, array))))
+        trainer
+            .check_batch(&Vec::from_iter(self.arrays.iter().map(|(name, array)| (&**name, array))))
     }
 
     /// Checks each rank's share of the first batch, and of an epoch's last if the run gets there.

@@ -43,10 +43,10 @@ impl Team {
     }
 
     /// Gives every trainer the leader's state.
-    pub(super) fn synchronise(&self, _trainer: &mut Trainer) -> Result<()> {
+    pub(super) fn sync(&self, _trainer: &mut Trainer) -> Result<()> {
         #[cfg(feature = "mpi")]
         if let Self::Ranks(ranks) = self {
-            ranks.synchronise(_trainer)?;
+            ranks.sync(_trainer)?;
         }
         Ok(())
     }

@@ -42,7 +42,7 @@ impl SparseTensorProto {
             given if given == [count, shape.len()] && !shape.is_empty() => shape.clone(),
             _ => return Err(malformed("its indices do not match its values").into()),
         };
-        Ok(Data::deferred(info, move || {
+        Ok(Data::deferred(dtype, info.shape(), move || {
             let (values, indices) = (values.load()?, indices.load()?.convert(DType::I64)?);
             let (mut dense, size) = (Array::zeros(dtype, &shape)?, dtype.size());
             let indices = indices.as_slice::<i64>()?.chunks(bounds.len());

@@ -95,7 +95,7 @@ fn join(b: &mut Builder, parts: &[Projection]) -> Result<Vec<Value>> {
     if parts.iter().any(|part| part.bias.is_some()) {
         let mut biases = Values::new();
         for (part, &width) in parts.iter().zip(&widths) {
-            biases.push(part.bias.map_or_else(|| b.full(&info.with_shape([width]), -0.0), Ok)?);
+            biases.push(part.bias.map_or_else(|| b.filled(&info.with_shape([width]), -0.0), Ok)?);
         }
         let biases = b.concat(&biases, 0)?;
         joint = b.add(joint, biases)?;

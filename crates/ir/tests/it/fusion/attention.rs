@@ -1,9 +1,7 @@
 //! Attention in each exporter's form, near misses, and the operator's gradient.
 
 use ir::BinaryOp::{And, Div, Max};
-use ir::{
-    Array, AttentionOptions, Builder, DType, Graph, Result, Session, UnaryOp, Value, ValueInfo,
-};
+use ir::{Array, AttentionOptions, Builder, DType, Graph, Result, Session, UnaryOp, Value};
 
 use super::{assert_near, check, graph_of, input, listings, noise, run, weight, with};
 use crate::support::each_target;
@@ -234,9 +232,9 @@ fn the_operator_has_the_gradients_of_the_spelled_out_form() {
                 b.permute(y, [0, 2, 1, 3]).and_then(|y| b.reshape(y, [2 * LEN, 2, SIZE]))?
             } else {
                 let offsets = b.constant(Array::from_vec(&[2], vec![0, LEN as i32])?)?;
-                let lengths = b.full(&ValueInfo::new(DType::I32, [2]), LEN as i32)?;
+                let lengths = b.full(DType::I32, [2], LEN as i32)?;
                 let options = AttentionOptions::new().scale(0.7).causal(true).mask(mask);
-                b.attention(x, offsets, lengths, &options)?
+                b.attention_with(x, offsets, lengths, &options)?
             };
             let loss = b.mul(y, y)?;
             let grads = Vec::from_iter(b.gradients(loss, &x)?.into_iter().flatten());

@@ -7,14 +7,14 @@ use crate::support::each_target;
 
 /// The weights after two steps of plain SGD, and the step's listing.
 fn trained(graph: &Graph, options: &SessionOptions) -> Result<(Vec<f64>, String)> {
-    let training = Training::new(Loss::l1(0.1), Optimizer::sgd(0.05));
+    let training = Training::new(Loss::l1_norm().scale(0.1), Optimizer::sgd(0.05));
     let mut trainer = Trainer::new(graph, &training, options)?;
     let x: Array = noise(graph.inputs().next().unwrap().1.shape(), 1);
     let mut weights = Vec::new();
     trainer.step(&[("x", &x)])?;
     trainer.step(&[("x", &x)])?;
     for (name, _) in graph.weights() {
-        weights.extend(trainer.read(name)?.to_f64());
+        weights.extend(trainer.read_weight(name)?.to_f64());
     }
     Ok((weights, trainer.session().graph().to_string()))
 }

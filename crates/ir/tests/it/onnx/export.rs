@@ -13,7 +13,7 @@ use crate::support::floats;
 fn round_trip(graph: &Graph, options: &LoadOptions) -> Result<Model> {
     let folder = tempfile::tempdir().unwrap();
     graph.save_onnx(folder.path().join("m.onnx"), &[])?;
-    Model::from_bytes(std::fs::read(folder.path().join("m.onnx")).unwrap(), options)
+    Model::from_bytes_with(std::fs::read(folder.path().join("m.onnx")).unwrap(), options)
 }
 
 #[test]

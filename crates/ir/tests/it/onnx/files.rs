@@ -3,7 +3,7 @@
 use std::fs;
 
 use formats::{bf16, f16};
-use ir::onnx::{LoadOptions, Shapes, read_tensor, write_tensor};
+use ir::onnx::{Shapes, read_tensor, write_tensor};
 use ir::{Array, DType, Model};
 
 use super::wire::{self, FLOAT, Proto, external, graph, header, model, node, port};
@@ -205,7 +205,7 @@ fn no_truncation_or_corruption_panics() {
     let affine = wire::function("Affine", "a b", &[node("p = MatMul(a, b)")], "p");
     let whole = model(13, main.initialised("w", &floats(&[2, 2], &[1.0; 4]))).bytes(25, affine).0;
     let imports = |bytes: Vec<u8>| {
-        let model = Model::from_bytes(bytes, &LoadOptions::new());
+        let model = Model::from_bytes(bytes);
         model.and_then(|model| model.graph(&Shapes::new().dim("n", 3))).is_ok()
     };
     assert!(imports(whole.clone()));

@@ -114,7 +114,8 @@ fn an_own_operator_may_need_the_values_of_inputs_and_weights() {
     let main = graph(&[port("x", FLOAT, "4"), port("n", FLOAT, "1")], &nodes, "y n")
         .initialised("more", &floats(&[1], &[1.0]))
         .initialised("w", &floats(&[1], &[10.0]));
-    let model = Model::from_bytes(model(13, main), &LoadOptions::new().operator(TAKE)).unwrap();
+    let model =
+        Model::from_bytes_with(model(13, main), &LoadOptions::new().operator(TAKE)).unwrap();
     let x = floats(&[4], &[0.0, 1.0, 2.0, 3.0]);
     for (n, y) in [(0.0, &[11.0][..]), (2.0, &[11.0, 12.0, 13.0])] {
         let n = floats(&[1], &[n]);
@@ -128,13 +129,16 @@ fn an_own_operator_may_need_the_values_of_inputs_and_weights() {
 #[test]
 fn inputs_are_converted_or_told_against_what_the_model_wants() {
     let inputs = [port("a", INT64, "batch 2"), port("b", INT64, "batch 2"), port("x", 3, "?")];
-    let model = load(model(14, graph(&inputs, &[node("y = Add(a, b)")], "y"))).unwrap();
+    let nodes = [node("y = Add(a, b)"), node("z = Identity(x)")];
+    let model = load(model(14, graph(&inputs, &nodes, "y z"))).unwrap();
+    let runner = ir::Runner::new(&model, &ir::RunnerOptions::new()).unwrap();
     let (a, x) = (ints(&[2, 2], &[1, 2, 3, 4]), ints(&[1], &[5]));
     let narrow = a.convert(DType::I32).unwrap();
-    let arranged = model.arrange_inputs(&[("x", &x), ("b", &narrow), ("a", &a)]).unwrap();
-    assert_eq!([&*arranged[1], &*arranged[2]], [&a, &x.convert(DType::I8).unwrap()]);
+    let outputs = runner.run(&[("x", &x), ("b", &narrow), ("a", &a)]).unwrap();
+    assert_eq!(outputs["y"], ints(&[2, 2], &[2, 4, 6, 8]));
+    assert_eq!(outputs["z"], x.convert(DType::I8).unwrap());
 
-    let arrange = |inputs: &[_]| model.arrange_inputs(inputs).map(drop);
+    let arrange = |inputs: &[_]| runner.run(inputs).map(drop);
     let graph = |shapes| model.graph(&shapes).map(drop);
     let results = [
         arrange(&[("a", &a), ("x", &x)]),
@@ -165,7 +169,7 @@ fn unsupported_operators_are_listed_together_and_can_still_be_described() {
     let bytes = model(6, graph(&[port("x", FLOAT, "1")], &nodes, "y"));
     let error = load(bytes.clone()).unwrap_err().to_string();
     insta::assert_snapshot!(error);
-    let model = Model::from_bytes(bytes, &LoadOptions::new().allow_unsupported(true)).unwrap();
+    let model = Model::from_bytes_with(bytes, &LoadOptions::new().allow_unsupported(true)).unwrap();
     assert_eq!(model.unsupported()[0].nodes.len(), 6);
     assert_eq!(model.graph(&Shapes::new()).unwrap_err().to_string(), error);
 }

@@ -9,14 +9,14 @@ mod running;
 mod saving;
 mod wire;
 
-use ir::onnx::{LoadOptions, Shapes};
-use ir::{Array, Graph, Model, Outputs, Result};
+use ir::onnx::Shapes;
+use ir::{Array, Graph, Model, NamedArrays, Result};
 use wire::Proto;
 
 use crate::support::run_on_each_target;
 
 fn load(bytes: Proto) -> Result<Model> {
-    Model::from_bytes(bytes, &LoadOptions::new())
+    Model::from_bytes(bytes)
 }
 
 fn ints(shape: &[usize], values: &[i64]) -> Array {
@@ -27,7 +27,7 @@ fn graph_for(model: &Model, inputs: &[(&str, &Array)]) -> Result<Graph> {
     model.graph(&inputs.iter().fold(Shapes::new(), |all, (name, array)| all.array(name, array)))
 }
 
-fn run(model: &Model, inputs: &[(&str, &Array)]) -> [Outputs; 2] {
+fn run(model: &Model, inputs: &[(&str, &Array)]) -> [NamedArrays; 2] {
     run_on_each_target(&graph_for(model, inputs).unwrap(), inputs)
 }
 

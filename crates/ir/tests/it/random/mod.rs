@@ -177,7 +177,7 @@ fn training_is_the_same_with_any_passes() {
                 results.push(Array::from_vec(&[], vec![step.loss()])?);
                 WEIGHTS
                     .iter()
-                    .try_for_each(|name| trainer.read(name).map(|it| results.push(it)))?;
+                    .try_for_each(|name| trainer.read_weight(name).map(|it| results.push(it)))?;
             }
             Ok(results)
         });

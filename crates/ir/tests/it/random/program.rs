@@ -264,7 +264,7 @@ impl Writer<'_> {
                 b.scale(sum, 0.25).and_then(|row| b.broadcast_to(row, [n, n]))
             }
             Step::Bump(x, y) => {
-                let last = b.full(&ValueInfo::new(DType::I64, [1]), n as i64 - 1)?;
+                let last = b.full(DType::I64, [1], n as i64 - 1)?;
                 b.slice(v[y], 0, 0..1).and_then(|row| b.scatter(Update::Add, v[x], last, row, 0))
             }
             Step::Run { routine, ref arguments, as_call } => {

@@ -24,7 +24,7 @@ fn trainer(
 }
 
 fn adam() -> Training {
-    Training::new(Loss::l1(1.0), Optimizer::adamw(0.1))
+    Training::new(Loss::l1_norm(), Optimizer::adamw(0.1))
 }
 
 fn losses(trainer: &mut Trainer, steps: usize) -> Result<Vec<f64>> {
@@ -44,7 +44,7 @@ fn a_restored_trainer_goes_on_with_the_same_bits() -> anyhow::Result<()> {
         second.restore_checkpoint(&path, None)?;
         assert_eq!(second.progress(), first.progress());
         assert_eq!(losses(&mut second, 3)?, losses(&mut first, 3)?);
-        assert_eq!(second.read("w")?, first.read("w")?);
+        assert_eq!(second.read_weight("w")?, first.read_weight("w")?);
     }
     Ok(())
 }
@@ -60,9 +60,9 @@ fn a_refused_checkpoint_changes_nothing() -> anyhow::Result<()> {
 
     let refusal = |trainer: &mut Trainer, bytes: &[u8], order: DataOrder| {
         fs::write(&path, bytes).unwrap();
-        let before = (trainer.progress(), trainer.read("w").unwrap());
+        let before = (trainer.progress(), trainer.read_weight("w").unwrap());
         let error = trainer.restore_checkpoint(&path, Some(&order)).unwrap_err();
-        assert_eq!((trainer.progress(), trainer.read("w").unwrap()), before);
+        assert_eq!((trainer.progress(), trainer.read_weight("w").unwrap()), before);
         error.to_string().replace(path.to_str().unwrap(), "FILE")
     };
     let flipped = |at: usize| [&good[..at], &[good[at] ^ 1], &good[at + 1..]].concat();
@@ -74,7 +74,7 @@ fn a_refused_checkpoint_changes_nothing() -> anyhow::Result<()> {
 
     let mut newer = good.clone();
     newer[good.windows(11).position(|it| it == br#""version":""#).unwrap() + 11] = b'2';
-    let sgd = Training::new(Loss::l1(1.0), Optimizer::sgd(0.1));
+    let sgd = Training::new(Loss::l1_norm(), Optimizer::sgd(0.1));
     let errors = [
         refusal(&mut same, &good[..good.len() - 9], order),
         refusal(&mut same, &flipped(good.len() - 9), order),
@@ -86,7 +86,7 @@ fn a_refused_checkpoint_changes_nothing() -> anyhow::Result<()> {
     ];
     insta::assert_snapshot!(errors.join("\n"));
 
-    writer.write("w.first_moment", &floats(&[2, 3], &[f32::NAN; 6]))?;
+    writer.write_weight("w.first_moment", &floats(&[2, 3], &[f32::NAN; 6]))?;
     assert!(writer.save_checkpoint(&path, None).unwrap_err().to_string().contains("not finite"));
     assert_eq!((fs::read(&path)?, fs::read_dir(&folder)?.count()), (good, 1));
     Ok(())

@@ -80,7 +80,8 @@ fn through_nested_loops_that_use_their_round() -> Result<()> {
     for count in [0, 3] {
         check(&[1], |b, x, w| {
             // One carried value starts as a constant, and one is an integer.
-            let (ones, total) = (b.full(&b.info(x)?.clone(), 1)?, b.scalar(DType::I64, 1)?);
+            let info = b.info(x)?.clone();
+            let (ones, total) = (b.full(info.dtype(), info.shape(), 1)?, b.scalar(DType::I64, 1)?);
             let results = b.repeat(count, &[x, total, ones], |b, round, carried| {
                 let inner = b.repeat(2, &carried[..1], |b, _, x| Ok(vec![layer(b, x[0], w)?]))?;
                 let total = b.add(carried[1], round)?;

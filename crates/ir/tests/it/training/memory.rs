@@ -57,7 +57,7 @@ fn graph(layers: usize, width: usize, marks: Marks) -> Result<Graph> {
 }
 
 fn training() -> Training {
-    Training::new(Loss::cross_entropy(), Optimizer::sgd(0.05).momentum(0.9)).clip_gradients(1.0)
+    Training::new(Loss::cross_entropy(), Optimizer::sgd(0.05).momentum(0.9)).clip_norm(1.0)
 }
 
 fn ids(step: usize) -> Array {

@@ -35,7 +35,7 @@ fn optimizers_follow_plain_arithmetic() -> Result<()> {
             let case = format!("{optimizer:?}, {dtype}, {tied}, {max_norm:?}, {accumulates}");
             let (model, schedule) = (Model::new(tied), Schedule::linear(6).warm_up(2));
             let mut training = Training::new(Loss::cross_entropy(), optimizer).schedule(schedule);
-            training = max_norm.into_iter().fold(training, Training::clip_gradients);
+            training = max_norm.into_iter().fold(training, Training::clip_norm);
             let graph = model.graph(dtype, if accumulates { 2 } else { 4 })?;
             let mut trainer = Trainer::new(&graph, &training.accumulate(accumulates), options)?;
             let mut reference = Reference::new(&model, rule);
@@ -63,8 +63,8 @@ fn each_loss_is_the_mean_over_a_short_batch() -> Result<()> {
     let (model, tokens, targets) = (Model::new(false), [3, 0, 3], numbers(9, 3 * TOKENS));
     type Term = fn(f64, f64) -> f64;
     let losses: [(Loss, bool, Term); 4] = [
-        (Loss::l1(0.26), false, |x, _| 0.26 * x.abs()),
-        (Loss::absolute_error(2.0), true, |x, target| 2.0 * (x - target).abs()),
+        (Loss::l1_norm().scale(0.26), false, |x, _| 0.26 * x.abs()),
+        (Loss::l1().scale(2.0), true, |x, target| 2.0 * (x - target).abs()),
         (Loss::squared_error(), true, |x, target| (x - target).powi(2)),
         (Loss::output(), false, |x, _| x),
     ];

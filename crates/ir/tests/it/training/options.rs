@@ -24,14 +24,14 @@ fn a_step_has_named_gradients_and_one_update_for_each_weight() -> Result<()> {
     b.name("X0", hidden)?;
     let y = b.matmul(hidden, matrix)?;
     b.output("X1", y)?;
-    let training = Training::new(Loss::l1(2.0), Optimizer::sgd(0.5));
+    let training = Training::new(Loss::l1_norm().scale(2.0), Optimizer::sgd(0.5));
     let options = SessionOptions::new().fetch("X1", Fetch::All).fetch("B.grad", Fetch::All);
     let mut trainer = Trainer::new(&b.finish()?, &training, &options)?;
     let step = trainer.step(&[])?;
     let outputs = step.outputs().unwrap();
     assert_eq!((step.loss(), &outputs["X1"]), (3.0, &floats(&[1, 2], &[1.0, 2.0])));
     assert_eq!(outputs["B.grad"], floats(&[2, 2], &[4.0, 3.0, 0.0, -2.0]));
-    assert_eq!(trainer.read("B")?, floats(&[2, 2], &[-1.0, -1.5, 1.0, 0.0]));
+    assert_eq!(trainer.read_weight("B")?, floats(&[2, 2], &[-1.0, -1.5, 1.0, 0.0]));
     Ok(())
 }
 
@@ -48,14 +48,14 @@ fn a_table_has_no_dense_gradient() -> Result<()> {
     b.output("y", y)?;
     let graph = b.finish()?;
     for optimizer in [Optimizer::sgd(0.1), Optimizer::adamw(0.1)] {
-        let training = Training::new(Loss::output(), optimizer).clip_gradients(9.0);
+        let training = Training::new(Loss::output(), optimizer).clip_norm(9.0);
         let mut trainer = Trainer::new(&graph, &training, &SessionOptions::new())?;
         let listing = trainer.session().graph().to_string();
         let results = listing.lines().filter_map(|line| line.split_once(" = "));
         let tables = results.filter(|(outputs, _)| outputs.contains("[20000, 16]"));
         assert!(tables.map(|(_, node)| node.contains("RowsUpdate")).eq([true]), "{listing}");
         trainer.step(&[("tokens", &Array::from_vec(&[2, 3], vec![9, 5, 9, 0, 9, -1])?)])?;
-        let table = trainer.read("table")?.to_f64();
+        let table = trainer.read_weight("table")?.to_f64();
         let moved = Vec::from_iter((0..rows).filter(|row| table[row * width] != 0.0));
         assert_eq!(moved, [0, 5, 6, 9, rows - 1]);
     }
@@ -95,7 +95,9 @@ fn pruned_weights_keep_their_zeros() -> Result<()> {
             step(&mut trainer, batch)?;
         }
         reference.model.assert_matches(&mut trainer, 1e-7, &format!("{optimizer:?}"));
-        assert!(trainer.read("table")?.to_f64().iter().step_by(2).all(|&weight| weight == 0.0));
+        assert!(
+            trainer.read_weight("table")?.to_f64().iter().step_by(2).all(|&weight| weight == 0.0)
+        );
     }
     Ok(())
 }
@@ -131,11 +133,11 @@ fn master_weights_and_the_loss_scale_keep_what_half_would_lose() -> Result<()> {
     b.output("y", y)?;
     let graph = b.finish()?;
     // The gradient is under the least half, and each change is under half's spacing at 1.
-    let training = Training::new(Loss::l1(1e-8), Optimizer::sgd(5e3));
+    let training = Training::new(Loss::l1_norm().scale(1e-8), Optimizer::sgd(5e3));
     for (training, expected) in [(training.clone(), 0.999), (training.loss_scale(1.0), 1.0)] {
         let mut trainer = Trainer::new(&graph, &training, &SessionOptions::new())?;
         (0..10).try_for_each(|_| trainer.step(&[]).map(drop))?;
-        assert!((trainer.read("w")?.to_f64()[0] - expected).abs() < 2e-6);
+        assert!((trainer.read_weight("w")?.to_f64()[0] - expected).abs() < 2e-6);
     }
     Ok(())
 }
@@ -157,7 +159,11 @@ fn a_step_that_overflows_changes_nothing_but_the_scale() -> Result<()> {
         let mut direct = new(progress.loss_scale)?;
         step(&mut direct, BATCHES[0])?;
         for name in Vec::from_iter(trainer.state().map(|tensor| tensor.0.to_owned())) {
-            assert_eq!(trainer.read(&name)?, direct.read(&name)?, "{optimizer:?}: {name}");
+            assert_eq!(
+                trainer.read_weight(&name)?,
+                direct.read_weight(&name)?,
+                "{optimizer:?}: {name}"
+            );
         }
 
         (progress.steps, progress.steps_at_scale, progress.loss_scale) = (5000, 1999, 4.0);
@@ -179,7 +185,7 @@ fn dropout_follows_the_seed_and_the_step() -> Result<()> {
     let after_two_steps = |training: Training| -> Result<Vec<f64>> {
         let mut trainer = Trainer::new(&graph, &training, &SessionOptions::new())?;
         (0..2).try_for_each(|_| trainer.step(&[]).map(drop))?;
-        Ok(trainer.read("w")?.to_f64())
+        Ok(trainer.read_weight("w")?.to_f64())
     };
     let weights = after_two_steps(training.clone())?;
     let kept = |times: f64| weights.iter().filter(|&&weight| weight == -times).count();
@@ -193,7 +199,7 @@ fn dropout_follows_the_seed_and_the_step() -> Result<()> {
 
 #[test]
 fn a_cosine_schedule_rises_and_falls() {
-    let shares = (0..7).map(|step| Schedule::cosine(5).warm_up(2).share(step));
+    let shares = (0..7).map(|step| Schedule::cosine(5).warm_up(2).factor(step));
     let expected = [0.5, 1.0, 1.0, 0.75, 0.25, 0.0, 0.0];
     assert!(shares.zip(expected).all(|(share, expected)| (share - expected).abs() < 1e-12));
 }

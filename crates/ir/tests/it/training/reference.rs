@@ -80,7 +80,7 @@ impl Model {
     #[track_caller]
     pub(super) fn assert_matches(&self, trainer: &mut Trainer, tolerance: f64, case: &str) {
         for (name, expected) in NAMES.into_iter().zip(&self.weights) {
-            let got = trainer.read(name).unwrap().to_f64();
+            let got = trainer.read_weight(name).unwrap().to_f64();
             let close = got.iter().zip(expected).all(|(x, y)| (x - y).abs() <= tolerance);
             assert!(close, "{case}: `{name}` is {got:?}, not {expected:?}");
         }

@@ -32,7 +32,7 @@ fn messages(results: impl IntoIterator<Item = Result<()>>) -> String {
 
 #[test]
 fn graphs_and_options_that_cannot_train() -> Result<()> {
-    let with = |optimizer| Training::new(Loss::l1(1.0), optimizer);
+    let with = |optimizer| Training::new(Loss::l1_norm(), optimizer);
     let (sgd, product) = (Optimizer::sgd(0.1), graph(Builder::mul)?);
     let new = |graph: &Graph, training| Trainer::new(graph, &training, &<_>::default()).map(drop);
     insta::assert_snapshot!(messages([
@@ -42,7 +42,7 @@ fn graphs_and_options_that_cannot_train() -> Result<()> {
         new(&graph(|b, _, w| b.cast(w, DType::I32))?, with(sgd)),
         new(&Builder::new().finish()?, with(sgd)),
         new(&product, with(sgd).freeze("v*")),
-        new(&product, with(sgd).clip_gradients(0.0)),
+        new(&product, with(sgd).clip_norm(0.0)),
         new(&product, with(sgd).precision(DType::F64)),
         new(&product, with(Optimizer::sgd(f64::NAN))),
         new(&product, with(sgd.nesterov(true))),

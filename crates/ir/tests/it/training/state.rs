@@ -24,14 +24,14 @@ fn micro_batches_and_peers_give_the_weights_of_the_whole_batch() -> Result<()> {
             peers[0].accumulate(&batch, 0..1)? + peers[1].accumulate(&batch, 1..tokens.len())?;
         assert!((loss - expected).abs() < 1e-5);
         for name in Vec::from_iter(peers[0].gradient_sums()) {
-            let (x, y) = (peers[0].read(&name)?, peers[1].read(&name)?);
+            let (x, y) = (peers[0].read_weight(&name)?, peers[1].read_weight(&name)?);
             let sum = Vec::from_iter(x.to_f64().iter().zip(y.to_f64()).map(|(x, y)| x + y));
             let sum = array(DType::F32, x.shape(), &sum);
-            peers.iter_mut().try_for_each(|peer| peer.write(&name, &sum))?;
+            peers.iter_mut().try_for_each(|peer| peer.write_weight(&name, &sum))?;
         }
         peers.iter_mut().try_for_each(|peer| peer.apply(loss).map(drop))?;
     }
-    let weights = NAMES.map(|name| whole.read(name).unwrap().to_f64());
+    let weights = NAMES.map(|name| whole.read_weight(name).unwrap().to_f64());
     for other in peers.iter_mut().chain([&mut halves]) {
         Model { tied: true, weights: weights.clone() }.assert_matches(other, 1e-5, "in parts");
     }
@@ -46,7 +46,7 @@ fn the_state_and_the_progress_are_all_that_a_trainer_remembers() -> Result<()> {
         let (mut first, mut second) = (trainer(&training, 4)?, trainer(&training, 4)?);
         BATCHES.into_iter().try_for_each(|batch| step(&mut first, batch).map(drop))?;
         let names = Vec::from_iter(first.state().map(|tensor| tensor.0.to_owned()));
-        names.iter().try_for_each(|name| second.write(name, &first.read(name)?))?;
+        names.iter().try_for_each(|name| second.write_weight(name, &first.read_weight(name)?))?;
         second.set_progress(first.progress())?;
         for batch in BATCHES {
             assert_eq!(step(&mut first, batch)?.loss(), step(&mut second, batch)?.loss());

@@ -23,7 +23,7 @@ fn masks_differ_between_nodes_and_seeds_but_not_between_targets() -> Result<()> 
     assert!(count(4.0).abs_diff(1000) < 137);
 
     let mut session = Session::new(&graph, &each_target()[0])?;
-    session.set("dropout_seed", &Array::from_vec(&[], vec![1u64])?)?;
+    session.write_setting("dropout_seed", &Array::from_vec(&[], vec![1u64])?)?;
     assert_ne!(session.run(&[("x", &ones)])?["first"], host["first"]);
     Ok(())
 }

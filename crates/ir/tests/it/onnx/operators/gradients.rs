@@ -1,8 +1,8 @@
 //! Every gradient, against central differences in `f64`.
 
 use ir::{
-    Array, BinaryOp, Builder, DType, Graph, Outputs, ReduceOp, Result, Session, UnaryOp, Update,
-    Value,
+    Array, BinaryOp, Builder, DType, Graph, NamedArrays, ReduceOp, Result, Session, UnaryOp,
+    Update, Value,
 };
 
 use super::case::{Case, tensor};
@@ -27,7 +27,7 @@ fn differentiate(
     let of = varied.iter().map(|&i| graph.value(inputs[i].0)).collect::<Result<Vec<_>>>()?;
     assert!(!outputs.is_empty() && !of.is_empty(), "there is nothing to differentiate");
 
-    let mut b = Builder::extend(graph);
+    let mut b = Builder::from_graph(graph);
     let mut loss = b.scalar(DType::F64, 0)?;
     for (index, y) in outputs.into_iter().enumerate() {
         let (len, y) = (b.info(y)?.len(), b.cast(y, DType::F64)?);
@@ -43,7 +43,7 @@ fn differentiate(
     Ok((b.finish()?, varied))
 }
 
-fn check(graph: Graph, inputs: &[(&str, &Array)]) -> Result<Outputs> {
+fn check(graph: Graph, inputs: &[(&str, &Array)]) -> Result<NamedArrays> {
     let (graph, varied) = differentiate(graph, inputs, DType::F64)?;
     let [host, tiles] = each_target().map(|options| Session::new(&graph, &options));
     let mut host = host?;
@@ -99,8 +99,11 @@ fn onnx_operators_in_double_and_in_half() {
 #[test]
 fn every_differentiable_declaration_has_a_row() {
     let tested = Vec::from_iter(rows(TABLE).map(|row| Case::parse(row).operator));
-    let table = ir::onnx::support_table();
-    let cells = table.lines().map(|line| Vec::from_iter(line.split('|').map(str::trim)));
+    // A unit test keeps this page in step with the declarations.
+    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
+    let page = std::fs::read_to_string(page).unwrap();
+    let table = page.lines().skip_while(|line| !line.starts_with("| operator | opsets |"));
+    let cells = table.map(|line| Vec::from_iter(line.split('|').map(str::trim)));
     let mut declared =
         Vec::from_iter(cells.filter(|cells| cells[3] == "yes").map(|cells| cells[1]));
     assert!(tested.iter().all(|name| declared.contains(&&**name)), "a row is not differentiable");

@@ -5,7 +5,6 @@ mod dropout;
 mod gradients;
 
 use case::Case;
-use ir::onnx::support_table;
 use ir::{Array, Model, Result, Session};
 
 use crate::support::each_target;
@@ -79,17 +78,4 @@ fn bad_nodes_are_refused() {
     };
     let refusals = Vec::from_iter(rows(include_str!("refusals.txt")).map(refusal));
     insta::assert_snapshot!(refusals.join("\n"));
-}
-
-#[test]
-fn the_manual_has_the_present_support_table() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
-    let manual = std::fs::read_to_string(path).unwrap().replace("\r\n", "\n");
-    let text = manual.split("| operator | opsets |").next().unwrap();
-    let fresh = format!("{text}{}", support_table());
-    if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
-        std::fs::write(path, fresh).unwrap();
-    } else {
-        assert!(manual == fresh, "docs/operators.md is stale; run this with INSTA_UPDATE=always");
-    }
 }

@@ -1,7 +1,6 @@
 //! The declaration of an ONNX operator.
 
 use std::collections::HashMap;
-use std::fmt::Write;
 use std::ops::RangeInclusive;
 
 use super::{Reader, ops};
@@ -25,14 +24,21 @@ pub(crate) const NEWEST_OPSET: i64 = 29;
 /// let options = LoadOptions::new().operator(DOUBLE.domain("com.example"));
 /// ```
 #[derive(Clone, Copy, Debug)]
+#[must_use]
 pub struct Operator {
     domain: &'static str,
     name: &'static str,
     since: i64,
     until: i64,
+    entry: TableEntry,
+    read: Read,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(test), expect(dead_code, reason = "a test writes the manual's table"))]
+struct TableEntry {
     note: &'static str,
     has_gradient: bool,
-    read: Read,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -48,15 +54,7 @@ impl Operator {
         since: i64,
         read: fn(&mut Reader<'_>) -> Result<Value>,
     ) -> Self {
-        Self {
-            domain: "",
-            name,
-            since,
-            until: i64::MAX,
-            note: "",
-            has_gradient: true,
-            read: Read::One(read),
-        }
+        Self::reading(name, since, Read::One(read))
     }
 
     /// An operator with several outputs. `read` returns them in order, and may leave off those at
@@ -66,15 +64,7 @@ impl Operator {
         since: i64,
         read: fn(&mut Reader<'_>) -> Result<Vec<Value>>,
     ) -> Self {
-        Self {
-            domain: "",
-            name,
-            since,
-            until: i64::MAX,
-            note: "",
-            has_gradient: true,
-            read: Read::Many(read),
-        }
+        Self::reading(name, since, Read::Many(read))
     }
 
     /// The last version that this declaration covers.
@@ -87,14 +77,19 @@ impl Operator {
         Self { domain, ..self }
     }
 
-    /// What the [support table](support_table) says of it.
+    /// What the table in `docs/operators.md` says of it.
     pub(crate) const fn note(self, note: &'static str) -> Self {
-        Self { note, ..self }
+        Self { entry: TableEntry { note, ..self.entry }, ..self }
     }
 
-    /// Tells the [support table](support_table) that no gradient passes through it.
+    /// Tells the table in `docs/operators.md` that no gradient passes through it.
     pub(crate) const fn without_gradient(self) -> Self {
-        Self { has_gradient: false, ..self }
+        Self { entry: TableEntry { has_gradient: false, ..self.entry }, ..self }
+    }
+
+    const fn reading(name: &'static str, since: i64, read: Read) -> Self {
+        let entry = TableEntry { note: "", has_gradient: true };
+        Self { domain: "", name, since, until: i64::MAX, entry, read }
     }
 
     pub(super) fn read(&self, reader: &mut Reader<'_>) -> Result<Values> {
@@ -152,35 +147,9 @@ fn opsets_in_words(versions: &[&Operator]) -> String {
     words.collect::<Vec<_>>().join(", ")
 }
 
-/// The built-in operators as a Markdown table: name, opsets, gradient and notes.
-pub fn support_table() -> String {
-    let registry = Registry::new(&[]);
-    let mut operators: Vec<_> = registry.0.iter().collect();
-    operators.sort_by_key(|&(key, _)| key);
-    let mut table = "| operator | opsets | gradient | notes |\n|---|---|---|---|\n".to_owned();
-    for (&(domain, name), versions) in operators {
-        let mut notes: Vec<_> = versions.iter().map(|o| o.note).filter(|n| !n.is_empty()).collect();
-        notes.dedup();
-        let (name, opsets) = (qualified(domain, name), opsets_in_words(versions));
-        let gradient = if versions.iter().all(|o| o.has_gradient) { "yes" } else { "" };
-        let _ = writeln!(table, "| {name} | {opsets} | {gradient} | {} |", notes.join(" "));
-    }
-    table
-}
-
 pub(super) fn qualified(domain: &str, name: &str) -> String {
     if domain.is_empty() { name.into() } else { format!("{domain}.{name}") }
 }
 
 #[cfg(test)]
-mod tests {
-    #[test]
-    fn no_version_of_an_operator_is_declared_twice() {
-        for (key, versions) in &super::Registry::new(&[]).0 {
-            for opset in 1..=super::NEWEST_OPSET {
-                let covering = versions.iter().filter(|o| o.opsets().contains(&opset));
-                assert!(covering.count() <= 1, "{key:?} at opset {opset}");
-            }
-        }
-    }
-}
+mod tests;
