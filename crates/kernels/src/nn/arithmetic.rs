@@ -266,7 +266,8 @@ impl Arithmetic for Doubles {
     }
 
     fn raise(self, so_far: f64, x: f64) -> f64 {
-        so_far.max(x)
+        // A loop over `f64::max` crashes Rust 1.94's vectoriser for AArch64.
+        if x > so_far { x } else { so_far }
     }
 
     fn exp(self, x: f64) -> f64 {
