@@ -16,5 +16,6 @@ mod queries;
 mod races;
 mod random;
 mod scaling;
+mod stress;
 mod views;
 mod world;

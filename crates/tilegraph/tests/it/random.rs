@@ -30,6 +30,11 @@ impl Rng {
         ((mixed ^ mixed >> 31) % limit as u64) as usize
     }
 
+    /// A generator for another thread.
+    pub(crate) fn fork(&mut self) -> Self {
+        Self(self.below(usize::MAX) as u64)
+    }
+
     pub(crate) fn within(&mut self, range: RangeInclusive<usize>) -> usize {
         range.start() + self.below(range.end() - range.start() + 1)
     }
