@@ -6,7 +6,14 @@ mod browser;
 mod calibrate;
 mod ci;
 mod conformance;
+mod cross;
+mod install;
+mod manual;
 mod process;
+mod release;
+mod sanitize;
+mod suite;
+mod workspace;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -17,12 +24,27 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Check the format, the crate layering, where `unsafe` is allowed, Clippy, the tests and docs.
+    /// Check the format, the crate layering, where `unsafe` is allowed, Clippy, the tests, the
+    /// manual's links and commands, and rustdoc.
     Ci(ci::Args),
     /// Check the `tilegraph` program against outside data.
     Conformance(conformance::Args),
     /// Test the profile page in headless Chromium.
     Browser(browser::Args),
+    /// Check the manual's links, and run its commands to their ends with a release build.
+    Manual(manual::Args),
+    /// Run the tests on an emulated CPU with NEON or with AVX-512.
+    Cross(cross::Args),
+    /// Run the tests under Valgrind.
+    Sanitize(suite::Suite),
+    /// Stress the thread pool, and check that a container's quota sets its size.
+    Stress(sanitize::StressArgs),
+    /// Check that the libraries keep the public API of an earlier revision.
+    Semver(release::SemverArgs),
+    /// Check the licences and sources of the dependencies.
+    Deny(release::DenyArgs),
+    /// Install the program and use each library from outside the checkout.
+    Install(install::Args),
     /// Time the workloads, alone or against other libraries.
     Bench(bench::Args),
     /// Check the error bounds of the element-wise functions over the range of `f32`.
@@ -44,6 +66,13 @@ fn main() -> ExitCode {
         Task::Ci(args) => ci::run(&args),
         Task::Conformance(args) => conformance::run(&args),
         Task::Browser(args) => browser::run(&args),
+        Task::Manual(args) => manual::run(&args),
+        Task::Cross(args) => cross::run(&args),
+        Task::Sanitize(suite) => sanitize::valgrind(&suite),
+        Task::Stress(args) => sanitize::stress(&args),
+        Task::Semver(args) => release::semver(&args),
+        Task::Deny(args) => release::deny(&args),
+        Task::Install(args) => install::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Accuracy(args) => accuracy::run(&args),
         Task::Calibrate(args) => calibrate::run(&args),

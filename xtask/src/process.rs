@@ -63,18 +63,33 @@ pub(crate) fn build_checked(kind: &str, program: &str) -> Result<PathBuf> {
 }
 
 fn build(selection: &[&str], program: &str) -> Result<PathBuf> {
+    let built = executables(cargo(&["build"]).args(selection))?.pop().map(|built| built.path);
+    built.with_context(|| format!("Cargo did not say where it put `{program}`"))
+}
+
+/// A program that Cargo built.
+pub(crate) struct Executable {
+    pub path: PathBuf,
+    /// The folder of its package.
+    pub package: PathBuf,
+}
+
+/// Runs a Cargo command that builds programs, and lists them.
+pub(crate) fn executables(build: &mut Command) -> Result<Vec<Executable>> {
     #[derive(Deserialize)]
     struct Message {
-        executable: Option<PathBuf>,
+        executable: PathBuf,
+        manifest_path: PathBuf,
     }
 
-    let mut build = cargo(&["build"]);
-    build.args(selection).arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
-    stdout(&mut build)?
-        .lines()
-        .rev()
-        .find_map(|line| serde_json::from_str::<Message>(line).ok()?.executable)
-        .with_context(|| format!("Cargo did not say where it put `{program}`"))
+    build.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
+    let messages = stdout(build)?;
+    let built = messages.lines().filter_map(|line| serde_json::from_str(line).ok());
+    let built = built.map(|Message { executable, manifest_path }| Executable {
+        path: executable,
+        package: manifest_path.with_file_name(""),
+    });
+    Ok(built.collect())
 }
 
 /// Runs a program of the benchmarks' package in place of this one. It makes its own complaints, so

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::workspace::Member;
+use crate::workspace::Member;
 
 /// The folders under `crates/`, from the bottom row up.
 const ROWS: &[&[&str]] = &[
@@ -24,7 +24,7 @@ fn row(folder: &Path) -> Option<usize> {
 
 pub(super) fn violations(members: &[Member]) -> Vec<String> {
     let mut violations = Vec::new();
-    for member in members.iter().filter(|member| member.folder.starts_with("crates")) {
+    for member in members.iter().filter(|member| member.is_product()) {
         let name = member.folder.display();
         let Some(own) = row(&member.folder) else {
             violations.push(format!("{name} has no row; give it one in {}", file!()));
@@ -45,8 +45,8 @@ mod tests {
     use super::{Member, violations};
 
     fn check(folder: &str, dependency: &str) -> String {
-        violations(&[Member { folder: folder.into(), dependencies: vec![dependency.into()] }])
-            .concat()
+        let dependencies = vec![dependency.into()];
+        violations(&[Member { folder: folder.into(), dependencies, ..Member::default() }]).concat()
     }
 
     #[test]

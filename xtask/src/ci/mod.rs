@@ -2,12 +2,12 @@
 
 mod layering;
 mod unsafe_fence;
-mod workspace;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use crate::process::{self, cargo};
+use crate::{manual, workspace};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -22,6 +22,7 @@ enum Step {
     Unsafe,
     Clippy,
     Test,
+    Manual,
     Docs,
 }
 
@@ -47,6 +48,7 @@ impl Step {
                 cargo(&["clippy", "--workspace", "--all-targets"]).args(["--", "-D", "warnings"]),
             ),
             Self::Test => process::run(&mut cargo(&["test", "--workspace"])),
+            Self::Manual => manual::check_quickly(),
             Self::Docs => process::run(
                 cargo(&["doc", "--workspace", "--no-deps"]).env("RUSTDOCFLAGS", "-D warnings"),
             ),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::workspace::Member;
+use crate::workspace::Member;
 
 /// The starts of the paths that may lift it.
 const FENCED: &[&str] = &[
@@ -97,7 +97,7 @@ mod tests {
         }
         let check = |manifest| {
             fs::write(folder.join("Cargo.toml"), manifest).unwrap();
-            let member = Member { folder: "crates/tilegraph".into(), dependencies: vec![] };
+            let member = Member { folder: "crates/tilegraph".into(), ..Member::default() };
             violations(root.path(), &[member]).unwrap()
         };
         let found = check("[lints]\nworkspace = true\n");

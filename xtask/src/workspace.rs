@@ -8,11 +8,26 @@ use serde::Deserialize;
 use crate::process::{self, cargo};
 
 /// A package. Folders are relative to the top of the workspace.
-#[derive(Debug, PartialEq)]
-pub(super) struct Member {
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Member {
+    pub name: String,
+    pub version: String,
     pub folder: PathBuf,
     /// The folders of its local dependencies, leaving out those of tests and build scripts.
     pub dependencies: Vec<PathBuf>,
+    /// The main file of each example.
+    pub examples: Vec<PathBuf>,
+}
+
+impl Member {
+    /// Whether users get it, as they do not the tests and tools.
+    pub(crate) fn is_product(&self) -> bool {
+        self.folder.starts_with("crates")
+    }
+
+    pub(crate) fn is_library(&self) -> bool {
+        self.is_product() && !self.folder.ends_with("cli")
+    }
 }
 
 #[derive(Deserialize)]
@@ -23,8 +38,17 @@ struct Metadata {
 
 #[derive(Deserialize)]
 struct Package {
+    name: String,
+    version: String,
     manifest_path: PathBuf,
     dependencies: Vec<Dependency>,
+    targets: Vec<Target>,
+}
+
+#[derive(Deserialize)]
+struct Target {
+    kind: Vec<String>,
+    src_path: PathBuf,
 }
 
 #[derive(Deserialize)]
@@ -34,7 +58,7 @@ struct Dependency {
     path: Option<PathBuf>,
 }
 
-pub(super) fn members() -> Result<Vec<Member>> {
+pub(crate) fn members() -> Result<Vec<Member>> {
     parse(&process::stdout(&mut cargo(&["metadata", "--no-deps", "--format-version=1"]))?)
 }
 
@@ -44,7 +68,11 @@ fn parse(json: &str) -> Result<Vec<Member>> {
     let relative = |path: &Path| path.strip_prefix(&workspace_root).unwrap_or(path).to_owned();
     let members = packages.iter().map(|package| {
         let normal = package.dependencies.iter().filter(|dependency| dependency.kind.is_none());
+        let examples = package.targets.iter().filter(|target| target.kind == ["example"]);
         Member {
+            name: package.name.clone(),
+            version: package.version.clone(),
+            examples: examples.map(|example| relative(&example.src_path)).collect(),
             folder: relative(package.manifest_path.parent().unwrap_or(&workspace_root)),
             dependencies: normal.filter_map(|d| d.path.as_deref().map(relative)).collect(),
         }
@@ -57,15 +85,27 @@ mod tests {
     use super::{Member, parse};
 
     #[test]
-    fn only_normal_local_dependencies_count() {
+    fn only_examples_and_normal_local_dependencies_count() {
         let json = r#"{"workspace_root": "/w", "packages": [{
+            "name": "a",
+            "version": "1.0.0",
+            "targets": [
+                {"kind": ["lib"], "src_path": "/w/crates/a/src/lib.rs"},
+                {"kind": ["example"], "src_path": "/w/crates/a/examples/e.rs"}
+            ],
             "manifest_path": "/w/crates/a/Cargo.toml",
             "dependencies": [
                 {"kind": null, "path": "/w/crates/b"},
                 {"kind": "dev", "path": "/w/crates/c"},
                 {"kind": null}
             ]}]}"#;
-        let expected = Member { folder: "crates/a".into(), dependencies: vec!["crates/b".into()] };
+        let expected = Member {
+            name: "a".into(),
+            version: "1.0.0".into(),
+            examples: vec!["crates/a/examples/e.rs".into()],
+            folder: "crates/a".into(),
+            dependencies: vec!["crates/b".into()],
+        };
         assert_eq!(parse(json).unwrap(), [expected]);
     }
 }
