@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
+use kernels::memory::{self, Reservation, Shortage};
 use kernels::{DType, Element, with_element};
 
 use crate::{Error, Result};
@@ -30,31 +31,39 @@ pub struct Array {
     shape: Vec<usize>,
     len: usize,
     storage: Vec<CacheLine>,
+    _counted: Reservation,
 }
 
 impl Array {
-    /// An array of zeros. Fails if it does not fit in memory.
+    /// An array of zeros. Fails if it would pass the [`memory`] limit.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
-        let too_large = || Error::TooLarge { dtype, shape: shape.to_vec() };
-        let bytes = byte_count(dtype, shape).ok_or_else(too_large)?;
+        let refuse = |cause| Error::no_memory(dtype, shape, cause);
+        let bytes = byte_count(dtype, shape)?;
+        let _counted = memory::reserve(bytes).map_err(refuse)?;
         let lines = bytes.div_ceil(size_of::<CacheLine>());
         let mut storage = Vec::new();
-        storage.try_reserve_exact(lines).map_err(|_| too_large())?;
+        storage.try_reserve_exact(lines).map_err(|_| refuse(Shortage::of(bytes)))?;
         storage.resize(lines, CacheLine::zeroed());
-        Ok(Self { dtype, shape: shape.to_vec(), len: bytes / dtype.size(), storage })
+        Ok(Self { dtype, shape: shape.to_vec(), len: bytes / dtype.size(), storage, _counted })
     }
 
     /// Moves row-major `values` to aligned storage. Fails unless they fill `shape` exactly.
     pub fn from_vec<T: Element>(shape: &[usize], values: Vec<T>) -> Result<Self> {
-        if let Some(bytes) = byte_count(T::DTYPE, shape)
-            && bytes != size_of_val(&*values)
-        {
-            let expected = bytes / size_of::<T>();
-            return Err(Error::Length { shape: shape.to_vec(), expected, given: values.len() });
-        }
+        Self::from_slice(shape, &values)
+    }
+
+    /// Copies row-major `values`. Fails unless they fill `shape` exactly.
+    pub fn from_slice<T: Element>(shape: &[usize], values: &[T]) -> Result<Self> {
+        check_len(T::DTYPE, shape, values.len())?;
         let mut array = Self::zeros(T::DTYPE, shape)?;
-        array.elements_mut().copy_from_slice(&values);
+        array.elements_mut().copy_from_slice(values);
         Ok(array)
+    }
+
+    /// The same elements in another shape, without a copy. Fails unless they fill it exactly.
+    pub fn reshape(self, shape: &[usize]) -> Result<Self> {
+        check_len(self.dtype, shape, self.len)?;
+        Ok(Self { shape: shape.to_vec(), ..self })
     }
 
     /// The type of the elements.
@@ -120,10 +129,19 @@ impl Array {
 
 /// The size of an array, unless it overflows. As in NumPy, a zero dimension does not excuse the
 /// others, so every stride of an array that exists can be computed.
-pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Option<usize> {
-    let bytes = shape.iter().try_fold(dtype.size(), |bytes, &n| bytes.checked_mul(n.max(1)))?;
-    isize::try_from(bytes).ok()?;
-    Some(if shape.contains(&0) { 0 } else { bytes })
+pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
+    let bytes = shape.iter().try_fold(dtype.size(), |bytes, &n| bytes.checked_mul(n.max(1)));
+    match bytes.filter(|&bytes| isize::try_from(bytes).is_ok()) {
+        Some(bytes) => Ok(if shape.contains(&0) { 0 } else { bytes }),
+        None => Err(Error::no_memory(dtype, shape, Shortage::of(usize::MAX))),
+    }
+}
+
+fn check_len(dtype: DType, shape: &[usize], given: usize) -> Result<()> {
+    match byte_count(dtype, shape)? / dtype.size() {
+        expected if expected == given => Ok(()),
+        expected => Err(Error::Length { shape: shape.to_vec(), expected, given }),
+    }
 }
 
 impl PartialEq for Array {

@@ -1,11 +1,10 @@
 //! What can go wrong with an array or a file.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use kernels::DType;
-
-use crate::{mtx, npy};
+use kernels::memory::Shortage;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -25,26 +24,26 @@ pub enum Error {
     #[non_exhaustive]
     Write { path: PathBuf, cause: io::Error },
 
-    /// A file does not hold an array that [`npy::read`] accepts.
-    #[error("cannot read `{}`: {defect}", path.display())]
+    /// A file is of another format, is damaged, or holds what is not supported. In a text file,
+    /// `line` counts from 1.
+    #[error("cannot read `{}`{}: {problem}", path.display(), at_line(*line))]
     #[non_exhaustive]
-    Npy { path: PathBuf, defect: npy::Defect },
+    BadFile { path: PathBuf, line: Option<u64>, problem: String },
 
-    /// A file does not hold a matrix that [`mtx::read`] accepts. Lines count from 1, and 0 stands
-    /// for the whole file.
-    #[error("cannot read `{}`{}: {defect}", path.display(), at_line(*line))]
+    /// An archive has no array of that name.
+    #[error("`{}` has no array `{name}`; it holds {}", path.display(), list(names))]
     #[non_exhaustive]
-    MatrixMarket { path: PathBuf, line: u64, defect: mtx::Defect },
+    UnknownArray { path: PathBuf, name: String, names: Vec<String> },
+
+    /// An array or a matrix would pass the [memory limit](crate::memory), or could not be allocated.
+    #[error("no memory for {what}: {cause}")]
+    #[non_exhaustive]
+    OutOfMemory { what: String, cause: Shortage },
 
     /// The values given for an array do not fill its shape.
     #[error("shape {shape:?} has {expected} elements, but {given} were given")]
     #[non_exhaustive]
     Length { shape: Vec<usize>, expected: usize, given: usize },
-
-    /// An array's size overflows, or its memory could not be allocated.
-    #[error("an array of type {dtype} and shape {shape:?} does not fit in memory")]
-    #[non_exhaustive]
-    TooLarge { dtype: DType, shape: Vec<usize> },
 
     /// Elements were borrowed as a type that they do not have.
     #[error("the array holds {actual}, not {requested}; convert it first")]
@@ -65,6 +64,49 @@ pub enum Error {
     OutOfRange { index: usize, value: i128, to: DType },
 }
 
+impl Error {
+    pub(crate) fn no_memory(dtype: DType, shape: &[usize], cause: Shortage) -> Self {
+        Self::OutOfMemory { what: format!("an array of {dtype} {shape:?}"), cause }
+    }
+}
+
+/// A reader's failure, before it knows its file.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    Io(io::Error),
+    Defect(String),
+    Other(Error),
+}
+
+impl Failure {
+    pub(crate) fn defect(problem: impl ToString) -> Self {
+        Self::Defect(problem.to_string())
+    }
+
+    pub(crate) fn in_file(self, path: &Path, line: Option<u64>) -> Error {
+        match self {
+            Self::Io(cause) => Error::Read { path: path.into(), cause },
+            Self::Defect(problem) => Error::BadFile { path: path.into(), line, problem },
+            Self::Other(Error::OutOfMemory { what, cause }) => {
+                Error::OutOfMemory { what: format!("{what} in `{}`", path.display()), cause }
+            }
+            Self::Other(error) => error,
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(cause: io::Error) -> Self {
+        Self::Io(cause)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
 /// The system's words for a missing path leave open which part of it is missing.
 fn describe(cause: &io::Error, not_found: &str) -> String {
     match cause.kind() {
@@ -73,6 +115,17 @@ fn describe(cause: &io::Error, not_found: &str) -> String {
     }
 }
 
-fn at_line(line: u64) -> String {
-    if line == 0 { String::new() } else { format!(", line {line}") }
+fn at_line(line: Option<u64>) -> String {
+    line.map(|line| format!(", line {line}")).unwrap_or_default()
+}
+
+fn list(names: &[String]) -> String {
+    const SHOWN: usize = 12;
+    let shown = names.iter().take(SHOWN).map(|name| format!("`{}`", name.escape_debug()));
+    let shown = Vec::from_iter(shown).join(", ");
+    match names.len() {
+        0 => "none".into(),
+        1..=SHOWN => shown,
+        count => format!("{shown} and {} more", count - SHOWN),
+    }
 }

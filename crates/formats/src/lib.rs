@@ -1,8 +1,9 @@
 //! Host arrays and the files that hold them.
 //!
 //! An [`Array`] owns row-major elements whose type is known at run time, and [`npy`] reads and
-//! writes one in NumPy's format. [`mtx`] reads sparse matrices in Matrix Market's. Files are
-//! written whole or not at all, by [`write_atomically`].
+//! writes one in NumPy's format. [`npz`] reads NumPy's archives of several, and [`mtx`] sparse
+//! matrices in Matrix Market's format. Files are written whole or not at all, by
+//! [`write_atomically`]. What is read counts against the [`memory`] limit.
 //!
 //! ```
 //! use formats::{Array, DType, npy};
@@ -26,9 +27,11 @@ mod error;
 mod foreign;
 pub mod mtx;
 pub mod npy;
+pub mod npz;
 
 pub use array::Array;
 pub use atomic::write_atomically;
 pub use error::{Error, Result};
+#[doc(hidden)]
 pub use foreign::ForeignFormat;
-pub use kernels::{Bool, DType, Element, bf16, f16};
+pub use kernels::{Bool, DType, Element, bf16, f16, memory};

@@ -7,6 +7,7 @@ use tilegraph::DType;
 
 use crate::Result;
 use crate::error::require;
+use crate::limits::{MAX_ELEMENTS, MAX_RANK};
 
 /// The size of each dimension, outermost first.
 pub(crate) type Shape = SmallVec<[usize; 4]>;
@@ -66,9 +67,11 @@ impl ValueInfo {
 
     /// Once this holds, no product of dimensions overflows, even beside one of size zero.
     pub(crate) fn check_size(&self) -> Result<()> {
-        const MAX_ELEMENTS: u64 = 1 << 48;
+        let rank = self.rank();
+        require!(rank <= MAX_RANK, "a value has rank {rank}, but the limit is {MAX_RANK}");
         let len = self.shape.iter().fold(1u64, |len, &n| len.saturating_mul(n.max(1) as u64));
-        require!(len <= MAX_ELEMENTS, "{self} has more than the limit of 2^48 elements");
+        let power = MAX_ELEMENTS.ilog2();
+        require!(len <= MAX_ELEMENTS, "{self} has more than the limit of 2^{power} elements");
         Ok(())
     }
 }

@@ -35,6 +35,7 @@ mod data;
 mod error;
 mod graph;
 mod info;
+mod limits;
 mod lower;
 pub mod onnx;
 mod op;

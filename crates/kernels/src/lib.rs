@@ -23,6 +23,7 @@ mod error;
 mod gemm;
 mod map;
 mod math;
+pub mod memory;
 mod nn;
 mod reduce;
 mod rows;

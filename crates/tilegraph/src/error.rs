@@ -134,8 +134,8 @@ pub enum Error {
     BadProfile { problem: String },
 
     // Running.
-    #[error("cannot allocate {bytes} bytes for {what}; use smaller tensors")]
-    OutOfMemory { what: String, bytes: usize },
+    #[error("no memory for {what}: {cause}")]
+    OutOfMemory { what: String, cause: crate::memory::Shortage },
     #[error("cannot start {threads} threads; ask for 1 to {limit}, or fewer if the system refuses")]
     BadThreads { threads: usize, limit: usize },
     #[error("there is no program {entry}; the executable has programs 0..{entries}")]

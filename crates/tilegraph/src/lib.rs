@@ -52,7 +52,7 @@ pub use graph::{
     Graph, HostRead, HostWrite, Input, InputStream, Output, OutputStream, Scope, SharedTensor,
 };
 pub use kernels::{
-    Bool, DType, Element, MAX_RANK, SimdLevel, View, ViewMut, bf16, f16, with_element,
+    Bool, DType, Element, MAX_RANK, SimdLevel, View, ViewMut, bf16, f16, memory, with_element,
 };
 pub use mapping::{CloneMethod, LinearOptions, TileMapping};
 pub use name::DebugName;

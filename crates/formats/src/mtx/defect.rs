@@ -2,41 +2,37 @@
 
 use super::lines::MAX_LINE;
 use crate::ForeignFormat;
+use crate::error::Failure;
 
 /// What is wrong with the contents of a file given to [`read`](super::read).
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each message explains its variant")]
-pub enum Defect {
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Defect {
     #[error("it is empty")]
     Empty,
     #[error(transparent)]
     Foreign(ForeignFormat),
     #[error("it is an archive; unpack it and pass the .mtx file inside")]
     Archive,
+    #[error("it is {0}; write the matrix with `scipy.io.mmwrite`")]
+    Python(&'static str),
     #[error(
         "it does not begin as Matrix Market does, with a line such as \
          `%%MatrixMarket matrix coordinate real general`"
     )]
     NoBanner,
     #[error("the banner has {found} where it needs {expected}")]
-    #[non_exhaustive]
     Banner { found: String, expected: &'static str },
     #[error("the matrix is complex; save its real and imaginary parts as two real matrices")]
     Complex,
     #[error("the file ends before the line that gives its size")]
     NoSize,
     #[error("the matrix is {rows} by {columns}, but a side may be at most {}", u32::MAX)]
-    #[non_exhaustive]
     TooLarge { rows: u64, columns: u64 },
     #[error("the matrix is {rows} by {columns}, so it has no symmetry; call it `general`")]
-    #[non_exhaustive]
     NotSquare { rows: u64, columns: u64 },
     #[error("expected {expected} with spaces between them, but found `{found}`")]
-    #[non_exhaustive]
     Fields { expected: &'static str, found: String },
     #[error("the {side} is `{found}`, but must be a whole number from 1 to {size}")]
-    #[non_exhaustive]
     Index { side: &'static str, found: String, size: usize },
     #[error("`{0}` is not a number")]
     NotANumber(String),
@@ -47,15 +43,17 @@ pub enum Defect {
     #[error("an entry on the diagonal is not zero, so the matrix is not skew-symmetric")]
     SkewDiagonal,
     #[error("the size line promises {expected} entries, but there are more")]
-    #[non_exhaustive]
     TooManyEntries { expected: u64 },
     #[error("the size line promises {expected} entries, but the file ends after {found}")]
-    #[non_exhaustive]
     TooFewEntries { expected: u64, found: u64 },
     #[error("the line is longer than {MAX_LINE} bytes")]
     LongLine,
-    #[error("the entries do not fit in memory")]
-    OutOfMemory,
+}
+
+impl From<Defect> for Failure {
+    fn from(defect: Defect) -> Self {
+        Self::defect(defect)
+    }
 }
 
 impl Defect {

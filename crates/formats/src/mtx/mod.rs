@@ -20,10 +20,12 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
+use kernels::memory::{self, Reservation, Shortage};
 
 use self::banner::{Banner, Field, Symmetry};
-pub use self::defect::Defect;
+use self::defect::Defect;
 use self::lines::Lines;
+use crate::error::Failure;
 use crate::{Error, ForeignFormat, Result};
 
 /// A row, a column and a value. Rows and columns count from 0.
@@ -63,27 +65,13 @@ impl Matrix {
 /// order of entries do not matter, and exponents may be Fortran's: `1.5D+3` or `1.5+300`.
 pub fn read(path: impl AsRef<Path>) -> Result<Matrix> {
     let path = path.as_ref();
-    let unreadable = |cause| Error::Read { path: path.to_owned(), cause };
-    let (start, text) = open(path).map_err(unreadable)?;
+    let (start, text) = open(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
     let mut lines = Lines::new(text);
     let parsed = match foreign_defect(&start) {
         Some(defect) => Err(defect.into()),
         None => parse(&mut lines),
     };
-    parsed.map_err(|failure| match failure {
-        Failure::Io(cause) => unreadable(cause),
-        Failure::Defect(defect) => {
-            Error::MatrixMarket { path: path.to_owned(), line: lines.number(), defect }
-        }
-    })
-}
-
-/// An error that does not yet know its file and line.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-enum Failure {
-    Io(#[from] io::Error),
-    Defect(#[from] Defect),
+    parsed.map_err(|failure| failure.in_file(path, Some(lines.number()).filter(|&line| line > 0)))
 }
 
 /// The first bytes of the file's contents, and all of them as text.
@@ -97,8 +85,7 @@ fn open(path: &Path) -> io::Result<(Vec<u8>, impl BufRead + use<>)> {
 }
 
 fn peek(mut reader: Box<dyn Read>) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
-    let mut start = Vec::new();
-    reader.by_ref().take(ForeignFormat::PREFIX_LEN).read_to_end(&mut start)?;
+    let start = ForeignFormat::prefix(&mut reader)?;
     Ok((start.clone(), Box::new(io::Cursor::new(start).chain(reader))))
 }
 
@@ -108,7 +95,10 @@ fn foreign_defect(start: &[u8]) -> Option<Defect> {
     }
     Some(match ForeignFormat::recognise(start)? {
         ForeignFormat::Zip => Defect::Archive,
-        ForeignFormat::Npz | ForeignFormat::Pickle => Defect::NoBanner,
+        ForeignFormat::Npy => Defect::Python("a dense NumPy array"),
+        ForeignFormat::Npz => Defect::Python("an .npz archive"),
+        ForeignFormat::PyTorch => Defect::Python("a PyTorch file"),
+        ForeignFormat::Pickle => Defect::Python("a Python pickle"),
         format => Defect::Foreign(format),
     })
 }
@@ -117,7 +107,13 @@ fn parse(lines: &mut Lines<impl BufRead>) -> Result<Matrix, Failure> {
     let banner = Banner::find(lines)?;
     let size_line = lines.next_data()?.ok_or(Defect::NoSize)?;
     let (shape, expected) = banner.sizes(&size_line)?;
-    let mut entries = Entries { symmetry: banner.symmetry, list: Vec::new(), listed: 0, expected };
+    let mut entries = Entries {
+        symmetry: banner.symmetry,
+        list: Vec::new(),
+        counted: Reservation::default(),
+        listed: 0,
+        expected,
+    };
     // An array lists its columns in turn, each from the first row that symmetry does not imply.
     let mut next = [banner.symmetry.first_row(0), 0];
     while let Some(line) = lines.next_data()? {
@@ -158,25 +154,40 @@ fn coordinate_entry(line: &str, field: Field, shape: [usize; 2]) -> Result<Entry
 struct Entries {
     symmetry: Symmetry,
     list: Vec<Entry>,
+    counted: Reservation,
     listed: u64,
     expected: u64,
 }
 
 impl Entries {
-    fn add(&mut self, (row, column, value): Entry) -> Result<(), Defect> {
+    fn add(&mut self, (row, column, value): Entry) -> Result<(), Failure> {
         if self.listed == self.expected {
-            return Err(Defect::TooManyEntries { expected: self.expected });
+            return Err(Defect::TooManyEntries { expected: self.expected }.into());
         }
         self.listed += 1;
-        self.list.try_reserve(2).map_err(|_| Defect::OutOfMemory)?;
+        if self.list.capacity() - self.list.len() < 2 {
+            let what = || "the entries".into();
+            self.grow().map_err(|cause| Error::OutOfMemory { what: what(), cause })?;
+        }
         self.list.push((row, column, value));
         match self.symmetry {
-            Symmetry::Skew if row == column && value != 0.0 => return Err(Defect::SkewDiagonal),
+            Symmetry::Skew if row == column && value != 0.0 => {
+                return Err(Defect::SkewDiagonal.into());
+            }
             Symmetry::Skew if row != column => self.list.push((column, row, -value)),
             Symmetry::Symmetric if row != column => self.list.push((column, row, value)),
             _ => {}
         }
         Ok(())
+    }
+
+    /// Makes room for half as many entries again, and counts that with the room to sort them.
+    fn grow(&mut self) -> Result<(), Shortage> {
+        let more = self.list.len() / 2 + 1024;
+        let bytes = (self.list.len() + more) * size_of::<Entry>() / 2 * 3;
+        self.counted = Reservation::default();
+        self.counted = memory::reserve(bytes)?;
+        self.list.try_reserve_exact(more).map_err(|_| Shortage::of(bytes))
     }
 
     fn drop_trailing_zeros(&mut self) {

@@ -3,12 +3,11 @@
 use kernels::DType;
 
 use crate::ForeignFormat;
+use crate::error::Failure;
 
 /// What is wrong with the contents of a file given to [`read`](super::read).
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "the messages explain the fields")]
-pub enum Defect {
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Defect {
     /// It has no bytes.
     #[error("it is empty")]
     Empty,
@@ -23,7 +22,6 @@ pub enum Defect {
 
     /// It is in an unknown version of the format.
     #[error("it is in version {major}.{minor} of the .npy format, but only 1.0 to 3.0 are known")]
-    #[non_exhaustive]
     Version { major: u8, minor: u8 },
 
     /// It ends within its header.
@@ -36,13 +34,7 @@ pub enum Defect {
 
     /// It ends before its last element.
     #[error("it is cut short: {dtype} {shape:?} takes {needed} bytes, but {found} are there")]
-    #[non_exhaustive]
-    DataCutShort { dtype: DType, shape: Vec<usize>, needed: u64, found: u64 },
-
-    /// Its size overflows, or its memory could not be allocated.
-    #[error("its array, {dtype} {shape:?}, does not fit in memory")]
-    #[non_exhaustive]
-    TooLarge { dtype: DType, shape: Vec<usize> },
+    DataCutShort { dtype: DType, shape: Vec<usize>, needed: usize, found: u64 },
 
     /// It holds pickled Python objects.
     #[error(
@@ -53,6 +45,11 @@ pub enum Defect {
 
     /// It holds elements of some other type that has no [`DType`].
     #[error("it holds {what}; save it as bools, integers, or floats of 16 to 64 bits")]
-    #[non_exhaustive]
     UnsupportedType { what: String },
+}
+
+impl From<Defect> for Failure {
+    fn from(defect: Defect) -> Self {
+        Self::defect(defect)
+    }
 }

@@ -8,11 +8,12 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use kernels::DType;
+use kernels::{DType, memory};
 
-pub use self::defect::Defect;
+use self::defect::Defect;
 use self::header::{Header, MAGIC};
 use crate::array::byte_count;
+use crate::error::Failure;
 use crate::{Array, Error, ForeignFormat, Result, write_atomically};
 
 /// Reads an array of bools, integers or floats from a file or a pipe.
@@ -22,10 +23,12 @@ use crate::{Array, Error, ForeignFormat, Result, write_atomically};
 /// only for data that is really there, whatever the header claims.
 pub fn read(path: impl AsRef<Path>) -> Result<Array> {
     let path = path.as_ref();
-    read_file(path).map_err(|failure| match failure {
-        Failure::Io(cause) => Error::Read { path: path.to_owned(), cause },
-        Failure::Defect(defect) => Error::Npy { path: path.to_owned(), defect },
-    })
+    let read = || {
+        let mut file = File::open(path)?;
+        let metadata = file.metadata()?;
+        decode(&mut file, metadata.is_file().then_some(metadata.len()))
+    };
+    read().map_err(|failure| failure.in_file(path, None))
 }
 
 /// Writes an array as `numpy.save` would, [whole or not at all](write_atomically).
@@ -46,54 +49,46 @@ pub fn write(path: impl AsRef<Path>, array: &Array) -> Result<()> {
     })
 }
 
-/// An error that does not yet know its file.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-enum Failure {
-    Io(#[from] io::Error),
-    Defect(#[from] Defect),
-}
-
-fn read_file(path: &Path) -> Result<Array, Failure> {
-    let mut file = File::open(path)?;
-    let metadata = file.metadata()?;
-    let (header, header_len) = read_header(&mut file)?;
+/// Reads the bytes of a file, of which there are `len` if that is known.
+pub(crate) fn decode(file: &mut dyn Read, len: Option<u64>) -> Result<Array, Failure> {
+    let (header, header_len) = read_header(file)?;
     let Header { dtype, ref shape, .. } = header;
-    let too_large = || Defect::TooLarge { dtype, shape: shape.clone() };
-    let needed = byte_count(dtype, shape).ok_or_else(too_large)? as u64;
-
-    // A pipe's length is known only once it has been read.
-    let piped = if metadata.is_file() { None } else { Some(read_up_to(&mut file, needed)?) };
-    let found = match &piped {
-        Some(bytes) => bytes.len() as u64,
-        None => metadata.len().saturating_sub(header_len),
+    let needed = byte_count(dtype, shape)?;
+    let check = |found: u64| match found < needed as u64 {
+        true => Err(Defect::DataCutShort { dtype, shape: shape.clone(), needed, found }),
+        false => Ok(()),
     };
-    if found < needed {
-        return Err(Defect::DataCutShort { dtype, shape: shape.clone(), needed, found }.into());
-    }
-    let mut array = Array::zeros(dtype, shape).map_err(|_| too_large())?;
-    match piped {
-        Some(bytes) => array.as_mut_bytes().copy_from_slice(&bytes),
-        None => file.read_exact(array.as_mut_bytes())?,
+    let mut array;
+    if let Some(len) = len {
+        check(len.saturating_sub(header_len))?;
+        array = Array::zeros(dtype, shape)?;
+        file.read_exact(array.as_mut_bytes())?;
+    } else {
+        // A pipe's length is known only once it has been read.
+        let _counted = memory::reserve(needed).map_err(|it| Error::no_memory(dtype, shape, it))?;
+        let bytes = read_up_to(file, needed as u64)?;
+        check(bytes.len() as u64)?;
+        array = Array::zeros(dtype, shape)?;
+        array.as_mut_bytes().copy_from_slice(&bytes);
     }
 
     if header.foreign_byte_order {
         reorder::swap_bytes(&mut array);
     }
     if header.fortran_order {
-        array = reorder::from_column_major(&array).map_err(|_| too_large())?;
+        array = reorder::from_column_major(&array)?;
     }
     Ok(array)
 }
 
 /// Reads up to the first element, and says how many bytes that took.
-fn read_header(file: &mut File) -> Result<(Header, u64), Failure> {
+fn read_header(file: &mut dyn Read) -> Result<(Header, u64), Failure> {
     let mut start = read_up_to(file, MAGIC.len() as u64)?;
     if start.is_empty() {
         return Err(Defect::Empty.into());
     }
     if !MAGIC.starts_with(&start) {
-        start.extend(read_up_to(file, ForeignFormat::PREFIX_LEN)?);
+        start.extend(ForeignFormat::prefix(file)?);
         return Err(ForeignFormat::recognise(&start)
             .map_or(Defect::NotNpy, Defect::Foreign)
             .into());
@@ -120,7 +115,7 @@ fn read_header(file: &mut File) -> Result<(Header, u64), Failure> {
 }
 
 /// The buffer grows with the bytes that arrive, not with `limit`.
-fn read_up_to(file: &mut File, limit: u64) -> io::Result<Vec<u8>> {
+fn read_up_to(file: &mut dyn Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)

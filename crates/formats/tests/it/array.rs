@@ -83,11 +83,13 @@ fn floats_round_once_to_nearest_even() {
 
 #[test]
 fn misuse_is_explained() {
+    let huge = Array::zeros(DType::F32, &[1 << 30, 1 << 30]).unwrap_err().to_string();
+    assert!(huge.contains("f32 [1073741824, 1073741824]") && huge.contains("4.0 EiB"), "{huge}");
     let floats = vector(&[1.5f32]);
     let errors = [
         Array::from_vec(&[2, 3], vec![0u8; 5]).unwrap_err(),
         Array::from_vec(&[1 << 31, 1 << 31, 1 << 31, 0], Vec::<u8>::new()).unwrap_err(),
-        Array::zeros(DType::F32, &[1 << 30, 1 << 30]).unwrap_err(),
+        floats.clone().reshape(&[2, 1]).unwrap_err(),
         floats.as_slice::<u32>().unwrap_err(),
         floats.convert(DType::I32).unwrap_err(),
         vector(&[1u8]).convert(DType::Bool).unwrap_err(),

@@ -4,3 +4,4 @@ mod array;
 mod atomic;
 mod mtx;
 mod npy;
+mod npz;

@@ -1,7 +1,6 @@
 use std::fs;
 
-use formats::npy::{self, Defect};
-use formats::{Array, DType, Error, bf16};
+use formats::{Array, DType, Error, bf16, npy};
 
 /// A file put together by hand, from the format's specification.
 fn file(version: u8, header: &str, data: &[u8]) -> Vec<u8> {
@@ -18,11 +17,12 @@ fn plain(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     file(1, &header(descr, "False", shape), data)
 }
 
-fn read(bytes: &[u8]) -> Result<Array, Defect> {
+fn read(bytes: &[u8]) -> Result<Array, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, bytes).unwrap();
     npy::read(&file).map_err(|error| match error {
-        Error::Npy { defect, .. } => defect,
+        Error::BadFile { problem, .. } => problem,
+        Error::OutOfMemory { cause, .. } => cause.to_string(),
         other => panic!("{other}"),
     })
 }
@@ -139,6 +139,8 @@ fn refusals_name_their_cause() {
         ("html", b"\xef\xbb\xbf\n\n<!DOCTYPE html>\n<html>".to_vec()),
         ("npz", zip("arr_0.npy")),
         ("torch", zip("model/data.pkl")),
+        ("old torch", b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.".to_vec()),
+        ("zip", zip("notes.txt")),
         ("pickle", b"\x80\x04\x95".to_vec()),
         ("gzip", b"\x1f\x8b\x08".to_vec()),
         ("version", file(4, "", &[])),
@@ -181,7 +183,7 @@ fn every_truncation_is_called_cut_short() {
         let whole = file(version, &header("'<i2'", "True", "(2, 3)"), &[1; 12]);
         for len in 1..whole.len() {
             let defect = read(&whole[..len]).unwrap_err();
-            assert!(defect.to_string().contains("cut short"), "{len} bytes: {defect}");
+            assert!(defect.contains("cut short"), "{len} bytes: {defect}");
         }
     }
 }
@@ -223,6 +225,6 @@ fn a_pipe_is_read_and_its_header_is_not_trusted() {
         npy::read(format!("/dev/fd/{}", reader.as_raw_fd()))
     };
     assert_eq!(piped("(2,)").unwrap().as_bytes(), [4, 5]);
-    let error = piped("(2000000, 2000000)").unwrap_err();
-    assert!(matches!(error, Error::Npy { defect: Defect::DataCutShort { found: 2, .. }, .. }));
+    assert!(piped("(2000, 2000)").unwrap_err().to_string().ends_with("but 2 are there"));
+    assert!(matches!(piped("(2000000000, 2000000000)"), Err(Error::OutOfMemory { .. })));
 }

@@ -7,21 +7,20 @@ use formats::Array;
 
 use crate::error::require;
 use crate::graph::{BodyId, NodeId, Origin};
+use crate::limits::MAX_KNOWN_BYTES;
 use crate::ops::formula;
-use crate::{Aliasing, Builder, Data, Graph, Op, Result, Value, ValueInfo};
+use crate::{Aliasing, Builder, Data, Error, Graph, Op, Result, Value, ValueInfo};
 
 /// Results of up to this many elements are folded as they are added. That covers shape arithmetic,
 /// and leaves a large broadcast as a view.
 const SMALL_ELEMENTS: usize = 1024;
-
-/// The most that one value may take when it is worked out ahead of a run.
-const MAX_KNOWN_BYTES: usize = 1 << 30;
 
 impl Builder {
     /// The elements of `value`, if they depend only on constants.
     pub fn known(&mut self, value: Value) -> Result<Option<Data>> {
         self.graph.check_owns(value)?;
         let Some(nodes) = self.nodes_to_evaluate(value) else { return Ok(None) };
+        self.check_affordable(&nodes)?;
         for id in nodes {
             let outputs = self.evaluate_node(id);
             let outputs = outputs.map_err(|error| error.in_node(self.graph.describe_node(id)))?;
@@ -77,14 +76,26 @@ impl Builder {
         Some(order)
     }
 
+    /// Refuses too much work before any of it is done.
+    fn check_affordable(&self, nodes: &[NodeId]) -> Result<()> {
+        let mut bytes = 0usize;
+        for &id in nodes {
+            for output in self.graph.infos(&self.graph[id].outputs) {
+                bytes = bytes.saturating_add(output.bytes());
+                if bytes > MAX_KNOWN_BYTES {
+                    let problem = format!(
+                        "its result {output} takes the constants that are worked out ahead of a \
+                         run over the limit of {MAX_KNOWN_BYTES} bytes"
+                    );
+                    return Err(Error::invalid(problem).in_node(self.graph.describe_node(id)));
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn evaluate_node(&self, id: NodeId) -> Result<Vec<Array>> {
         let (node, outputs) = (&self.graph[id], self.graph.infos(&self.graph[id].outputs));
-        for output in &outputs {
-            require!(
-                output.bytes() <= MAX_KNOWN_BYTES,
-                "its constant result {output} is over the limit of {MAX_KNOWN_BYTES} bytes"
-            );
-        }
         if let [output] = outputs[..]
             && let Some(array) = self.evaluate_quickly(&*node.op, &node.inputs, output)?
         {

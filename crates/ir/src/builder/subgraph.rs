@@ -5,11 +5,9 @@ use tilegraph::DType;
 
 use crate::error::require;
 use crate::graph::{BodyId, Origin};
+use crate::limits::MAX_NESTING;
 use crate::ops::control::{Control, Flow};
 use crate::{Builder, Error, Result, Value, ValueInfo};
-
-/// The deepest that subgraphs may nest, by being built inside or by calling each other.
-const MAX_DEPTH: usize = 32;
 
 /// A subgraph whose code exists once, however often it is [called](Builder::call).
 #[derive(Clone, Debug)]
@@ -44,8 +42,8 @@ impl Builder {
         build: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>>,
     ) -> Result<Function> {
         parameters.iter().try_for_each(ValueInfo::check_size)?;
-        if self.frames.len() > MAX_DEPTH {
-            return Err(Error::TooDeep { limit: MAX_DEPTH });
+        if self.frames.len() > MAX_NESTING {
+            return Err(Error::TooDeep { limit: MAX_NESTING });
         }
         let body = self.graph.add_body(name);
         let parameters =
@@ -65,8 +63,8 @@ impl Builder {
         );
         let inner = nodes().flat_map(|node| node.bodies()).filter_map(|b| self.depths.get(b));
         let depth = inner.max().map_or(1, |depth| depth + 1);
-        if depth > MAX_DEPTH {
-            return Err(Error::TooDeep { limit: MAX_DEPTH });
+        if depth > MAX_NESTING {
+            return Err(Error::TooDeep { limit: MAX_NESTING });
         }
         self.depths.insert(body, depth);
         Ok(Function { body, captured: captured.collect(), witness: self.graph[body].outputs[0] })

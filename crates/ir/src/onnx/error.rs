@@ -74,6 +74,13 @@ pub enum OnnxError {
     Dimension { name: String, problem: &'static str, wanted: String },
 }
 
+impl OnnxError {
+    pub(super) fn too_deep() -> Self {
+        let what = "the nesting of its functions and subgraphs".into();
+        Self::Limit { what, limit: crate::limits::MAX_NESTING }
+    }
+}
+
 /// An operator that a model uses and nothing declares, with the nodes that use it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

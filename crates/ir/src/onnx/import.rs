@@ -5,15 +5,12 @@ use std::collections::BTreeSet;
 
 use formats::Array;
 
+use super::Reader;
 use super::attribute::Attribute;
 use super::prepare::{Body, Node, Prepared, Slot, data_of};
-use super::{OnnxError, Reader};
 use crate::error::require;
 use crate::graph::{BodyId, Origin, Tags};
 use crate::{Builder, Data, Error, Graph, Result, Value, ValueInfo};
-
-/// NumPy's limit too.
-const MAX_RANK: usize = 64;
 
 /// What is known of one of a model's inputs.
 pub(crate) struct Given<'a> {
@@ -131,10 +128,8 @@ impl Import<'_> {
     }
 
     pub(super) fn define(&self, b: &Builder, slot: Slot, value: Value) -> Result<()> {
-        if b.info(value)?.rank() > MAX_RANK {
-            let what = format!("the rank of `{}`", self.model.names[slot]);
-            return Err(OnnxError::Limit { what, limit: MAX_RANK }.into());
-        }
+        // A user's operator may return anything.
+        b.graph().check_owns(value)?;
         self.values[slot].set(Some(value));
         Ok(())
     }

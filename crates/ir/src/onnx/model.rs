@@ -176,10 +176,7 @@ impl Model {
         let given =
             resolved.iter().map(|(info, v)| Given { info: info.clone(), values: v.as_deref() });
         let mut graph = self.import(&Vec::from_iter(given))?.graph;
-        let mut counts = Vec::from_iter(self.operators());
-        counts.sort_unstable();
-        let counts = Vec::from_iter(counts.iter().map(|(name, count)| format!("{count} {name}")));
-        graph.census = Some(counts.join(", ").into());
+        graph.census = Some(file::census(&self.0.proto).into());
         Ok(graph)
     }
 

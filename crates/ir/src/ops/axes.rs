@@ -2,10 +2,9 @@
 
 use crate::error::require;
 use crate::info::Shape;
+use crate::limits::MAX_LIST;
 use crate::onnx::Reader;
 use crate::{Error, Result, Value};
-
-const MAX_LIST: usize = 1 << 16;
 
 /// The dimension that `axis` names among `rank`, counting from the end if it is negative.
 pub(super) fn dim_of(axis: i64, rank: usize) -> Result<usize> {

@@ -1,25 +1,34 @@
 //! A trainer's state in a safetensors file.
 //!
 //! The header's metadata holds the numbers. The last tensor is a CRC-32 of all the bytes before it.
+//! `docs/large-models.md` specifies the format, and `tests/stored` keeps files of each version.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
+use std::num::NonZeroU32;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use formats::Array;
-use safetensors::tensor::{Metadata, TensorInfo};
+use formats::memory::{self, Reservation};
+use formats::{Array, ForeignFormat};
+use indexmap::IndexMap;
+use safetensors::tensor::TensorInfo;
 use safetensors::{Dtype, SafeTensors};
 use tilegraph::DType;
 
 use super::optimizer::Rule;
-use super::{DataOrder, Progress, Trainer, names};
+use super::{DataOrder, Progress, Trainer};
 use crate::error::require;
-use crate::{Error, Result, ValueInfo};
+use crate::{Data, Error, Graph, Result, ValueInfo};
 
 const FORMAT: &str = "tilegraph-checkpoint";
 const VERSION: u32 = 1;
+const METADATA: &str = "__metadata__";
+/// The limit of safetensors itself.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 const CHECKSUM: &str = "train.checksum";
 const CHECKSUM_BYTES: usize = size_of::<u32>();
 
@@ -62,14 +71,13 @@ impl Trainer {
         order: Option<&DataOrder>,
     ) -> Result<()> {
         let path = path.as_ref();
-        let bytes = std::fs::read(path).map_err(Error::invalid);
-        bytes
-            .and_then(|bytes| self.restore(&bytes, order))
+        read(path)
+            .and_then(|(notes, bytes, _counted)| self.restore(&notes, &bytes, order))
             .map_err(|cause| Error::BadCheckpoint { path: path.into(), problem: cause.to_string() })
     }
 
-    fn restore(&mut self, bytes: &[u8], order: Option<&DataOrder>) -> Result<()> {
-        let (notes, tensors) = open(bytes)?;
+    fn restore(&mut self, notes: &Notes, bytes: &[u8], order: Option<&DataOrder>) -> Result<()> {
+        let tensors = tensors(bytes)?;
         let other_training = "it is for another model, optimiser or set of frozen weights";
         for (name, info) in &self.state {
             let absent = |_| Error::invalid(format_args!("{other_training}: it has no `{name}`"));
@@ -86,7 +94,7 @@ impl Trainer {
             return Err(Error::invalid(format_args!("{other_training}: it also has `{name}`")));
         }
         require!(
-            notes.get::<u32>("untrained_weights")? == self.untrained_checksum()?,
+            notes.get::<u32>("untrained_weights")? == self.untrained.checksum()?,
             "it is for another model: the weights that are not trained differ"
         );
         let census = self.session().graph().census.as_deref();
@@ -95,9 +103,9 @@ impl Trainer {
         }
         let (saved, own) = (notes.get::<String>("optimizer")?, self.optimizer_name());
         require!(saved == own, "it is for the optimiser {saved}, not {own}");
-        if let Some((saved, given)) = notes.0.get("data_order").zip(order.map(DataOrder::describe))
-        {
-            require!(*saved == given, "its data came as {saved}, but now as {given}; use the same");
+        if let Some((saved, &given)) = notes.data_order()?.zip(order) {
+            let [then, now] = [saved, given].map(|order| order.describe());
+            require!(saved == given, "its data came as {then}, but now as {now}; use the same");
         }
         // A scale means something only to training that scales its loss, both then and now.
         let scales = self.plan.loss_scale.is_some() && notes.0.contains_key("loss_scale");
@@ -130,17 +138,19 @@ impl Trainer {
             ("optimizer", self.optimizer_name().into()),
             ("steps_at_scale", steps_at_scale.to_string()),
             ("seed", seed.to_string()),
-            ("untrained_weights", self.untrained_checksum()?.to_string()),
+            ("untrained_weights", self.untrained.checksum()?.to_string()),
         ];
         let optional = [
             self.plan.loss_scale.map(|_| ("loss_scale", loss_scale.to_string())),
-            order.map(|order| ("data_order", order.describe())),
+            order.map(|order| ("samples", order.samples.to_string())),
+            order.map(|order| ("batch_size", order.batch_size.to_string())),
+            order.and_then(|order| Some(("shuffle_seed", order.seed?.to_string()))),
             self.session().graph().census.as_deref().map(|census| ("operators", census.into())),
         ];
         let notes = notes.into_iter().chain(optional.into_iter().flatten());
         // Sorted maps, so that the same state always gives the same file.
         let notes = serde_json::to_value(BTreeMap::from_iter(notes)).map_err(Error::invalid)?;
-        let (mut entries, mut end) = (BTreeMap::from([("__metadata__", notes)]), 0);
+        let (mut entries, mut end) = (BTreeMap::from([(METADATA, notes)]), 0);
         let checksum = ValueInfo::new(DType::U8, [CHECKSUM_BYTES]);
         for (name, info) in self.state().chain([(CHECKSUM, &checksum)]) {
             let (dtype, shape) = (stored_type(info.dtype())?, info.shape().into());
@@ -162,22 +172,34 @@ impl Trainer {
             Rule::Lamb => "lamb",
         }
     }
+}
 
-    /// Tells models apart by what a checkpoint leaves out: the first values of untrained weights.
-    fn untrained_checksum(&mut self) -> Result<u32> {
-        if let Some(sum) = self.untrained_checksum {
+/// The weights that a checkpoint leaves out, whose first values tell models apart. They are those
+/// of the caller's graph, which no pass has touched.
+pub(super) struct Untrained {
+    weights: BTreeMap<String, Data>,
+    /// Worked out for the first checkpoint.
+    checksum: Option<u32>,
+}
+
+impl Untrained {
+    pub(super) fn new(graph: &Graph, state: &IndexMap<Arc<str>, ValueInfo>) -> Self {
+        let weights = graph.weights().filter(|weight| !state.contains_key(weight.0));
+        let weights = weights.map(|(name, data)| (name.into(), data.clone())).collect();
+        Self { weights, checksum: None }
+    }
+
+    /// The CRC-32 of each name and its bytes, in order of name.
+    fn checksum(&mut self) -> Result<u32> {
+        if let Some(sum) = self.checksum {
             return Ok(sum);
         }
-        let is_untrained = |name: &str| {
-            !self.state.contains_key(name) && !name.ends_with(&names::gradient_sum(""))
-        };
-        let weights = self.session().graph().weights().filter(|weight| is_untrained(weight.0));
         let mut sum = crc32fast::Hasher::new();
-        for (name, data) in BTreeMap::from_iter(weights) {
+        for (name, data) in &self.weights {
             sum.update(name.as_bytes());
             sum.update(data.load()?.as_bytes());
         }
-        Ok(*self.untrained_checksum.insert(sum.finalize()))
+        Ok(*self.checksum.insert(sum.finalize()))
     }
 }
 
@@ -190,31 +212,68 @@ impl Notes {
         text.parse()
             .map_err(|cause| Error::invalid(format_args!("its `{key}` is unreadable: {cause}")))
     }
+
+    fn optional<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>> {
+        self.0.contains_key(key).then(|| self.get(key)).transpose()
+    }
+
+    fn data_order(&self) -> Result<Option<DataOrder>> {
+        let Some(samples) = self.optional("samples")? else { return Ok(None) };
+        let (batch_size, seed) = (self.get("batch_size")?, self.optional("shuffle_seed")?);
+        Ok(Some(DataOrder { samples, batch_size, seed }))
+    }
 }
 
-/// Checks that `bytes` are a whole checkpoint that this version can read.
-fn open(bytes: &[u8]) -> Result<(Notes, SafeTensors<'_>)> {
-    let damaged = |cause: &dyn Display| {
-        Error::invalid(format_args!("it is cut short, damaged or no safetensors file ({cause})"))
-    };
-    let (_, header): (_, Metadata) =
-        SafeTensors::read_metadata(bytes).map_err(|it| damaged(&it))?;
-    let notes = Notes(header.metadata().clone().unwrap_or_default());
+fn damaged(cause: impl Display) -> Error {
+    Error::invalid(format_args!("it is cut short, damaged or no safetensors file ({cause})"))
+}
+
+/// Reads a file once its start shows that it is a checkpoint which this release can read.
+fn read(path: &Path) -> Result<(Notes, Vec<u8>, Reservation)> {
+    let mut file = File::open(path).map_err(Error::invalid)?;
+    let mut bytes = ForeignFormat::prefix(&mut file).map_err(Error::invalid)?;
+    // A header's length may begin as a pickle or gzip does.
+    match ForeignFormat::recognise(&bytes).filter(|_| bytes.get(8) != Some(&b'{')) {
+        Some(it @ (ForeignFormat::GitLfsPointer | ForeignFormat::Html)) => Err(Error::invalid(it)),
+        Some(ForeignFormat::PyTorch) => Err(Error::invalid("it is PyTorch's, not tilegraph's")),
+        _ => Ok(()),
+    }?;
+    let header_len = bytes.first_chunk().map_or(u64::MAX, |&length| u64::from_le_bytes(length));
+    if header_len > MAX_HEADER_BYTES {
+        return Err(damaged("it has no header"));
+    }
+    (&mut file).take(header_len).read_to_end(&mut bytes).map_err(Error::invalid)?;
+    let header = bytes[8..].get(..header_len as usize).ok_or_else(|| damaged("in its header"))?;
+    // A later version may have types of tensor that this one does not know.
+    let mut header: BTreeMap<String, serde_json::Value> =
+        serde_json::from_slice(header).map_err(damaged)?;
+    let notes = header.remove(METADATA).map(serde_json::from_value).transpose();
+    let notes = Notes(notes.map_err(damaged)?.unwrap_or_default());
     require!(
         notes.0.get("format").is_some_and(|format| format == FORMAT),
         "it is a safetensors file, but not a checkpoint of tilegraph's"
     );
-    let version: u32 = notes.get("version")?;
+    let version: NonZeroU32 = notes.get("version")?;
     require!(
-        version <= VERSION,
+        version.get() <= VERSION,
         "it has format version {version}, but this release reads up to {VERSION}; upgrade tilegraph"
     );
+
+    let len = file.metadata().map_err(Error::invalid)?.len();
+    let counted = memory::reserve(len.try_into().unwrap_or(usize::MAX)).map_err(Error::invalid)?;
+    file.read_to_end(&mut bytes).map_err(Error::invalid)?;
+    Ok((notes, bytes, counted))
+}
+
+/// The tensors of a checkpoint, if it is whole.
+fn tensors(bytes: &[u8]) -> Result<SafeTensors<'_>> {
+    let tensors = SafeTensors::deserialize(bytes).map_err(damaged)?;
     let (contents, sum) = bytes.split_at(bytes.len() - CHECKSUM_BYTES);
     require!(
         crc32fast::hash(contents).to_le_bytes() == sum,
         "it is damaged: its checksum is wrong"
     );
-    Ok((notes, SafeTensors::deserialize(bytes).map_err(|it| damaged(&it))?))
+    Ok(tensors)
 }
 
 fn stored_type(dtype: DType) -> Result<Dtype> {

@@ -19,9 +19,9 @@ use crate::random::mix;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct DataOrder {
-    samples: usize,
-    batch_size: usize,
-    seed: Option<u64>,
+    pub(super) samples: usize,
+    pub(super) batch_size: usize,
+    pub(super) seed: Option<u64>,
 }
 
 impl DataOrder {
@@ -63,13 +63,13 @@ impl DataOrder {
         take_rows(samples, &self.rows(step))
     }
 
-    /// As checkpoints store it, so the words must stay.
     pub(super) fn describe(&self) -> String {
         let order = self.seed.map_or("in order".into(), |seed| format!("shuffled by seed {seed}"));
         format!("{} samples in batches of {}, {order}", self.samples, self.batch_size)
     }
 
     /// A Feistel network permutes a power of four, and is applied until it lands on a row.
+    /// Checkpoints store only the seed, so the permutation must never change.
     fn permute(&self, key: u64, place: usize) -> usize {
         const ROUNDS: u64 = 8;
         let bits = (usize::BITS - self.samples.leading_zeros()).div_ceil(2).max(3);

@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use tilegraph::profile::TilePeak;
 
 use super::batch::Batch;
+use super::checkpoint::Untrained;
 use super::optimizer::{Rule, coefficient};
 use super::{Optimizer, Plan, Progress, Training, names, step};
 use crate::error::require;
@@ -46,8 +47,7 @@ pub struct Trainer {
     pub(super) applying: Option<Stage>,
     pub(super) state: IndexMap<Arc<str>, ValueInfo>,
     pub(super) progress: Progress,
-    /// Worked out for the first checkpoint.
-    pub(super) untrained_checksum: Option<u32>,
+    pub(super) untrained: Untrained,
     optimizer: Optimizer,
 }
 
@@ -123,6 +123,7 @@ impl Trainer {
             std::iter::once(&session).chain(&applying).flat_map(|it| it.graph().weights());
         let state = weights.filter(|weight| trained.contains(weight.0) || is_added(weight.0));
         let state = state.map(|(name, data)| (name.into(), data.info().clone())).collect();
+        let untrained = Untrained::new(graph, &state);
         let (running, applying) = (Stage::new(session), applying.map(Stage::new));
         Ok(Self {
             plan,
@@ -130,7 +131,7 @@ impl Trainer {
             applying,
             state,
             progress,
-            untrained_checksum: None,
+            untrained,
             optimizer: training.optimizer,
         })
     }

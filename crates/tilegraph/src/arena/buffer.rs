@@ -3,10 +3,12 @@
 use std::alloc::{self, Layout};
 use std::fmt;
 use std::ptr::NonNull;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use kernels::Element;
+use kernels::memory::{self, Reservation, Shortage};
 
 use crate::{Error, Result};
 
@@ -22,6 +24,7 @@ pub(crate) struct Buffer {
     layout: Layout,
     len: usize,
     serial: u64,
+    counted: OnceLock<Reservation>,
 }
 
 // SAFETY: a buffer owns its bytes, and its safe methods follow the borrow of the buffer.
@@ -31,10 +34,29 @@ unsafe impl Sync for Buffer {}
 
 impl Buffer {
     pub(crate) fn zeroed(len: usize, what: impl fmt::Display) -> Result<Self> {
+        let counted = memory::reserve(len).map_err(|cause| no_memory(&what, cause))?;
+        let mut buffer = Self::untouched(len, what)?;
+        buffer.counted = counted.into();
+        Ok(buffer)
+    }
+
+    /// Pages that take no memory yet, and do not [count](Self::count) against the limit. So a model
+    /// that is larger than this machine can still be profiled.
+    pub(crate) fn untouched(len: usize, what: impl fmt::Display) -> Result<Self> {
         Self::aligned(len, ALIGNMENT, what)
     }
 
-    /// Like [`Self::zeroed`], but made of whole huge pages unless it is far smaller than one.
+    /// Counts the buffer against the memory limit, unless it already is. Call it before any use.
+    #[inline]
+    pub(super) fn count(&self, what: impl fmt::Display) -> Result<()> {
+        if self.counted.get().is_none() {
+            let counted = memory::reserve(self.len).map_err(|cause| no_memory(what, cause))?;
+            self.counted.get_or_init(|| counted);
+        }
+        Ok(())
+    }
+
+    /// Like [`Self::untouched`], but made of whole huge pages unless it is far smaller than one.
     pub(crate) fn for_arena(len: usize) -> Result<Self> {
         let alignment = if len >= HUGE_PAGE / 8 { HUGE_PAGE } else { ALIGNMENT };
         let whole = len.checked_next_multiple_of(alignment).unwrap_or(len);
@@ -51,9 +73,10 @@ impl Buffer {
             let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
             advise_huge_pages(allocation.as_ptr(), layout.size());
             let skipped = allocation.addr().get().wrapping_neg() % alignment;
-            Some(Self { allocation, skipped, layout, len, serial: MADE.fetch_add(1, Relaxed) })
+            let (serial, counted) = (MADE.fetch_add(1, Relaxed), OnceLock::new());
+            Some(Self { allocation, skipped, layout, len, serial, counted })
         });
-        buffer.ok_or_else(|| Error::OutOfMemory { what: what.to_string(), bytes: len })
+        buffer.ok_or_else(|| no_memory(what, Shortage::of(len)))
     }
 
     pub(crate) fn copy_of<T: Element>(values: &[T], what: impl fmt::Display) -> Result<Self> {
@@ -118,8 +141,13 @@ impl fmt::Debug for Buffer {
 }
 
 pub(crate) fn zeroed_vec<T: Element>(len: usize, what: impl fmt::Display) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory {
-        what: what.to_string(),
-        bytes: len.saturating_mul(size_of::<T>()),
-    })
+    let bytes = len.saturating_mul(size_of::<T>());
+    // The vector is the caller's, so it must fit but is not counted afterwards.
+    let _fits = memory::reserve(bytes).map_err(|cause| no_memory(&what, cause))?;
+    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| no_memory(what, Shortage::of(bytes)))
+}
+
+#[cold]
+fn no_memory(what: impl fmt::Display, cause: Shortage) -> Error {
+    Error::OutOfMemory { what: what.to_string(), cause }
 }

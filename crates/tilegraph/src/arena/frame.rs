@@ -16,11 +16,13 @@ use crate::tensor::VariableId;
 use crate::vertex::VertexRecord;
 use crate::{CodeletError, Error, Result};
 
+const STATE: &str = "the variables kept between runs";
+
 /// What an engine keeps between runs.
 pub(crate) struct Memory {
     compiled: Arc<Compiled>,
     /// It is reached through `starts`.
-    _state: Buffer,
+    state: Buffer,
     /// The first byte of each variable. A bound one is null between runs.
     starts: Vec<Pointer>,
     /// The serial of the arena that the temporaries' starts are in.
@@ -39,7 +41,7 @@ unsafe impl Sync for Pointer {}
 
 impl Memory {
     pub(crate) fn new(compiled: &Arc<Compiled>) -> Result<Self> {
-        let state = Buffer::zeroed(compiled.memory.state_bytes, "the variables kept between runs")?;
+        let state = Buffer::untouched(compiled.memory.state_bytes, STATE)?;
         let variables = compiled.variables.iter().zip(&compiled.memory.addresses);
         let starts = variables.map(|(variable, address)| match (address.home, &variable.storage) {
             (Home::State, _) => Pointer(state.start().wrapping_add(address.offset)),
@@ -50,7 +52,7 @@ impl Memory {
         Ok(Self {
             compiled: compiled.clone(),
             starts: starts.collect(),
-            _state: state,
+            state,
             arena: None,
             locked: Vec::with_capacity(
                 compiled.entries.iter().map(|e| e.uses.len()).max().unwrap_or(0),
@@ -94,6 +96,13 @@ impl Memory {
         arena: &'a mut Buffer,
         bindings: &'a mut [Binding<'_>],
     ) -> Result<Frame<'a>> {
+        self.state.count(STATE)?;
+        arena.count("temporaries")?;
+        for variable in uses.iter().map(|used| &self.compiled.variables[used.variable]) {
+            if let Storage::Shared(buffer) = &variable.storage {
+                buffer.count(&variable.info)?;
+            }
+        }
         let frame = Frame { memory: self, uses, arena };
         let Memory { compiled, starts, locked, .. } = &mut *frame.memory;
         for Binding { slot, start, writable, .. } in &*bindings {

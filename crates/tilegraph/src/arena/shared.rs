@@ -28,7 +28,7 @@ struct Holders {
 impl SharedBuffer {
     pub(crate) fn zeroed(len: usize, what: impl fmt::Display) -> Result<Self> {
         Ok(Self {
-            buffer: Buffer::zeroed(len, what)?,
+            buffer: Buffer::untouched(len, what)?,
             holders: Mutex::default(),
             released: Condvar::new(),
         })
@@ -37,6 +37,11 @@ impl SharedBuffer {
     /// The first byte, which only a holder of the lock may use.
     pub(super) fn start(&self) -> *mut u8 {
         self.buffer.start()
+    }
+
+    /// Counts the buffer against the memory limit, before it is first used.
+    pub(super) fn count(&self, what: impl fmt::Display) -> Result<()> {
+        self.buffer.count(what)
     }
 
     /// Waits for the lock. Whoever takes several takes them in order of address.
@@ -67,6 +72,7 @@ impl SharedBuffer {
     /// Reads a view of the variable that this buffer was made for.
     pub(crate) fn gather(&self, transfer: &Transfer, dense: &mut [u8]) -> Result<()> {
         super::assert_holds(dense, transfer);
+        self.count(&transfer.info)?;
         self.lock(false);
         // SAFETY: the lock keeps writers out, and `dense` was checked.
         let result = unsafe {
@@ -79,6 +85,7 @@ impl SharedBuffer {
     /// Writes a writable view of the variable that this buffer was made for.
     pub(crate) fn scatter(&self, transfer: &Transfer, dense: &[u8]) -> Result<()> {
         super::assert_holds(dense, transfer);
+        self.count(&transfer.info)?;
         self.lock(true);
         // SAFETY: the lock keeps everyone else out, and `dense` was checked.
         let result = unsafe {

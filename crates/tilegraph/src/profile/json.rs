@@ -1,5 +1,7 @@
 //! A profile as a stored document.
 
+use std::num::NonZeroU32;
+
 use serde::Deserialize;
 
 use super::{Contents, Profile};
@@ -14,17 +16,21 @@ impl Profile {
         serde_json::to_string(&self.0).expect("a profile is only numbers, text and lists")
     }
 
-    /// Reads what [`to_json`](Self::to_json) wrote.
+    /// Reads what [`to_json`](Self::to_json) wrote, in this release or an earlier one. Keys that
+    /// it does not know are ignored, but for those of the target.
     pub fn from_json(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Header {
-            version: u32,
+            version: NonZeroU32,
         }
         let refuse = |problem: String| Error::BadProfile { problem };
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let Header { version } = serde_json::from_str(text).map_err(|e| refuse(e.to_string()))?;
-        if version != VERSION {
-            return Err(refuse(format!("it has version {version}, but only {VERSION} is known")));
+        if version.get() > VERSION {
+            return Err(refuse(format!(
+                "it has format version {version}, but this release reads up to {VERSION}; \
+                 upgrade tilegraph"
+            )));
         }
         let contents: Contents = serde_json::from_str(text).map_err(|e| refuse(e.to_string()))?;
         match contents.first_bad_table() {

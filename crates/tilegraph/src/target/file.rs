@@ -31,17 +31,17 @@ impl Target {
         Self::parse(text, "target file")
     }
 
-    /// Reads a [target file](Self::from_toml), which is UTF-8.
+    /// Reads a [target file](Self::from_toml), which is UTF-8 unless a byte-order mark says UTF-16.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, mut text) = (path.as_ref(), String::new());
+        let (path, mut bytes) = (path.as_ref(), Vec::new());
         std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
-            .and_then(|bytes| match bytes as u64 {
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|len| match len as u64 {
                 ..=MAX_FILE_BYTES => Ok(()),
                 _ => Err(std::io::ErrorKind::FileTooLarge.into()),
             })
             .map_err(|cause| Error::UnreadableTarget { path: path.into(), cause })?;
-        Self::parse(&text, &path.display().to_string())
+        Self::parse(&encoding_rs::UTF_8.decode(&bytes).0, &path.display().to_string())
     }
 
     /// The target file of this machine, with a comment on each key.
@@ -111,7 +111,11 @@ fn checked(name: &str, value: &Value) -> Result<Value, String> {
         ("version", Value::Integer(VERSION))
         | ("name", Value::String(_))
         | ("shared_memory", Value::Boolean(_)) => return Ok(value.clone()),
-        ("version", _) => return Err(format!("is {value}, but only version {VERSION} is known")),
+        ("version", &Value::Integer(version)) if version > VERSION => {
+            let remedy = "upgrade tilegraph";
+            return Err(format!("is {value}, but this release reads up to {VERSION}; {remedy}"));
+        }
+        ("version", _) => return Err(format!("is {value}, but must be {VERSION}")),
         ("name", _) => return Err(format!("is {value}, but must be text in quotes")),
         ("shared_memory", _) => return Err(format!("is {value}, but must be true or false")),
         _ => {}

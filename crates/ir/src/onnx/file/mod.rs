@@ -9,6 +9,7 @@ mod stored;
 mod tensor_proto;
 mod write;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -28,8 +29,20 @@ pub(crate) fn decode_model(source: &Source) -> Result<ModelProto, OnnxError> {
     match source.decode::<ModelProto>()? {
         Ok(model) if model.graph.is_some() => Ok(model),
         Ok(_) => Err(diagnose(source, "model", "it has no graph")),
+        // Only subgraphs nest, and the decoder gives up a little past our own limit.
+        Err(cause) if cause.ends_with("recursion limit reached") => Err(OnnxError::too_deep()),
         Err(_) => Err(diagnose(source, "model", DAMAGED)),
     }
+}
+
+/// The main graph's operators, such as `1 Add, 2 MatMul`. Checkpoints store it, so it depends on the
+/// file alone, and not on which operators a release knows or inlines.
+pub(crate) fn census(model: &ModelProto) -> String {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    for node in model.graph.iter().flat_map(|graph| &graph.node) {
+        *counts.entry(&node.op_type).or_default() += 1;
+    }
+    Vec::from_iter(counts.iter().map(|(name, count)| format!("{count} {name}"))).join(", ")
 }
 
 const DAMAGED: &str = "it is cut short, damaged, or of another format";
@@ -67,13 +80,16 @@ fn diagnose(source: &Source, expected: &'static str, otherwise: &str) -> OnnxErr
         Err(error) => return error,
     };
     let reason = match (ForeignFormat::recognise(&prefix), &prefix[..]) {
-        (Some(ForeignFormat::Zip), _) => format!("it is a PyTorch file or a zip archive; {EXPORT}"),
-        (Some(ForeignFormat::Pickle), _) => {
-            format!("it is a Python pickle, such as an old PyTorch file; {EXPORT}")
+        (Some(ForeignFormat::PyTorch), _) if expected == "model" => {
+            format!("it is a PyTorch file; {EXPORT}")
         }
+        (Some(ForeignFormat::Pickle), _) if expected == "model" => {
+            format!("it is a Python pickle; load it in Python, and {EXPORT}")
+        }
+        (Some(ForeignFormat::Npy), _) => "it is a NumPy array".into(),
+        (Some(ForeignFormat::Npz), _) => "it is an .npz archive of NumPy arrays".into(),
         (Some(foreign), _) => foreign.to_string(),
         (_, []) => "it is empty".into(),
-        (_, [0x93, b'N', b'U', b'M', b'P', b'Y', ..]) => "it is a NumPy array".into(),
         (_, [b'G', b'G', b'U', b'F', ..]) => "it is a GGUF file".into(),
         (_, [_, _, _, _, b'O', b'R', b'T', b'M', ..]) => {
             "it is in onnxruntime's own format; use the .onnx file that it was made from".into()

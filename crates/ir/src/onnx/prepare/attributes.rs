@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use super::{Attributes, Node, Preparer, Scope};
+use crate::limits::MAX_ATTRIBUTES;
 use crate::onnx::OnnxError;
 use crate::onnx::attribute::Attribute;
 use crate::onnx::file::proto::{AttributeProto, FunctionProto, attribute_kind as kind};
 use crate::{Error, Result};
-
-/// No operator has a tenth as many, and looking one up takes a search.
-const MAX_ATTRIBUTES: usize = 256;
 
 impl<'p> Preparer<'p> {
     pub(super) fn attributes(

@@ -5,13 +5,11 @@ use std::collections::HashMap;
 use prost::Message;
 
 use super::canonical_domain;
+use crate::limits::{MAX_NESTING, MAX_NODES};
 use crate::onnx::OnnxError;
 use crate::onnx::file::proto::{AttributeProto, FunctionProto, NodeProto};
 use crate::{Error, Result};
 
-/// Calls and subgraphs together nest at most this deep, which bounds the importer's recursion.
-const MAX_NESTING: usize = 32;
-const MAX_NODES: usize = 2_000_000;
 /// A node in a function counts once more for each so many bytes, as each call copies them.
 const BYTES_PER_NODE: usize = 1024;
 
@@ -54,12 +52,8 @@ impl<'p> Functions<'p> {
         copied: bool,
         sizes: &mut HashMap<Key<'p>, Option<Size>>,
     ) -> Result<Size> {
-        let too_deep = || OnnxError::Limit {
-            what: "the nesting of its functions and subgraphs".into(),
-            limit: MAX_NESTING,
-        };
         if depth > MAX_NESTING {
-            return Err(too_deep().into());
+            return Err(OnnxError::too_deep().into());
         }
         let mut total = Size::default();
         for node in nodes {
@@ -94,7 +88,11 @@ impl<'p> Functions<'p> {
                 return Err(OnnxError::Limit { what, limit: MAX_NODES }.into());
             }
         }
-        if depth + total.depth > MAX_NESTING { Err(too_deep().into()) } else { Ok(total) }
+        if depth + total.depth > MAX_NESTING {
+            Err(OnnxError::too_deep().into())
+        } else {
+            Ok(total)
+        }
     }
 }
 
