@@ -7,6 +7,7 @@ mod calibrate;
 mod ci;
 mod conformance;
 mod cross;
+mod fuzz;
 mod install;
 mod manual;
 mod process;
@@ -49,6 +50,8 @@ enum Task {
     Bench(bench::Args),
     /// Check the error bounds of the element-wise functions over the range of `f32`.
     Accuracy(accuracy::Args),
+    /// Feed damaged input to the parsers: search with libFuzzer, or try seeded corruptions.
+    Fuzz(fuzz::Args),
     /// Set the device model's figures beside those of a table of benchmarks.
     #[command(disable_help_flag = true)]
     Calibrate(calibrate::Args),
@@ -75,6 +78,7 @@ fn main() -> ExitCode {
         Task::Install(args) => install::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Accuracy(args) => accuracy::run(&args),
+        Task::Fuzz(args) => fuzz::run(&args),
         Task::Calibrate(args) => calibrate::run(&args),
         Task::Passes { args } => process::hand_over("passes", &args),
     };

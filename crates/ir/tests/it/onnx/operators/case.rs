@@ -10,11 +10,13 @@
 //!
 //! An input that starts with `=` is an initialiser. The attribute `@Sin` is a subgraph that applies
 //! that operator to the last input, which the node itself then lacks.
+//!
+//! The fuzzer includes this file and the tables, for its seeds.
 
-use ir::{Array, DType, Graph, Result, Scalar};
+use ir::{Array, DType, Result, Scalar};
 use tilegraph::with_element;
 
-use crate::onnx::wire::{Proto, graph, header, model, node, port};
+use crate::onnx::wire::{Proto, attribute, graph, header, model, node, port};
 
 /// Each type at its number in ONNX.
 const TYPES: &str = "_ f32 u8 i8 u16 i16 i32 i64 _ bool f16 f64 u32 u64 _ _ bf16";
@@ -74,11 +76,11 @@ impl Case {
         Self { operator, outputs, opset, node: proto, output_names, operands }
     }
 
-    /// The same node with `f16` in place of each `f64`.
-    pub(super) fn in_half(&self) -> Result<Self> {
+    /// The same node with `dtype` in place of each `f64`.
+    pub(super) fn with_floats(&self, dtype: DType) -> Result<Self> {
         let mut case = self.clone();
         for (_, array, _) in case.operands.iter_mut().filter(|x| x.1.dtype() == DType::F64) {
-            *array = array.convert(DType::F16)?;
+            *array = array.convert(dtype)?;
         }
         Ok(case)
     }
@@ -87,36 +89,32 @@ impl Case {
         self.operands.iter().filter(|x| !x.2).map(|(name, array, _)| (&**name, array)).collect()
     }
 
-    pub(super) fn graph(&self) -> Result<Graph> {
-        self.graph_with(&self.inputs())
-    }
-
-    /// The graph in which every operand is a `Constant` node.
-    pub(super) fn constant_graph(&self) -> Result<Graph> {
+    /// The model in which every operand is a `Constant` node.
+    pub(super) fn constant_model(&self) -> Proto {
         let constant = |(name, array, _): &(String, Array, bool)| {
-            let value = crate::onnx::wire::attribute("value", 4).bytes(5, stored("", array));
+            let value = attribute("value", 4).bytes(5, stored("", array));
             node(&format!("{name} = Constant()")).bytes(5, value)
         };
         let nodes = Vec::from_iter(self.operands.iter().map(constant).chain([self.node.clone()]));
-        self.import(graph(&[], &nodes, &self.output_names.join(" ")), &[])
+        model(self.opset, graph(&[], &nodes, &self.output_names.join(" ")))
     }
 
-    fn graph_with(&self, inputs: &[(&str, &Array)]) -> Result<Graph> {
+    /// The model that takes these of its operands as inputs, and holds the others.
+    pub(super) fn model(&self, inputs: &[(&str, &Array)]) -> Proto {
         let declare = |&(name, array): &(&str, &Array)| {
             let dims = Vec::from_iter(array.shape().iter().map(usize::to_string));
             port(name, type_number(array.dtype()), &dims.join(" "))
         };
         let (ports, nodes) = (Vec::from_iter(inputs.iter().map(declare)), [self.node.clone()]);
-        let initialisers = self.operands.iter().filter(|x| x.2).map(|x| stored(&x.0, &x.1));
-        self.import(
-            graph(&ports, &nodes, &self.output_names.join(" ")).each(5, initialisers),
-            inputs,
-        )
+        let held = self.operands.iter().filter(|x| inputs.iter().all(|input| input.0 != x.0));
+        let graph = graph(&ports, &nodes, &self.output_names.join(" "));
+        model(self.opset, graph.each(5, held.map(|x| stored(&x.0, &x.1))))
     }
+}
 
-    fn import(&self, graph: Proto, inputs: &[(&str, &Array)]) -> Result<Graph> {
-        crate::onnx::graph_for(&crate::onnx::load(model(self.opset, graph))?, inputs)
-    }
+/// The lines of a table that are not blank or comments.
+pub(super) fn rows(table: &str) -> impl Iterator<Item = &str> {
+    table.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
 fn type_number(dtype: DType) -> i64 {

@@ -87,7 +87,7 @@ fn check_built(
 fn onnx_operators_in_double_and_in_half() {
     let [host, _] = each_target();
     check_rows(TABLE, |case| {
-        let (exact, half) = (check(case.graph()?, &case.inputs())?, case.in_half()?);
+        let (exact, half) = (check(case.graph()?, &case.inputs())?, case.with_floats(DType::F16)?);
         let (graph, varied) = differentiate(half.graph()?, &half.inputs(), DType::F16)?;
         let rounded = Session::new(&graph, &host)?.run(&half.inputs())?;
         varied.iter().map(|i| format!("grad{i}")).try_for_each(|name| {

@@ -4,14 +4,20 @@ mod case;
 mod dropout;
 mod gradients;
 
-use case::Case;
-use ir::{Array, Model, Result, Session};
+use case::{Case, rows};
+use ir::{Array, Graph, Model, Result, Session};
 
 use crate::support::each_target;
 
-/// The lines of a table that are not blank or comments.
-fn rows(table: &str) -> impl Iterator<Item = &str> {
-    table.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+impl Case {
+    fn graph(&self) -> Result<Graph> {
+        let inputs = self.inputs();
+        super::graph_for(&super::load(self.model(&inputs))?, &inputs)
+    }
+
+    fn constant_graph(&self) -> Result<Graph> {
+        super::graph_for(&super::load(self.constant_model())?, &[])
+    }
 }
 
 /// Runs `check` on every row, and then fails with all that went wrong.
