@@ -57,8 +57,8 @@ fn padded_attention<T: Element + Into<f32>>(
     fill(graph, &counter, 0, &mut program, "start")?;
 
     let mut pass = Sequence::new();
-    let at = dynamic_slice(graph, &offsets, &counter, &[0], &[1], &mut pass, "at")?.flatten();
-    let rows = dynamic_slice(graph, &lengths, &counter, &[0], &[1], &mut pass, "rows")?.flatten();
+    let at = dynamic_slice(graph, &offsets, &counter, [0], [1], &mut pass, "at")?.flatten();
+    let rows = dynamic_slice(graph, &lengths, &counter, [0], [1], &mut pass, "rows")?.flatten();
     let q = create_lhs(graph, dtype, [32, 512, 64], [32, 64, 512], "q")?;
     let k = create_rhs(graph, dtype, [32, 512, 64], [32, 64, 512], "k")?;
     let v = create_lhs(graph, dtype, [32, 64, 512], [32, 512, 512], "v")?;

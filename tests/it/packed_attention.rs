@@ -26,7 +26,7 @@ impl<T: Element + Into<f32>> Job<T> {
         let mut graph = Graph::new(target);
         let attention = PackedAttention::build(&mut graph, T::DTYPE, &sizes).unwrap();
         let options = CompileOptions::new().poison(true);
-        let executable = graph.compile_with([attention.program.clone()], &options).unwrap();
+        let executable = graph.compile_with(attention.program.clone(), &options).unwrap();
         assert_eq!(graph.enumerated_runs(), 0);
         Self { attention, executable, inputs }
     }

@@ -35,13 +35,13 @@ fn ragged_intermediates_are_temporaries() -> Result<(), Box<dyn std::error::Erro
         let y = unary(graph, UnaryOp::Tanh, &y, program, "tanh")?;
         let y = ops_nn::layer_norm(graph, &y, &scale, &bias, program, "norm")?;
         let y = ops_nn::softmax(graph, &y, 1, program, "softmax")?;
-        let y = reduce(graph, &y, [1], ReduceOp::Max, program, "max")?;
+        let y = reduce(graph, ReduceOp::Max, &y, [1], program, "max")?;
         let best = graph.add_mapped_variable(DType::F32, [ROWS], "best")?;
         program.add(Program::copy(&y, &best)?);
 
         let (set_rows, output) = (graph.host_write(&rows, "rows")?, graph.bind_output(&best)?);
         let executable =
-            graph.compile_with([program.clone().into()], &CompileOptions::new().poison(true))?;
+            graph.compile_with(program.clone(), &CompileOptions::new().poison(true))?;
         assert!(executable.state_bytes() <= 64, "more than the count is kept:\n{executable}");
         let mut engine = Engine::new(&executable)?;
         for live in [ROWS, 0, 137] {

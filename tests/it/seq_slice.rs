@@ -3,7 +3,9 @@
 //! Upstream tries each pattern with a few of the settings, on up to four tiles. Here each meets
 //! them all, and 1024 tiles too.
 
-use ops_slice::{EmbeddingPlan, Result, SliceOptions, create_sliceable, sequence_slice_with};
+use ops_slice::{
+    EmbeddingOptions, EmbeddingPlan, Result, SliceOptions, create_sliceable, sequence_slice_with,
+};
 use tilegraph::{DType, Engine, Graph, Sequence, Target, Tensor, f16};
 
 const ROWS: usize = 1501;
@@ -38,9 +40,15 @@ const PATTERNS: [[&[u32]; 3]; 11] = [
 fn table_on(tiles: usize, planned: bool, lookups: usize) -> Result<(Graph, Tensor)> {
     let mut graph = Graph::new(Target::mk2().with_tiles_per_chip(tiles)?);
     let table = match planned {
-        true => EmbeddingPlan::new(&graph, DType::F16, [ROWS, WIDTH], lookups)?
-            .create_table(&mut graph, "table")?,
-        false => create_sliceable(&mut graph, DType::F16, [ROWS, WIDTH], &[0], 1, "table")?,
+        true => EmbeddingPlan::new(
+            &graph,
+            DType::F16,
+            [ROWS, WIDTH],
+            lookups,
+            &EmbeddingOptions::new(),
+        )?
+        .create_table(&mut graph, "table")?,
+        false => create_sliceable(&mut graph, DType::F16, [ROWS, WIDTH], [0], 1, "table")?,
     };
     Ok((graph, table))
 }
@@ -99,7 +107,7 @@ fn every_pattern_is_copied_exactly() -> Result<()> {
 fn only_a_plan_spreads_the_table_over_hundreds_of_tiles() -> Result<()> {
     let tiles_used = |planned, lookups| -> Result<usize> {
         let (graph, table) = table_on(1024, planned, lookups)?;
-        Ok(graph.tile_mapping(&table)?.tiles().count())
+        Ok(graph.tile_mapping(&table)?.used_tiles().count())
     };
     for lookups in [2, 5, 10] {
         assert!(tiles_used(true, lookups)? >= 300);

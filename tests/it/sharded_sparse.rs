@@ -1,8 +1,6 @@
 //! PopLibs' `ShardedSparseMatMul`: a chain of dynamic sparse products, one on each chip.
 
-use ops_sparse::{
-    Coo, Plan, Problem, SparseOptions, SparseWrite, create_dense, create_sparse, sparse_dense,
-};
+use ops_sparse::{Coo, SparseOptions, SparsePlan, SparseProblem, SparseWrite, sparse_dense};
 use rand_mt::Mt;
 use tilegraph::{
     CloneMethod, DType, Engine, Executable, Graph, HostRead, HostWrite, Sequence, Target, f16,
@@ -29,11 +27,12 @@ impl Chain {
         // Upstream plans for the mean count, which two draws in five exceed.
         let mean = DENSITY * (m * m) as f64;
         let capacity = (mean + 7.0 * mean.sqrt()) as usize;
-        let problem = Problem::new(DType::F16, [1, m, m], n);
-        let plan = Plan::dynamic(&*graph.on_chip(0)?, &problem, capacity, &SparseOptions::new())?;
-        let lhs = (0..shards).map(|chip| create_sparse(&mut *graph.on_chip(chip)?, &plan, "lhs"));
+        let problem = SparseProblem::new(DType::F16, [1, m, m], n);
+        let plan =
+            SparsePlan::dynamic(&*graph.on_chip(0)?, &problem, capacity, &SparseOptions::new())?;
+        let lhs = (0..shards).map(|chip| plan.create_sparse(&mut *graph.on_chip(chip)?, "lhs"));
         let lhs = lhs.collect::<Result<Vec<_>, _>>()?;
-        let mut dense = create_dense(&mut *graph.on_chip(0)?, &lhs[0], "rhs")?;
+        let mut dense = lhs[0].create_dense(&mut *graph.on_chip(0)?, "rhs")?;
         let input = graph.host_write(&dense, "rhs")?;
         for (chip, lhs) in lhs.iter().enumerate() {
             if chip > 0 {

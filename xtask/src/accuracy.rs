@@ -16,7 +16,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let example = ["run", "--release", "--package", "tilegraph-kernels", "--example", "accuracy"];
+    let sweep = ["bench", "--package", "tilegraph-kernels", "--bench", "accuracy"];
     let options = ["--", "--step", &args.step.to_string()];
-    process::run(process::cargo(&example).args(options).args(&args.functions))
+    process::run(process::cargo(&sweep).args(options).args(&args.functions))
 }

@@ -41,7 +41,7 @@ pub(super) fn sums<const ROWS: usize, const COLUMNS: usize, const DIM: usize>(
 ) -> Result<Box<dyn Prepared>> {
     prepare::<f32>(threads, vec![data::uniform(1, ROWS * COLUMNS)], |graph, inputs, program| {
         let x = inputs[0].reshape([ROWS, COLUMNS])?;
-        Ok(reduce(graph, &x, [DIM], ReduceOp::Add, program, "y")?)
+        Ok(reduce(graph, ReduceOp::Add, &x, [DIM], program, "y")?)
     })
 }
 

@@ -1,6 +1,6 @@
 //! Dense products.
 
-use ops_matmul::{MatMulOptions, Plan, matmul};
+use ops_matmul::{MatMulOptions, MatMulPlan, matmul};
 use tilegraph::{Element, Engine, Graph, Input, Output, Sequence, Target, f16};
 
 use crate::data::{self, Buffer};
@@ -41,7 +41,7 @@ fn prepare<T: Element + Into<f64>>(
     let a = graph.add_mapped_variable(T::DTYPE, [g, m, k], "a")?;
     let mut inputs = vec![(graph.bind_input(&a)?, values(1, a.len()))];
     let b = if is_weight {
-        let b = Plan::new(graph, T::DTYPE, [g, m, k], [g, k, n], &MatMulOptions::new())?
+        let b = MatMulPlan::new(graph, T::DTYPE, [g, m, k], [g, k, n], &MatMulOptions::new())?
             .create_rhs(graph, "b")?;
         graph.share(&b)?.write(&values(2, b.len()))?;
         b

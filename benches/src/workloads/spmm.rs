@@ -1,6 +1,6 @@
 //! A sparse weight times a dense matrix.
 
-use ops_sparse::{Coo, Plan, Problem, SparseOptions, create_dense, create_sparse, sparse_dense};
+use ops_sparse::{Coo, SparseOptions, SparsePlan, SparseProblem, sparse_dense};
 use tilegraph::{DType, Engine, Graph, Input, Output, Sequence, Target};
 
 use crate::data::{self, Buffer};
@@ -44,13 +44,13 @@ fn prepare(
 
     let (graph, mut program, options) =
         (&mut Graph::new(Target::host()), Sequence::new(), SparseOptions::new());
-    let problem = Problem::new(DType::F32, [SIDE; 2], COLUMNS).block_size(block);
+    let problem = SparseProblem::new(DType::F32, [SIDE; 2], COLUMNS).block_size(block);
     let plan = match is_dynamic {
-        true => Plan::dynamic(graph, &problem, weight.rows().len(), &options)?,
-        false => Plan::for_pattern(graph, &problem, &[&weight], &options)?,
+        true => SparsePlan::dynamic(graph, &problem, weight.rows().len(), &options)?,
+        false => SparsePlan::for_pattern(graph, &problem, &[&weight], &options)?,
     };
-    let a = create_sparse(graph, &plan, "a")?;
-    let b = create_dense(graph, &a, "b")?;
+    let a = plan.create_sparse(graph, "a")?;
+    let b = a.create_dense(graph, "b")?;
     let y = sparse_dense(graph, &a, &b, &mut program, "y")?;
     let input = (graph.bind_input(&b)?, data::uniform(2, b.len()));
     let (output, port) =

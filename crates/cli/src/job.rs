@@ -156,7 +156,7 @@ impl Job<'_> {
         graph: &Graph,
         program: impl Into<Program>,
     ) -> Result<Executable> {
-        let executable = graph.compile_with([program.into()], &self.flags.compile_options())?;
+        let executable = graph.compile_with(program, &self.flags.compile_options())?;
         self.compiled(&executable)?;
         Ok(executable)
     }

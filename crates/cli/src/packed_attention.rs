@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ops_elementwise::{add_in_place, fill};
-use ops_matmul::{MatMulOptions, create_lhs, create_output, create_rhs, matmul, matmul_into};
+use ops_matmul::{create_lhs, create_output, create_rhs, matmul, matmul_into};
 use ops_slice::{dynamic_slice, sequence_slice};
 use tilegraph::{
     Codelet, CodeletError, DType, Field, Graph, HostWrite, Input, Output, Program, Sequence,
@@ -100,10 +100,8 @@ impl PackedAttention {
         fill(graph, &counter, 0, &mut program, "zero_counter")?;
         if passes > 0 {
             let (graph, mut pass) = (&mut *graph.scope("pass"), Sequence::new());
-            let offsets =
-                dynamic_slice(graph, &offsets, &counter, &[0], &[1], &mut pass, "offsets")?;
-            let lengths =
-                dynamic_slice(graph, &lengths, &counter, &[0], &[1], &mut pass, "lengths")?;
+            let offsets = dynamic_slice(graph, &offsets, &counter, [0], [1], &mut pass, "offsets")?;
+            let lengths = dynamic_slice(graph, &lengths, &counter, [0], [1], &mut pass, "lengths")?;
             attend(graph, sizes, &qkv, &z, &offsets.flatten(), &lengths.flatten(), &mut pass)?;
             add_in_place(graph, &counter, &one, &mut pass, "count")?;
             program.add(Program::repeat(passes, pass));
@@ -111,8 +109,8 @@ impl PackedAttention {
 
         // The product leaves rows past the extent as they are, so they are zeroed first.
         fill(graph, &output, 0, &mut program, "zero_output")?;
-        let (z, options) = (z.with_extent(0, &used)?, MatMulOptions::new());
-        matmul_into(graph, &z, &out_weights, &output, &options, &mut program, "project")?;
+        let z = z.with_extent(0, &used)?;
+        matmul_into(graph, &z, &out_weights, &output, &mut program, "project")?;
 
         Ok(Self {
             program: program.into(),

@@ -39,7 +39,7 @@ impl Op for RowEnergy {
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
         let x = cx.input(0)?;
-        let sums = ops_reduce::reduce(cx.graph, &x, [1], ReduceOp::SquareAdd, cx.program, cx.name)?;
+        let sums = ops_reduce::reduce(cx.graph, ReduceOp::SquareAdd, &x, [1], cx.program, cx.name)?;
         cx.set_output(0, sums)
     }
 

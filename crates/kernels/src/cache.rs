@@ -7,7 +7,7 @@ const KIB: usize = 1024;
 /// The sizes of the data caches that one core uses.
 ///
 /// ```
-/// let caches = kernels::CacheSizes::detect();
+/// let caches = kernels::internal::CacheSizes::detect();
 /// assert!(caches.l1() < caches.l2());
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

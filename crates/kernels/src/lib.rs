@@ -31,7 +31,6 @@ mod simd;
 mod sparse;
 mod view;
 
-pub use cache::CacheSizes;
 pub use copy::copy;
 pub use dtype::{Bool, DType, Element, ParseDTypeError};
 pub use error::{Error, Result};
@@ -40,9 +39,17 @@ pub use half::{bf16, f16};
 pub use map::{
     BinaryOp, Distribution, MapBuilder, MapProgram, MapValue, Scalar, TernaryOp, UnaryOp,
 };
-pub use nn::{Attention, RowFn, RowOperands};
-pub use reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
-pub use rows::{RowOp, Rows};
 pub use simd::{ParseSimdLevelError, SimdLevel};
-pub use sparse::{Bucket, BucketWriter, Spmm, Window};
 pub use view::{Layout, MAX_RANK, View, ViewMut};
+
+/// The kernels of tilegraph's own operation libraries, which depend on exactly this version.
+///
+/// Each is shaped for one planner and changes with it, so none is part of the stable interface.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cache::CacheSizes;
+    pub use crate::nn::{Attention, RowFn, RowOperands};
+    pub use crate::reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
+    pub use crate::rows::{RowOp, Rows};
+    pub use crate::sparse::{Bucket, BucketWriter, Spmm, Window};
+}

@@ -1,7 +1,7 @@
 //! Bias, GELU and dropout in one pass over memory, with a fresh mask on each run.
 
+use ops_elementwise::tilegraph::{DType, Engine, Graph, Sequence, Target};
 use ops_elementwise::{BinaryOp, Distribution, Expr, binary_in_place, map};
-use tilegraph::{DType, Engine, Graph, Sequence, Target};
 
 const KEEP: f64 = 0.75;
 

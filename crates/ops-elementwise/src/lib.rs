@@ -51,3 +51,6 @@ pub use single::{
     binary, binary_in_place, cast, cast_into, clamp, clamp_in_place, select, select_in_place,
     ternary, ternary_in_place, unary, unary_in_place,
 };
+
+// The crates whose types appear in this one's, so that one dependency is enough.
+pub use tilegraph;

@@ -85,6 +85,7 @@ pub fn map_in_place(
 }
 
 /// The modelled cycles of a [`map`] on a tile that holds a block of this shape, for planners.
+#[doc(hidden)] // Only for the planner of `ops-matmul`.
 pub fn map_cycles(
     target: &Target,
     expr: &Expr,
@@ -163,7 +164,7 @@ fn common_shape(tensors: &[&Tensor], name: &DebugName) -> Result<Vec<usize>> {
                 Some(known) if size == 1 || size == known.0 => {}
                 Some((_, other)) => {
                     let (left, right) = (other.info(), tensor.info());
-                    return Err(Error::Broadcast { name: name.clone(), left, right });
+                    return Err(Error::BadBroadcast { name: name.clone(), left, right });
                 }
             }
         }
@@ -183,7 +184,7 @@ fn best_spread<'a>(
     let mapped = whole.filter_map(|&input| Some((input, graph.tile_mapping(input).ok()?)));
     mapped
         .rev()
-        .max_by_key(|(input, mapping)| (!input.contains_constant(), mapping.tiles().count()))
+        .max_by_key(|(input, mapping)| (!input.contains_constant(), mapping.used_tiles().count()))
 }
 
 fn live_part(output: &Tensor, inputs: &[&Tensor]) -> Result<Tensor> {

@@ -1,14 +1,19 @@
 //! One compiled product serves batches of any size, at the cost of the rows that are there.
 
-use ops_matmul::{MatMulOptions, Plan, matmul};
-use tilegraph::{DType, Engine, Graph, Sequence, Target};
+use ops_matmul::tilegraph::{DType, Engine, Graph, Sequence, Target};
+use ops_matmul::{MatMulOptions, MatMulPlan, matmul};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     const CAPACITY: usize = 1024;
     const WIDTH: usize = 256;
     let (mut graph, mut program) = (Graph::new(Target::host()), Sequence::new());
-    let plan =
-        Plan::new(&graph, DType::F32, [CAPACITY, WIDTH], [WIDTH, WIDTH], &MatMulOptions::new())?;
+    let plan = MatMulPlan::new(
+        &graph,
+        DType::F32,
+        [CAPACITY, WIDTH],
+        [WIDTH, WIDTH],
+        &MatMulOptions::new(),
+    )?;
     println!("{plan}");
 
     let x = plan.create_lhs(&mut graph, "x")?;

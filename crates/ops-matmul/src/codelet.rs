@@ -6,7 +6,7 @@ use tilegraph::{
     Codelet, CodeletError, DType, Field, Vertex, VertexInfo, View, ViewMut, with_element,
 };
 
-use crate::epilogue::MAX_OPERANDS;
+use crate::Epilogue;
 use crate::plan::{PerDim, Types, cost};
 
 const LHS: usize = 0;
@@ -61,7 +61,7 @@ impl MatMul {
         scratch: &mut [u8],
     ) -> Result<(), CodeletError> {
         let is_whole = out.shape()[0] == 1 && old.is_none();
-        let mut operands = SmallVec::<[View<'_>; MAX_OPERANDS]>::new();
+        let mut operands = SmallVec::<[View<'_>; Epilogue::MAX_OPERANDS]>::new();
         for field in (self.first_epilogue_field()..).take(self.operand_fields().count()) {
             operands.push(vertex.view(field)?);
         }

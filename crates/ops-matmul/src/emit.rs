@@ -9,24 +9,31 @@ use ops_reduce::{ReduceOp, ReduceOptions, reduce_into_with};
 use tilegraph::{ComputeSet, Graph, Program, Sequence, Tensor, TileMapping};
 
 use crate::codelet::MatMul;
-use crate::options::Factor;
 use crate::plan::{Dim, PerDim, Types};
-use crate::{Error, Plan, Result};
+use crate::{MatMulPlan, Result};
 
 /// A checked product. Every tensor has a leading dimension of groups.
 pub(crate) struct Product {
-    pub(crate) plan: Plan,
+    pub(crate) plan: MatMulPlan,
     pub(crate) lhs: Tensor,
     pub(crate) rhs: Tensor,
     /// It has the extents that it inherits from the operands.
     pub(crate) output: Tensor,
     /// Present if the product is added to the output.
     pub(crate) scale: Option<Factor>,
-    pub(crate) epilogue: Option<Expr>,
+    /// As an expression for a step of its own, and as a program for the product's vertices.
+    pub(crate) epilogue: Option<(Expr, MapProgram)>,
     /// The epilogue's tensors, with the output's shape and extents.
     pub(crate) operands: Vec<Tensor>,
     /// Which of those is the output itself.
     pub(crate) old_output: Option<usize>,
+}
+
+/// What an accumulating product is multiplied by.
+pub(crate) enum Factor {
+    Constant(f32),
+    /// An `f32` of rank 0.
+    Tensor(Tensor),
 }
 
 /// The indices of the groups, rows, inner dimension and columns that something covers.
@@ -50,8 +57,8 @@ impl Product {
             program.add(Program::copy(&self.output, &old)?);
             self.operands[index] = old;
         }
-        let Plan { problem, split, .. } = &self.plan;
-        let epilogue = self.compile_epilogue(graph)?;
+        let MatMulPlan { problem, split, .. } = &self.plan;
+        let epilogue = self.epilogue.as_ref().map(|(_, fused)| fused.clone());
         if self.output.is_empty() {
             return Ok(program);
         }
@@ -96,7 +103,7 @@ impl Product {
             }
             self.finish(graph, &partials, &self.output_of(step)?, &mut program)?;
         }
-        if let Some(expr) = &self.epilogue {
+        if let Some((expr, _)) = &self.epilogue {
             let tensors: Vec<&Tensor> =
                 std::iter::once(&self.output).chain(&self.operands).collect();
             map_in_place(graph, expr, &tensors, &mut program, "epilogue")?;
@@ -106,36 +113,13 @@ impl Product {
 
     /// Which operands lie by columns on a tile machine, going by the last block of each.
     fn transposed_operands(&self) -> Result<[bool; 2]> {
-        let Plan { problem, split, .. } = &self.plan;
+        let MatMulPlan { problem, split, .. } = &self.plan;
         let [groups, rows, inner, columns] =
             Dim::ALL.map(|dim| split.span(dim, split.parts(dim) - 1..split.parts(dim)));
         let lhs = self.lhs.block([groups.clone(), rows, inner.clone()])?;
         let rhs = self.rhs.block([groups, inner, columns])?;
         let by_columns = |block: Tensor| block.strides().is_some_and(|of| of[2].abs() > 1);
         Ok([lhs, rhs].map(|block| !problem.target.is_host() && by_columns(block)))
-    }
-
-    fn compile_epilogue(&self, graph: &Graph) -> Result<Option<MapProgram>> {
-        let Some(expr) = &self.epilogue else { return Ok(None) };
-        let types: Vec<_> =
-            std::iter::once(&self.output).chain(&self.operands).map(Tensor::dtype).collect();
-        let refuse = |problem| Error::BadEpilogue { name: graph.debug_name(""), problem };
-        let program = expr
-            .compile_in_place(&types)
-            .map_err(|error| refuse(format!("does not suit the types {types:?}: {error}")))?;
-        if program.result_type() != types[0] {
-            return Err(refuse(format!(
-                "gives {}, but the output is {}; cast it",
-                program.result_type(),
-                types[0]
-            )));
-        }
-        if program.reads_position() {
-            return Err(refuse(
-                "uses positions or random numbers; apply it with `map` instead".into(),
-            ));
-        }
-        Ok(Some(program))
     }
 
     fn output_of(&self, step: PerDim) -> Result<Tensor> {
@@ -172,19 +156,20 @@ impl Product {
         program: &mut Sequence,
     ) -> Result<()> {
         if partials.shape()[0] > 1 {
-            let (add, options) = (ReduceOp::Add, ReduceOptions::new().update(self.scale.is_some()));
+            let (add, options) =
+                (ReduceOp::Add, ReduceOptions::new().accumulate(self.scale.is_some()));
             return Ok(reduce_into_with(
                 graph,
+                add,
                 partials,
                 [0],
-                add,
                 output,
                 &options,
                 program,
                 "sum",
             )?);
         }
-        let sums = partials.index(0)?;
+        let sums = partials.index(0, 0)?;
         if self.scale.is_none() {
             return Ok(map_into(
                 graph,
@@ -224,7 +209,7 @@ impl Product {
                         let within = |i: usize, dim: usize| {
                             of_output[i].start - origin[dim]..of_output[i].end - origin[dim]
                         };
-                        partials.index(place[Dim::Inner])?.block([
+                        partials.index(0, place[Dim::Inner])?.block([
                             within(0, 0),
                             within(1, 1),
                             within(2, 3),

@@ -1,10 +1,8 @@
 //! Element-wise work fused onto a product.
 
+use kernels::MapProgram;
 use ops_elementwise::{Expr, UnaryOp};
-use tilegraph::Tensor;
-
-/// A vertex keeps its operands' views on the stack.
-pub(crate) const MAX_OPERANDS: usize = 8;
+use tilegraph::{DType, Tensor};
 
 /// Element-wise steps that follow a product, done to each block while it is still in cache.
 ///
@@ -29,6 +27,7 @@ pub(crate) const MAX_OPERANDS: usize = 8;
 /// # Ok::<(), ops_matmul::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Epilogue {
     /// Input 0 is the product, and input `i + 1` is operand `i`.
     expr: Option<Expr>,
@@ -36,6 +35,10 @@ pub struct Epilogue {
 }
 
 impl Epilogue {
+    /// The most tensors that the steps can use, since a vertex keeps their views on the stack.
+    #[doc(hidden)] // For the codelet of `ops-sparse`.
+    pub const MAX_OPERANDS: usize = 8;
+
     /// No steps.
     pub fn new() -> Self {
         Self::default()
@@ -67,12 +70,38 @@ impl Epilogue {
 
     /// All the steps as one expression, whose input 0 is the product and whose further inputs are
     /// the [operands](Self::operands). There is none if there are no steps.
-    pub fn expr(&self) -> Option<&Expr> {
+    pub(crate) fn expr(&self) -> Option<&Expr> {
         self.expr.as_ref()
     }
 
     /// The tensors that the steps use, in order.
     pub fn operands(&self) -> &[Tensor] {
         &self.operands
+    }
+
+    /// The steps as a program that works in place on a product of this type and shape, if there are
+    /// any. The error completes "the epilogue".
+    #[doc(hidden)] // For `ops-sparse`, whose products take the same epilogues.
+    pub fn compile(&self, dtype: DType, shape: &[usize]) -> Result<Option<MapProgram>, String> {
+        let (Some(expr), operands, limit) = (&self.expr, &self.operands, Self::MAX_OPERANDS) else {
+            return Ok(None);
+        };
+        if operands.len() > limit {
+            return Err(format!("has {} tensors; the limit is {limit}", operands.len()));
+        }
+        if let Some(operand) = operands.iter().find(|x| x.broadcast_to(shape).is_err()) {
+            return Err(format!("cannot broadcast {operand} to the output's shape {shape:?}"));
+        }
+        let types = Vec::from_iter([dtype].into_iter().chain(operands.iter().map(Tensor::dtype)));
+        match expr.compile_in_place(&types) {
+            Err(error) => Err(format!("does not suit the types {types:?}: {error}")),
+            Ok(map) if map.result_type() != dtype => {
+                Err(format!("gives {}, but the output is {dtype}; cast it", map.result_type()))
+            }
+            Ok(map) if map.reads_position() => {
+                Err("uses positions or random numbers; apply it with `map` instead".into())
+            }
+            Ok(map) => Ok(Some(map)),
+        }
     }
 }

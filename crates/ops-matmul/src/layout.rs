@@ -4,9 +4,9 @@ use kernels::Gemm;
 use tilegraph::{DType, Graph, Program, Sequence, Tensor, TileMapping};
 
 use crate::plan::{Dim, PerDim, Split};
-use crate::{Error, MatMulOptions, Plan, Result};
+use crate::{Error, MatMulOptions, MatMulPlan, Result};
 
-/// The left operand of a product of these shapes, as [`Plan::create_lhs`] makes it with the
+/// The left operand of a product of these shapes, as [`MatMulPlan::create_lhs`] makes it with the
 /// default options.
 pub fn create_lhs(
     graph: &mut Graph,
@@ -15,10 +15,11 @@ pub fn create_lhs(
     rhs_shape: impl AsRef<[usize]>,
     name: &str,
 ) -> Result<Tensor> {
-    Plan::new(graph, dtype, lhs_shape, rhs_shape, &MatMulOptions::new())?.create_lhs(graph, name)
+    MatMulPlan::new(graph, dtype, lhs_shape, rhs_shape, &MatMulOptions::new())?
+        .create_lhs(graph, name)
 }
 
-/// The right operand of a product of these shapes, as [`Plan::create_rhs`] makes it with the
+/// The right operand of a product of these shapes, as [`MatMulPlan::create_rhs`] makes it with the
 /// default options.
 pub fn create_rhs(
     graph: &mut Graph,
@@ -27,10 +28,11 @@ pub fn create_rhs(
     rhs_shape: impl AsRef<[usize]>,
     name: &str,
 ) -> Result<Tensor> {
-    Plan::new(graph, dtype, lhs_shape, rhs_shape, &MatMulOptions::new())?.create_rhs(graph, name)
+    MatMulPlan::new(graph, dtype, lhs_shape, rhs_shape, &MatMulOptions::new())?
+        .create_rhs(graph, name)
 }
 
-/// The output of a product of these shapes, as [`Plan::create_output`] makes it with the
+/// The output of a product of these shapes, as [`MatMulPlan::create_output`] makes it with the
 /// default options.
 pub fn create_output(
     graph: &mut Graph,
@@ -39,10 +41,11 @@ pub fn create_output(
     rhs_shape: impl AsRef<[usize]>,
     name: &str,
 ) -> Result<Tensor> {
-    Plan::new(graph, dtype, lhs_shape, rhs_shape, &MatMulOptions::new())?.create_output(graph, name)
+    MatMulPlan::new(graph, dtype, lhs_shape, rhs_shape, &MatMulOptions::new())?
+        .create_output(graph, name)
 }
 
-impl Plan {
+impl MatMulPlan {
     /// A left operand that is spread over the tiles that use it.
     pub fn create_lhs(&self, graph: &mut Graph, name: &str) -> Result<Tensor> {
         self.create(graph, self.problem.types.lhs, [Dim::Rows, Dim::Inner], Dim::Columns, name)
@@ -89,8 +92,7 @@ impl Plan {
         Ok(arranged.with_extents_of(rhs)?)
     }
 
-    /// A row-major tensor over groups and `dims`, each block of which is shared out among the
-    /// tiles along `shared_by`.
+    /// A row-major tensor over groups and `dims`, [mapped](Self::map) for the plan.
     fn create(
         &self,
         graph: &mut Graph,
@@ -99,21 +101,36 @@ impl Plan {
         shared_by: Dim,
         name: &str,
     ) -> Result<Tensor> {
-        let (problem, split) = (&self.problem, &self.split);
+        let problem = &self.problem;
         if (graph.target(), graph.tiles()) != (&problem.target, problem.tiles) {
-            let planned = format!("{} tiles of {}", problem.tiles, problem.target.name());
-            return Err(Error::WrongTarget {
-                planned,
-                target: graph.target().name().into(),
-                tiles: graph.tiles(),
-            });
+            let planned = format!("{} tiles of {}", problem.tiles, problem.target);
+            let found = format!("{} tiles of {}", graph.tiles(), graph.target());
+            return Err(Error::WrongTarget { planned, found });
         }
         let shape = [Dim::Groups, dims[0], dims[1]].map(|dim| problem.sizes[dim]);
         let tensor = graph.add_variable(dtype, &shape[usize::from(!problem.grouped)..], name)?;
+        self.map(graph, &tensor, dims, shared_by)?;
+        Ok(tensor)
+    }
+
+    /// Puts an output on the tiles that finish it.
+    pub(crate) fn map_output(&self, graph: &mut Graph, output: &Tensor) -> Result<()> {
+        self.map(graph, output, [Dim::Rows, Dim::Columns], Dim::Inner)
+    }
+
+    /// Shares out each block of a tensor over groups and `dims` among the tiles along `shared_by`.
+    fn map(
+        &self,
+        graph: &mut Graph,
+        tensor: &Tensor,
+        dims: [Dim; 2],
+        shared_by: Dim,
+    ) -> Result<()> {
+        let (problem, split, dtype) = (&self.problem, &self.split, tensor.dtype());
         if graph.target().is_host() || problem.sizes.product() == 0 {
-            graph.map_linearly(&tensor)?;
-            return Ok(tensor);
+            return Ok(graph.map_linearly(tensor)?);
         }
+        let shape = [Dim::Groups, dims[0], dims[1]].map(|dim| problem.sizes[dim]);
         let grain = graph.target().vector_width(dtype);
         let [down, across] = split.shares(dims, shared_by, grain);
         let cuts = [
@@ -129,8 +146,7 @@ impl Plan {
             place[shared_by] = index[1] % down * across + index[2] % across;
             split.tile(place)
         })?;
-        graph.set_tile_mapping(&tensor, &mapping)?;
-        Ok(tensor)
+        Ok(graph.set_tile_mapping(tensor, &mapping)?)
     }
 }
 

@@ -37,7 +37,14 @@ mod product;
 pub use epilogue::Epilogue;
 pub use error::{Error, Result};
 pub use layout::{create_lhs, create_output, create_rhs};
-pub use ops_elementwise::{Expr, UnaryOp};
-pub use options::{MatMulOptions, Scale};
-pub use plan::{Plan, PlanCache};
-pub use product::{matmul, matmul_accumulate, matmul_into, matmul_with};
+pub use ops_elementwise::{Expr, Operand, UnaryOp};
+pub use options::MatMulOptions;
+pub use plan::MatMulPlan;
+pub use product::{
+    matmul, matmul_accumulate, matmul_accumulate_with, matmul_into, matmul_into_with, matmul_with,
+};
+
+// The crates whose types appear in this one's, so that one dependency is enough.
+pub use ops_elementwise;
+pub use ops_reduce;
+pub use tilegraph;

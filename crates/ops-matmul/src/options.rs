@@ -1,11 +1,12 @@
 //! The choices that a caller has.
 
-use tilegraph::{DType, Tensor};
+use tilegraph::{DType, PlanCache};
 
-use crate::{Epilogue, PlanCache};
+use crate::Epilogue;
 
-/// Options for a product and its [`Plan`](crate::Plan).
+/// Options for a product and its [`MatMulPlan`](crate::MatMulPlan).
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct MatMulOptions {
     pub(crate) output_type: Option<DType>,
     pub(crate) partials_type: Option<DType>,
@@ -61,28 +62,5 @@ impl MatMulOptions {
     /// Work to do on each block of the product while it is still in cache.
     pub fn epilogue(self, epilogue: Epilogue) -> Self {
         Self { epilogue, ..self }
-    }
-}
-
-/// The factor of an accumulating product: an `f32`, or a `&Tensor` of one `f32` that is read at
-/// run time.
-#[derive(Clone, Debug)]
-pub struct Scale(pub(crate) Factor);
-
-#[derive(Clone, Debug)]
-pub(crate) enum Factor {
-    Constant(f32),
-    Tensor(Tensor),
-}
-
-impl From<f32> for Scale {
-    fn from(scale: f32) -> Self {
-        Self(Factor::Constant(scale))
-    }
-}
-
-impl From<&Tensor> for Scale {
-    fn from(scale: &Tensor) -> Self {
-        Self(Factor::Tensor(scale.clone()))
     }
 }

@@ -2,11 +2,9 @@
 
 use tilegraph::{DType, DebugName, Graph, Sequence, Tensor};
 
-use crate::emit::Product;
-use crate::epilogue::MAX_OPERANDS;
-use crate::options::Factor;
+use crate::emit::{Factor, Product};
 use crate::plan::{PerDim, Problem};
-use crate::{Error, MatMulOptions, Plan, Result, Scale};
+use crate::{Error, MatMulOptions, MatMulPlan, Operand, Result};
 
 /// `lhs · rhs` in a new tensor of the left operand's type.
 pub fn matmul(
@@ -28,146 +26,180 @@ pub fn matmul_with(
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
-    let plan = plan(graph, lhs, rhs, options, name)?;
-    let output = plan.create_output(graph, name)?;
-    let mut product = check(graph, plan, [lhs, rhs, &output], None, options, name)?;
-    program.add(product.emit(graph, name)?);
-    Ok(product.output.reshape(output.shape())?)
+    Call { lhs, rhs, scale: None, output: None, options }.add(graph, program, name)
 }
 
-/// `output = lhs · rhs`, where `output` is any writable, mapped view. Its type takes the place of
-/// the options' output type. One of the epilogue's tensors may be `output` itself, and then stands
-/// for its old values: that is how a weight is updated by its gradient, which is never stored.
+/// Like [`matmul`], but writes `output`, which is any writable view and decides the result's type.
+/// If it has no tile mapping, it is given one.
 pub fn matmul_into(
     graph: &mut Graph,
     lhs: &Tensor,
     rhs: &Tensor,
     output: &Tensor,
-    options: &MatMulOptions,
     program: &mut Sequence,
     name: &str,
 ) -> Result<()> {
-    let plan = plan(graph, lhs, rhs, &options.clone().output_type(output.dtype()), name)?;
-    program.add(check(graph, plan, [lhs, rhs, output], None, options, name)?.emit(graph, name)?);
-    Ok(())
+    matmul_into_with(graph, lhs, rhs, output, &MatMulOptions::new(), program, name)
 }
 
-/// `output += scale × lhs · rhs`. Any epilogue then works on the sum.
-#[allow(clippy::too_many_arguments, reason = "the same order as every other operation")]
-pub fn matmul_accumulate(
+/// Like [`matmul_into`], with options.
+///
+/// One of the epilogue's tensors may be `output` itself, and then stands for its old values: that
+/// is how a weight is updated by its gradient, which is never stored.
+pub fn matmul_into_with(
     graph: &mut Graph,
     lhs: &Tensor,
     rhs: &Tensor,
     output: &Tensor,
-    scale: impl Into<Scale>,
     options: &MatMulOptions,
     program: &mut Sequence,
     name: &str,
 ) -> Result<()> {
-    let plan = plan(graph, lhs, rhs, &options.clone().output_type(output.dtype()), name)?;
-    let mut product = check(graph, plan, [lhs, rhs, output], Some(scale.into().0), options, name)?;
-    program.add(product.emit(graph, name)?);
-    Ok(())
+    let options = &options.clone().output_type(output.dtype());
+    let call = Call { lhs, rhs, scale: None, output: Some(output), options };
+    call.add(graph, program, name).map(drop)
 }
 
-fn plan(
-    graph: &Graph,
+/// `output += scale × lhs · rhs`, with an output as for [`matmul_into`].
+///
+/// `scale` is a number, which is rounded to `f32`, or a tensor of one `f32` that each run reads.
+/// For a product of integers it must be whole.
+pub fn matmul_accumulate(
+    graph: &mut Graph,
     lhs: &Tensor,
     rhs: &Tensor,
-    options: &MatMulOptions,
+    scale: impl Into<Operand>,
+    output: &Tensor,
+    program: &mut Sequence,
     name: &str,
-) -> Result<Plan> {
-    let problem =
-        Problem::new(graph, (lhs.dtype(), lhs.shape()), (rhs.dtype(), rhs.shape()), options);
-    let refuse = |problem| Error::BadOperands {
-        name: graph.debug_name(name),
-        lhs: lhs.info(),
-        rhs: rhs.info(),
-        problem,
-    };
-    let mut problem = problem.map_err(refuse)?;
-    let inner = lhs.shape().len() - 1;
-    problem.ragged = graph.target().is_host() && lhs.without_extents_along(inner).has_extents();
-    Ok(Plan::solve(graph, problem, options))
+) -> Result<()> {
+    matmul_accumulate_with(graph, lhs, rhs, scale, output, &MatMulOptions::new(), program, name)
 }
 
-/// Checks the arguments, gives every tensor a dimension of groups, and works out the output's
-/// extents.
-fn check(
-    graph: &Graph,
-    plan: Plan,
-    [lhs, rhs, output]: [&Tensor; 3],
-    scale: Option<Factor>,
+/// Like [`matmul_accumulate`], with options. Any epilogue works on the sum.
+#[allow(clippy::too_many_arguments, reason = "the same order as every other operation")]
+pub fn matmul_accumulate_with(
+    graph: &mut Graph,
+    lhs: &Tensor,
+    rhs: &Tensor,
+    scale: impl Into<Operand>,
+    output: &Tensor,
     options: &MatMulOptions,
+    program: &mut Sequence,
     name: &str,
-) -> Result<Product> {
-    let (name, epilogue) = (graph.debug_name(name), &options.epilogue);
-    let op = format!("matmul `{name}`");
-    let PerDim([groups, rows, inner, columns]) = plan.problem.sizes;
-    let shape = &[groups, rows, columns][usize::from(!plan.problem.grouped)..];
-    if output.shape() != shape {
-        return Err(Error::OutputShape { name, output: output.info(), shape: shape.into() });
-    }
-    output.check_writable(&op)?;
-    let scale = scale.map(|scale| check_scale(scale, output.dtype(), &name)).transpose()?;
-    let scale_tensor = if let Some(Factor::Tensor(scale)) = &scale { Some(scale) } else { None };
-    let inputs: Vec<_> =
-        [lhs, rhs].into_iter().chain(scale_tensor).chain(epilogue.operands()).collect();
-    for tensor in inputs.iter().copied().chain([output]) {
-        graph.check_owns(tensor, &op)?;
-        if !graph.is_mapped(tensor) {
-            return Err(tilegraph::Error::Unmapped { op, tensor: tensor.info() }.into());
-        }
-    }
-    let is_output = |x: &Tensor| x.dtype() == output.dtype() && x.is_same_view(output);
-    let old_output = epilogue.operands().iter().position(is_output).filter(|_| scale.is_none());
-    let mut apart = inputs;
-    if let Some(index) = old_output {
-        apart.remove(2 + index);
-    }
-    if let Some(operand) = apart.into_iter().find(|input| input.intersects(output)) {
-        return Err(Error::OutputOverlaps { name, output: output.info(), operand: operand.info() });
-    }
-    if epilogue.operands().len() > MAX_OPERANDS {
-        let problem =
-            format!("has {} tensors; the limit is {MAX_OPERANDS}", epilogue.operands().len());
-        return Err(Error::BadEpilogue { name, problem });
-    }
+) -> Result<()> {
+    let options = &options.clone().output_type(output.dtype());
+    let call = Call { lhs, rhs, scale: Some(&scale.into()), output: Some(output), options };
+    call.add(graph, program, name).map(drop)
+}
 
-    let grouped = |tensor: &Tensor| {
-        if plan.problem.grouped { Ok(tensor.clone()) } else { tensor.unsqueeze([0]) }
-    };
-    let (lhs, rhs, mut output) = (grouped(lhs)?, grouped(rhs)?, grouped(output)?);
-    if inner > 0 {
-        output = output.with_extents_of(&lhs.without_extents_along(2).slice(2, 0..1)?)?;
-        output = output.with_extents_of(&rhs.without_extents_along(1).slice(1, 0..1)?)?;
-    }
-    let mut operands = Vec::new();
-    for operand in epilogue.operands() {
-        let refuse = |_| Error::BadEpilogue {
-            name: name.clone(),
-            problem: format!("cannot broadcast {operand} to the output's shape {shape:?}"),
+/// The arguments of any of the operations.
+struct Call<'a> {
+    lhs: &'a Tensor,
+    rhs: &'a Tensor,
+    scale: Option<&'a Operand>,
+    output: Option<&'a Tensor>,
+    options: &'a MatMulOptions,
+}
+
+impl Call<'_> {
+    /// Adds the product and returns its output. Every check comes before the graph is changed.
+    fn add(&self, graph: &mut Graph, program: &mut Sequence, name: &str) -> Result<Tensor> {
+        let (full_name, epilogue) = (graph.debug_name(name), &self.options.epilogue);
+        let problem = self.problem(graph, &full_name)?;
+        let (PerDim([groups, rows, inner, columns]), dtype) = (problem.sizes, problem.types.output);
+        let shape = &[groups, rows, columns][usize::from(!problem.grouped)..];
+        let scale = self.scale.map(|scale| factor(scale, dtype, &full_name)).transpose()?;
+        let old_output = self.check_tensors(graph, shape, &full_name)?;
+        let refuse = |problem| Error::BadEpilogue { name: full_name, problem };
+        let fused = epilogue.compile(dtype, shape).map_err(refuse)?;
+
+        let plan = MatMulPlan::solve(graph, problem, self.options);
+        let output = match self.output {
+            Some(output) if graph.is_mapped(output) => output.clone(),
+            Some(output) => plan.map_output(graph, output).map(|()| output.clone())?,
+            None => plan.create_output(graph, name)?,
         };
-        operands.push(grouped(&operand.broadcast_to(shape).map_err(refuse)?)?);
-        output = output.with_extents_of(operand)?;
+
+        // From here on every tensor has a dimension of groups.
+        let grouped = |tensor: &Tensor| tensor.unsqueeze(&[0][..3 - tensor.rank()]);
+        let (lhs, rhs, mut output) = (grouped(self.lhs)?, grouped(self.rhs)?, grouped(&output)?);
+        if inner > 0 {
+            output = output.with_extents_of(&lhs.without_extents_along(2).slice(2, 0..1)?)?;
+            output = output.with_extents_of(&rhs.without_extents_along(1).slice(1, 0..1)?)?;
+        }
+        for operand in epilogue.operands() {
+            output = output.with_extents_of(operand)?;
+        }
+        let spread = |x: &Tensor| grouped(&x.broadcast_to(shape)?)?.with_extents_of(&output);
+        let operands = epilogue.operands().iter().map(spread).collect::<Result<_, _>>()?;
+        let epilogue = epilogue.expr().cloned().zip(fused);
+        let mut product = Product { plan, lhs, rhs, output, scale, epilogue, operands, old_output };
+        program.add(product.emit(graph, name)?);
+        Ok(product.output.reshape(shape)?)
     }
-    let operands = operands
-        .iter()
-        .map(|operand| operand.with_extents_of(&output))
-        .collect::<Result<_, _>>()?;
-    let epilogue = epilogue.expr().cloned();
-    Ok(Product { plan, lhs, rhs, output, scale, epilogue, operands, old_output })
+
+    fn problem(&self, graph: &Graph, name: &DebugName) -> Result<Problem> {
+        let Self { lhs, rhs, options, .. } = *self;
+        let problem =
+            Problem::new(graph, (lhs.dtype(), lhs.shape()), (rhs.dtype(), rhs.shape()), options);
+        let mut problem = problem.map_err(|problem| Error::BadOperands {
+            name: name.clone(),
+            lhs: lhs.info(),
+            rhs: rhs.info(),
+            problem,
+        })?;
+        problem.ragged =
+            graph.target().is_host() && lhs.without_extents_along(lhs.rank() - 1).has_extents();
+        Ok(problem)
+    }
+
+    /// Checks that the inputs can be read and any output written. The answer is which of the
+    /// epilogue's tensors is the output itself, if one is.
+    fn check_tensors(
+        &self,
+        graph: &Graph,
+        shape: &[usize],
+        name: &DebugName,
+    ) -> Result<Option<usize>> {
+        let (op, operands) = (format!("matmul `{name}`"), self.options.epilogue.operands());
+        let others = [self.lhs, self.rhs].into_iter().chain(self.scale.and_then(Operand::tensor));
+        let mut inputs = Vec::from_iter(operands.iter().chain(others));
+        inputs.iter().try_for_each(|input| graph.check_mapped(input, &op))?;
+        let (Some(output), name) = (self.output, name.clone()) else { return Ok(None) };
+        graph.check_owns(output, &op)?;
+        if output.shape() != shape {
+            return Err(Error::OutputShape { name, output: output.info(), shape: shape.into() });
+        }
+        output.check_writable(&op)?;
+        let is_output = |x: &Tensor| x.dtype() == output.dtype() && x.is_same_view(output);
+        let old_output = operands.iter().position(is_output).filter(|_| self.scale.is_none());
+        if let Some(index) = old_output {
+            inputs.remove(index);
+        }
+        match inputs.into_iter().find(|input| input.intersects(output)) {
+            Some(input) => Err(Error::Overlap { name, input: input.info(), output: output.info() }),
+            None => Ok(old_output),
+        }
+    }
 }
 
-fn check_scale(scale: Factor, dtype: DType, name: &DebugName) -> Result<Factor> {
-    match scale {
-        Factor::Constant(scale) if dtype.is_integer() && scale.fract() != 0.0 => {
-            Err(Error::FractionalScale { name: name.clone(), dtype, scale })
+/// The checked scale of a product of type `dtype`.
+fn factor(scale: &Operand, dtype: DType, name: &DebugName) -> Result<Factor> {
+    if let Some(scale) = scale.tensor() {
+        if scale.len() != 1 || scale.dtype() != DType::F32 {
+            return Err(Error::BadScale { name: name.clone(), scale: scale.info() });
         }
-        Factor::Tensor(scale) if scale.len() != 1 || scale.dtype() != DType::F32 => {
-            Err(Error::BadScale { name: name.clone(), scale: scale.info() })
-        }
-        Factor::Tensor(scale) => Ok(Factor::Tensor(scale.without_extents().reshape([])?)),
-        constant => Ok(constant),
+        return Ok(Factor::Tensor(scale.without_extents().reshape([])?));
     }
+    let scale = scale.number().expect("an operand that is no tensor is a number");
+    let rounded = scale.to_element::<f32>();
+    let is_exact = match scale.to_integer() {
+        Some(whole) => rounded as i128 == whole,
+        None => rounded.fract() == 0.0 && f64::from(rounded) == scale.to_f64(),
+    };
+    if dtype.is_integer() && !is_exact {
+        return Err(Error::InexactScale { name: name.clone(), dtype, scale });
+    }
+    Ok(Factor::Constant(rounded))
 }

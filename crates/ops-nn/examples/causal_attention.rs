@@ -1,7 +1,7 @@
 //! Causal attention after a layer norm, compiled once and run on two different ragged batches.
 
+use ops_nn::tilegraph::{DType, Engine, Graph, Sequence, Target};
 use ops_nn::{AttentionOptions, attention_with, layer_norm};
-use tilegraph::{DType, Engine, Graph, Sequence, Target};
 
 const TOKENS: usize = 8;
 const HEADS: usize = 2;

@@ -76,7 +76,7 @@ impl Call<'_> {
             return Ok(());
         }
         let (tensor, expected) = (tensor.info(), expected.into());
-        Err(Error::Shape { name: self.name(), role, tensor, expected })
+        Err(Error::BadShape { name: self.name(), role, tensor, expected })
     }
 
     pub(crate) fn broadcast(
@@ -87,7 +87,7 @@ impl Call<'_> {
     ) -> Result<Tensor> {
         tensor.broadcast_to(expected).map_err(|_| {
             let (tensor, expected) = (tensor.info(), expected.into());
-            Error::Broadcast { name: self.name(), role, tensor, expected }
+            Error::BadBroadcast { name: self.name(), role, tensor, expected }
         })
     }
 
@@ -97,7 +97,7 @@ impl Call<'_> {
         dims: impl IntoIterator<Item = usize>,
     ) -> Result<()> {
         match dims.into_iter().find(|&dim| tensor.has_extent_along(dim)) {
-            Some(dim) => Err(Error::Extent { name: self.name(), tensor: tensor.info(), dim }),
+            Some(dim) => Err(Error::BadExtent { name: self.name(), tensor: tensor.info(), dim }),
             None => Ok(()),
         }
     }
@@ -142,7 +142,7 @@ impl Call<'_> {
         name: &str,
     ) -> Result<Tensor> {
         let options = ReduceOptions::new().output_type(dtype);
-        Ok(reduce_with(self.graph, x, dims, ReduceOp::Add, &options, &mut self.steps, name)?)
+        Ok(reduce_with(self.graph, ReduceOp::Add, x, dims, &options, &mut self.steps, name)?)
     }
 }
 

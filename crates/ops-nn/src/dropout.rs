@@ -1,6 +1,6 @@
 //! Dropout, whose mask is never stored.
 
-use ops_elementwise::{Distribution, Expr, map_in_place};
+use ops_elementwise::{Distribution, Expr, Operand, map_in_place};
 use tilegraph::{DType, Graph, Sequence, Tensor};
 
 use crate::call::{Call, computed_in};
@@ -8,20 +8,21 @@ use crate::{Error, Result};
 
 /// Zeroes each element of `x` with this `probability`, and divides the others by `1 - probability`.
 ///
-/// `seed` and `stream` hold one integer each. The mask depends only on them and on the positions,
-/// never on the layout, the type or the target. Give each dropout and each step its own stream.
+/// `seed` and `stream` are integers, or tensors of one integer. The mask depends only on them and
+/// on the positions, never on the layout, the type or the target. Give each dropout and each step
+/// its own stream.
 pub fn dropout(
     graph: &mut Graph,
     x: &Tensor,
-    seed: &Tensor,
-    stream: &Tensor,
+    seed: impl Into<Operand>,
+    stream: impl Into<Operand>,
     probability: f64,
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
     Call::build(graph, program, name, |call| {
-        let (expr, [seed, stream]) = prepare(call, x, [seed, stream], probability)?;
-        call.map(&expr, &[x, &seed, &stream], "")
+        let (expr, inputs) = prepare(call, x, [seed.into(), stream.into()], probability)?;
+        call.map(&expr, &Vec::from_iter(&inputs), "")
     })
 }
 
@@ -29,15 +30,15 @@ pub fn dropout(
 pub fn dropout_in_place(
     graph: &mut Graph,
     x: &Tensor,
-    seed: &Tensor,
-    stream: &Tensor,
+    seed: impl Into<Operand>,
+    stream: impl Into<Operand>,
     probability: f64,
     program: &mut Sequence,
     name: &str,
 ) -> Result<()> {
     Call::build(graph, program, name, |call| {
-        let (expr, [seed, stream]) = prepare(call, x, [seed, stream], probability)?;
-        Ok(map_in_place(call.graph, &expr, &[x, &seed, &stream], &mut call.steps, "")?)
+        let (expr, inputs) = prepare(call, x, [seed.into(), stream.into()], probability)?;
+        Ok(map_in_place(call.graph, &expr, &Vec::from_iter(&inputs), &mut call.steps, "")?)
     })
 }
 
@@ -45,8 +46,8 @@ pub fn dropout_in_place(
 pub fn dropout_grad(
     graph: &mut Graph,
     y_grad: &Tensor,
-    seed: &Tensor,
-    stream: &Tensor,
+    seed: impl Into<Operand>,
+    stream: impl Into<Operand>,
     probability: f64,
     program: &mut Sequence,
     name: &str,
@@ -63,26 +64,33 @@ pub fn dropout_expr(x: &Expr, seed: &Expr, stream: &Expr, probability: f64, dtyp
     mask.select(x.cast(computed_in(dtype)) * kept.recip(), 0.0).cast(dtype)
 }
 
-/// The expression over `x`, the seed and the stream, and those two as scalars.
+/// The expression and its inputs: `x`, and then any seed and stream as scalars.
 fn prepare(
     call: &Call,
     x: &Tensor,
-    [seed, stream]: [&Tensor; 2],
+    [seed, stream]: [Operand; 2],
     probability: f64,
-) -> Result<(Expr, [Tensor; 2])> {
+) -> Result<(Expr, Vec<Tensor>)> {
     call.check_floats([x])?;
     if !(0.0..=1.0).contains(&probability) {
         let (name, parameter) = (call.name(), "the probability");
-        return Err(Error::Parameter { name, parameter, value: probability, rule: "from 0 to 1" });
+        return Err(Error::BadParameter {
+            name,
+            parameter,
+            value: probability,
+            rule: "from 0 to 1",
+        });
     }
-    let scalar = |role, tensor: &Tensor| {
+    let mut inputs = vec![x.clone()];
+    let mut scalar = |role, operand: Operand| -> Result<Expr> {
+        let Some(tensor) = operand.tensor() else { return Ok(operand.to_expr(&mut Vec::new())) };
         call.check_integers(tensor)?;
         if tensor.len() != 1 {
             call.check_shape(role, tensor, &[])?;
         }
-        Ok::<_, Error>(tensor.reshape([])?)
+        inputs.push(tensor.reshape([])?);
+        Ok(Expr::input(inputs.len() - 1))
     };
-    let scalars = [scalar("the seed", seed)?, scalar("the stream", stream)?];
-    let [x_value, seed, stream] = [0, 1, 2].map(Expr::input);
-    Ok((dropout_expr(&x_value, &seed, &stream, probability, x.dtype()), scalars))
+    let (seed, stream) = (scalar("the seed", seed)?, scalar("the stream", stream)?);
+    Ok((dropout_expr(&Expr::input(0), &seed, &stream, probability, x.dtype()), inputs))
 }

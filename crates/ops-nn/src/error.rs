@@ -14,45 +14,59 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[allow(missing_docs, reason = "each message explains its fields")]
 pub enum Error {
     #[error("`{name}`: {tensor} must hold floats; cast it first")]
+    #[non_exhaustive]
     NotFloat { name: DebugName, tensor: TensorInfo },
     #[error("`{name}`: {tensor} must hold integers; cast it first")]
+    #[non_exhaustive]
     NotInteger { name: DebugName, tensor: TensorInfo },
     #[error("`{name}`: {first} and {other} do not mix: either both are f64 or neither; cast one")]
+    #[non_exhaustive]
     MixedPrecision { name: DebugName, first: TensorInfo, other: TensorInfo },
     #[error("`{name}`: {role}, {tensor}, must have shape {expected:?}")]
-    Shape { name: DebugName, role: &'static str, tensor: TensorInfo, expected: Vec<usize> },
+    #[non_exhaustive]
+    BadShape { name: DebugName, role: &'static str, tensor: TensorInfo, expected: Vec<usize> },
     #[error("`{name}`: {role}, {tensor}, must broadcast to shape {expected:?}")]
-    Broadcast { name: DebugName, role: &'static str, tensor: TensorInfo, expected: Vec<usize> },
+    #[non_exhaustive]
+    BadBroadcast { name: DebugName, role: &'static str, tensor: TensorInfo, expected: Vec<usize> },
     #[error("`{name}`: {tensor} has no dimension {dim}")]
+    #[non_exhaustive]
     NoSuchDim { name: DebugName, tensor: TensorInfo, dim: usize },
     #[error(
         "`{name}`: dimension {dim} of {tensor} cannot have a run-time extent here; slice it, or \
          call `without_extents_along`"
     )]
-    Extent { name: DebugName, tensor: TensorInfo, dim: usize },
+    #[non_exhaustive]
+    BadExtent { name: DebugName, tensor: TensorInfo, dim: usize },
     #[error("`{name}`: dimension {dim} of {tensor} is longer than {limit}; split it")]
+    #[non_exhaustive]
     TooLong { name: DebugName, tensor: TensorInfo, dim: usize, limit: usize },
     #[error(
         "`{name}`: the output, {output}, shares elements with {input}; it may only be the very \
          view that is its first operand"
     )]
+    #[non_exhaustive]
     Overlap { name: DebugName, output: TensorInfo, input: TensorInfo },
     #[error("`{name}`: {parameter} is {value}, but must be {rule}")]
-    Parameter { name: DebugName, parameter: &'static str, value: f64, rule: &'static str },
+    #[non_exhaustive]
+    BadParameter { name: DebugName, parameter: &'static str, value: f64, rule: &'static str },
     #[error(
         "`{name}`: {tensor} must be [batch, channels, ..], with channels that divide into {groups} \
          groups"
     )]
-    Groups { name: DebugName, tensor: TensorInfo, groups: usize },
+    #[non_exhaustive]
+    BadGroups { name: DebugName, tensor: TensorInfo, groups: usize },
     #[error("`{name}`: {q}, {k} and {v} do not suit attention: {rule}")]
-    Heads { name: DebugName, q: TensorInfo, k: TensorInfo, v: TensorInfo, rule: &'static str },
+    #[non_exhaustive]
+    BadHeads { name: DebugName, q: TensorInfo, k: TensorInfo, v: TensorInfo, rule: &'static str },
 
     #[error("row {row} has label {label}, but there are {classes} classes, counted from 0")]
+    #[non_exhaustive]
     LabelOutOfRange { row: usize, label: i128, classes: usize },
     #[error(
         "{side} sequence {sequence} has offset {offset} and length {length}, which is not within \
          the {tokens} tokens"
     )]
+    #[non_exhaustive]
     SequenceOutOfRange {
         side: &'static str,
         sequence: usize,
@@ -64,12 +78,14 @@ pub enum Error {
         "{side} sequence {sequence} has length {length}, but `max_length` and the mask allow at \
          most {limit}"
     )]
+    #[non_exhaustive]
     SequenceTooLong { side: &'static str, sequence: usize, length: usize, limit: usize },
     #[error(
         "{side} sequence {}, with offset {} and length {}, overlaps sequence {}, with offset {} \
          and length {}",
         sequences[1], offsets[1], lengths[1], sequences[0], offsets[0], lengths[0]
     )]
+    #[non_exhaustive]
     SequencesOverlap {
         side: &'static str,
         sequences: [usize; 2],

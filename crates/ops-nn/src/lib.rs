@@ -44,7 +44,8 @@ mod softmax;
 
 pub use activation::{Activation, activation, activation_grad, activation_in_place};
 pub use attention::{
-    Attended, AttentionGrads, AttentionOptions, attention, attention_grad, attention_with,
+    Attended, AttentionGrads, AttentionOptions, attention, attention_grad, attention_grad_with,
+    attention_with,
 };
 pub use dropout::{dropout, dropout_expr, dropout_grad, dropout_in_place};
 pub use error::{Error, Result};
@@ -57,7 +58,13 @@ pub use norm::{
     Norm, Normalised, group_norm, layer_norm, norm, norm_bias_grad, norm_grad, norm_into,
     norm_scale_grad, rms_norm,
 };
+pub use ops_elementwise::{Expr, Operand};
 pub use softmax::{
     log_softmax, log_softmax_grad, log_softmax_in_place, log_softmax_into, softmax, softmax_grad,
     softmax_in_place, softmax_into,
 };
+
+// The crates whose types appear in this one's, so that one dependency is enough.
+pub use ops_elementwise;
+pub use ops_reduce;
+pub use tilegraph;

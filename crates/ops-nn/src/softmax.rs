@@ -1,6 +1,6 @@
 //! Softmax and its logarithm, along any dimension.
 
-use kernels::RowFn;
+use kernels::internal::RowFn;
 use tilegraph::{Graph, Sequence, Tensor};
 
 use crate::call::{Call, live_with};

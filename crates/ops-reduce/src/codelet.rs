@@ -1,6 +1,7 @@
 //! The codelets. Their fields start with the dimensions that are kept, and follow any strides.
 
-use kernels::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, Scalar, TopK};
+use kernels::Scalar;
+use kernels::internal::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
 use tilegraph::{Codelet, CodeletError, DType, Field, Vertex, VertexInfo, View, with_element};
 
 use crate::cost::{fold_cycles, line_cycles};

@@ -1,6 +1,6 @@
 //! The cycles of one vertex. The planner and the codelets both count with these.
 
-use kernels::{FoldOp, FoldOrder};
+use kernels::internal::{FoldOp, FoldOrder};
 use tilegraph::{DType, Target};
 
 /// Folding `depth` elements of type `dtype` into each of `outputs`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernels::{FoldOp, RunningSum};
+use kernels::internal::{FoldOp, RunningSum};
 use tilegraph::{DType, Graph, Sequence, Tensor};
 
 use crate::codelet::Cumsum;
@@ -14,6 +14,7 @@ use crate::{ReduceOp, Result};
 
 /// Which elements each result of [`cumsum_with`] sums.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct CumsumOptions(RunningSum);
 
 impl CumsumOptions {
@@ -99,7 +100,7 @@ fn scan(
     let mut set = graph.compute_set("scan");
     for split in 0..stage.reduced.blocks() {
         let mut tensors = vec![split_of(stage, output, split)?, split_of(stage, input, split)?];
-        tensors.extend(starts.map(|starts| starts.transpose()?.index(split)).transpose()?);
+        tensors.extend(starts.map(|starts| starts.transpose()?.index(0, split)).transpose()?);
         for_each_vertex(&placement.of_split(split)?, &Vec::from_iter(&tensors), |tile, views| {
             set.add_vertex(tile, &codelet, views)
         })?;

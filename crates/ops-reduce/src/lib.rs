@@ -2,7 +2,7 @@
 //!
 //! A reduction removes any set of dimensions. Where it has too few outputs to keep the tiles busy,
 //! it runs in stages: each tile reduces a block near where that lies, and later stages combine the
-//! partial results. [`plan_reduce`] shows the stages.
+//! partial results. A [`ReducePlan`] shows the stages.
 //!
 //! - The order of summation follows the shape, the types and the target. Views, tile mappings,
 //!   threads and SIMD levels change no bit.
@@ -12,12 +12,12 @@
 //!   extents of the dimensions that remain pass to the result.
 //!
 //! ```
-//! use ops_reduce::{ReduceOp, argmax, reduce};
+//! use ops_reduce::{ReduceOp, argmax, reduce, ReducePlan, ReduceOptions};
 //! use tilegraph::{Engine, Graph, Sequence, Target};
 //!
 //! let (mut graph, mut program) = (Graph::new(Target::mk2()), Sequence::new());
 //! let x = graph.add_constant([2, 3], &[1.0f32, 9.0, 3.0, 4.0, 5.0, 6.0], "x")?;
-//! let sums = reduce(&mut graph, &x, [0], ReduceOp::Add, &mut program, "sums")?;
+//! let sums = reduce(&mut graph, ReduceOp::Add, &x, [0], &mut program, "sums")?;
 //! let best = argmax(&mut graph, &x, 1, &mut program, "best")?;
 //!
 //! let (sums, best) = (graph.host_read(&sums, "sums")?, graph.host_read(&best, "best")?);
@@ -44,7 +44,12 @@ mod top_k;
 pub use cumsum::{CumsumOptions, cumsum, cumsum_with};
 pub use error::{Error, Result};
 pub use op::ReduceOp;
-pub use plan::{ReducePlan, partial_sum_cycles, plan_reduce};
+pub use ops_elementwise::{Operand, Scalar};
+pub use plan::{ReducePlan, partial_sum_cycles};
 pub use reduce::{reduce, reduce_into, reduce_into_with, reduce_many, reduce_with};
 pub use request::{ReduceOptions, ReduceRequest};
 pub use top_k::{NO_INDEX, TopKOptions, argmax, argmin, top_k, top_k_with};
+
+// The crates whose types appear in this one's, so that one dependency is enough.
+pub use ops_elementwise;
+pub use tilegraph;

@@ -22,11 +22,11 @@ pub(crate) fn log_add(
     // Subtracting an infinite maximum would make NaN of a result that is merely infinite.
     let shift = input(1).is_finite().select(input(1), 0);
 
-    let max = reduce(graph, x, &dims.reduced, ReduceOp::Max, program, "max")?;
+    let max = reduce(graph, ReduceOp::Max, x, &dims.reduced, program, "max")?;
     let places = dims.reduced.iter().enumerate().map(|(before, dim)| dim - before);
     let spread = max.without_extents().unsqueeze(Vec::from_iter(places))?;
     let terms = map(graph, &(input(0) - &shift).exp(), &[x, &spread], program, "terms")?;
-    let sum = reduce(graph, &terms, &dims.reduced, ReduceOp::Add, program, "sum")?;
+    let sum = reduce(graph, ReduceOp::Add, &terms, &dims.reduced, program, "sum")?;
 
     let scale = reduction.scale_tensor().map(|scale| scale.reshape([])).transpose()?;
     let (mut inputs, mut result) = (vec![&sum, &max], input(0).log() + shift);
@@ -40,7 +40,7 @@ pub(crate) fn log_add(
         return Ok(map(graph, &result.cast(dtype), &inputs, program, "log")?);
     };
     let output = output.reshape(&dims.kept_shape)?;
-    if reduction.options.update {
+    if reduction.options.accumulate {
         let old = input(inputs.len());
         inputs.push(&output);
         let gain = (-(&old - &result).abs()).exp().log1p();

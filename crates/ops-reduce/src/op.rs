@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use kernels::{FoldOp, Scalar};
+use kernels::Scalar;
+use kernels::internal::FoldOp;
 use tilegraph::{DType, DebugName, Tensor};
 
 use crate::{Error, Result};

@@ -51,7 +51,7 @@ impl<'a> Placement<'a> {
             let middles = ranges.iter().zip(&shape);
             let position =
                 middles.fold(0, |at, (range, size)| at * size + range.start.midpoint(range.end));
-            graph.tile_mapping(&flat.index(position).ok()?).ok()?.tiles().next()
+            graph.tile_mapping(&flat.index(0, position).ok()?).ok()?.used_tiles().next()
         };
         let (blocks, splits) = (stage.kept.blocks(), stage.reduced.blocks());
         let wanted = (0..blocks * splits).map(|at| {

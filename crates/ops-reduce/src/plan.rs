@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use kernels::{FoldOp, FoldOrder};
-use tilegraph::{DType, Graph, Target, Tensor};
+use kernels::internal::{FoldOp, FoldOrder};
+use tilegraph::{DType, Graph, Target};
 
 use crate::cost::fold_cycles;
 use crate::request::Dims;
-use crate::{ReduceOp, Result};
+use crate::{ReduceOp, ReduceOptions, Result};
 
 const MAX_STAGES: usize = 4;
 /// The cores that a host plan keeps busy, and the cycles that it reckons for waking them.
@@ -21,12 +21,11 @@ const HOST_STRIP: usize = 512;
 /// The stages in which a reduction will run. Printing it lists them.
 ///
 /// ```
-/// use ops_reduce::{ReduceOp, plan_reduce};
+/// use ops_reduce::{ReduceOp, ReduceOptions, ReducePlan};
 /// use tilegraph::{DType, Graph, Target};
 ///
-/// let mut graph = Graph::new(Target::mk2());
-/// let x = graph.add_mapped_variable(DType::F16, [4, 25088, 8], "x")?;
-/// let plan = plan_reduce(&graph, &x, [1], ReduceOp::Add)?;
+/// let (graph, options) = (Graph::new(Target::mk2()), ReduceOptions::new());
+/// let plan = ReducePlan::new(&graph, ReduceOp::Add, DType::F16, [4, 25088, 8], [1], &options)?;
 /// assert!(plan.stages() > 1);
 /// println!("{plan}");
 /// # Ok::<(), ops_reduce::Error>(())
@@ -36,24 +35,11 @@ pub struct ReducePlan {
     pub(crate) stages: Vec<Stage>,
 }
 
-/// The plan that [`reduce`](crate::reduce) would follow. It does not depend on the view or the
-/// mapping of `x`. For [`ReduceOp::LogAdd`] it is the plan of the sum alone.
-pub fn plan_reduce(
-    graph: &Graph,
-    x: &Tensor,
-    dims: impl AsRef<[usize]>,
-    op: ReduceOp,
-) -> Result<ReducePlan> {
-    let name = graph.debug_name("plan_reduce");
-    op.check_types(x, x.dtype(), &name)?;
-    Ok(Problem::new(&Dims::new(x, dims.as_ref(), &name)?, op.fold(), x.dtype(), x.dtype())
-        .plan(graph))
-}
-
 /// The modelled cycles of summing a stack of `partials` tensors of `shape`, for the planners of
 /// operations that end so, and have no tensors yet.
 ///
 /// The output has at most `share` elements on a tile, and each tile holds one partial of its own.
+#[doc(hidden)] // Only for the planner of `ops-matmul`.
 pub fn partial_sum_cycles(
     graph: &Graph,
     dtype: DType,
@@ -73,6 +59,24 @@ pub fn partial_sum_cycles(
 }
 
 impl ReducePlan {
+    /// The plan that [`reduce_with`](crate::reduce_with) would follow for any view of this type and
+    /// shape, with any tile mapping. For [`ReduceOp::LogAdd`] it is the plan of the sum alone.
+    pub fn new(
+        graph: &Graph,
+        op: ReduceOp,
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+        dims: impl AsRef<[usize]>,
+        options: &ReduceOptions,
+    ) -> Result<Self> {
+        // A stand-in lets the arguments be checked as those of a reduction are.
+        let x = Graph::new(graph.target().clone()).add_variable(dtype, shape, "input")?;
+        let (name, output) = (graph.debug_name("plan"), options.output_type.unwrap_or(dtype));
+        op.check_types(&x, output, &name)?;
+        let dims = Dims::new(&x, dims.as_ref(), &name)?;
+        Ok(Problem::new(&dims, op.fold(), dtype, output).plan(graph))
+    }
+
     /// The number of stages, each of which is one step of the program.
     pub fn stages(&self) -> usize {
         self.stages.len()

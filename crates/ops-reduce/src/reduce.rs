@@ -11,26 +11,26 @@ use crate::{Error, ReduceOp, ReduceOptions, ReduceRequest, Result};
 /// Combines the elements of `x` along `dims`, in any order, and removes those dimensions.
 pub fn reduce(
     graph: &mut Graph,
+    op: ReduceOp,
     x: &Tensor,
     dims: impl AsRef<[usize]>,
-    op: ReduceOp,
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
-    reduce_with(graph, x, dims, op, &ReduceOptions::new(), program, name)
+    reduce_with(graph, op, x, dims, &ReduceOptions::new(), program, name)
 }
 
 /// Like [`reduce`], with a scale or another type of result.
 pub fn reduce_with(
     graph: &mut Graph,
+    op: ReduceOp,
     x: &Tensor,
     dims: impl AsRef<[usize]>,
-    op: ReduceOp,
     options: &ReduceOptions,
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
-    let reduction = ReduceRequest::new(x, dims, op).options(options);
+    let reduction = ReduceRequest::new(op, x, dims).options(options);
     Ok(reduce_many(graph, &[reduction], program, name)?.remove(0))
 }
 
@@ -40,29 +40,29 @@ pub fn reduce_with(
 /// it is given one.
 pub fn reduce_into(
     graph: &mut Graph,
+    op: ReduceOp,
     x: &Tensor,
     dims: impl AsRef<[usize]>,
-    op: ReduceOp,
     output: &Tensor,
     program: &mut Sequence,
     name: &str,
 ) -> Result<()> {
-    reduce_into_with(graph, x, dims, op, output, &ReduceOptions::new(), program, name)
+    reduce_into_with(graph, op, x, dims, output, &ReduceOptions::new(), program, name)
 }
 
-/// Like [`reduce_into`], with a scale or as an update.
+/// Like [`reduce_into`], with a scale, or adding to `output`.
 #[allow(clippy::too_many_arguments, reason = "all the operations have this form")]
 pub fn reduce_into_with(
     graph: &mut Graph,
+    op: ReduceOp,
     x: &Tensor,
     dims: impl AsRef<[usize]>,
-    op: ReduceOp,
     output: &Tensor,
     options: &ReduceOptions,
     program: &mut Sequence,
     name: &str,
 ) -> Result<()> {
-    let reduction = ReduceRequest::new(x, dims, op).output(output).options(options);
+    let reduction = ReduceRequest::new(op, x, dims).output(output).options(options);
     reduce_many(graph, &[reduction], program, name).map(drop)
 }
 

@@ -7,14 +7,15 @@ use crate::{Error, ReduceOp, Result};
 
 /// The type of a reduction's result, and what is done with it.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct ReduceOptions {
     pub(crate) output_type: Option<DType>,
     pub(crate) scale: Option<Operand>,
-    pub(crate) update: bool,
+    pub(crate) accumulate: bool,
 }
 
 impl ReduceOptions {
-    /// The defaults: the input's type, no scale and no update.
+    /// The defaults: the input's type, no scale, and an output that is replaced.
     pub fn new() -> Self {
         Self::default()
     }
@@ -31,13 +32,14 @@ impl ReduceOptions {
     }
 
     /// Adds a sum to what the given output holds. [`ReduceOp::LogAdd`] log-adds it.
-    pub fn update(self, update: bool) -> Self {
-        Self { update, ..self }
+    pub fn accumulate(self, accumulate: bool) -> Self {
+        Self { accumulate, ..self }
     }
 }
 
 /// One of the reductions of [`reduce_many`](crate::reduce_many).
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct ReduceRequest {
     pub(crate) input: Tensor,
     pub(crate) dims: Vec<usize>,
@@ -48,7 +50,7 @@ pub struct ReduceRequest {
 
 impl ReduceRequest {
     /// Reduces dimensions `dims` of `x` into a new tensor.
-    pub fn new(x: &Tensor, dims: impl AsRef<[usize]>, op: ReduceOp) -> Self {
+    pub fn new(op: ReduceOp, x: &Tensor, dims: impl AsRef<[usize]>) -> Self {
         let (input, dims) = (x.clone(), dims.as_ref().into());
         Self { input, dims, op, output: None, options: ReduceOptions::new() }
     }
@@ -98,8 +100,8 @@ impl ReduceRequest {
         let (what, allowed) =
             if options.scale.is_some() && !(op.is_sum() && input.dtype().is_float()) {
                 ("scaled", "sums of floats")
-            } else if options.update && !(op.is_sum() && self.output.is_some()) {
-                ("an update", "sums into a given output")
+            } else if options.accumulate && !(op.is_sum() && self.output.is_some()) {
+                ("accumulated", "sums into a given output")
             } else {
                 return match self.scale_tensor() {
                     Some(scale) if scale.len() != 1 || !scale.dtype().is_float() => {

@@ -77,7 +77,7 @@ impl Step {
         graph.set_tile_mapping(&partials, &placement.of_results(1)?)?;
         let (partials, codelet) = (partials.with_extents_of(live)?, Arc::new(plain(stage, dtype)));
         for split in 0..splits {
-            let tensors = [&partials.index(split)?, &split_of(stage, input, split)?];
+            let tensors = [&partials.index(0, split)?, &split_of(stage, input, split)?];
             for_each_vertex(&placement.of_split(split)?, &tensors, |tile, views| {
                 self.set.add_vertex(tile, &codelet, views)
             })?;
@@ -113,7 +113,7 @@ impl Step {
         let codelet = Arc::new(Reduce {
             scale: number.map_or(1.0, |number| number.to_f64()),
             scale_field: scale.as_ref().map(Tensor::dtype),
-            update: reduction.options.update,
+            update: reduction.options.accumulate,
             ..plain(stage, output.dtype())
         });
         for_each_vertex(&mapping, &[output, input], |tile, views| {
@@ -138,5 +138,5 @@ fn plain(stage: &Stage, output: tilegraph::DType) -> Reduce {
 /// The most positions on any one tile.
 fn largest_share(mapping: &TileMapping) -> usize {
     let share = |tile| mapping.regions(tile).map(|region| region.len()).sum();
-    mapping.tiles().map(share).max().unwrap_or(0)
+    mapping.used_tiles().map(share).max().unwrap_or(0)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernels::{FoldOp, Ranking, TopK};
+use kernels::internal::{FoldOp, Ranking, TopK};
 use tilegraph::{DType, Graph, Sequence, Tensor};
 
 use crate::codelet::Select;
@@ -20,6 +20,7 @@ const LEAST_THINNING: usize = 4;
 
 /// Which elements [`top_k_with`] picks.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct TopKOptions {
     smallest: bool,
 }
@@ -166,7 +167,7 @@ impl Search {
         let codelet = Arc::new(Select { ranking: self.ranking, dtype, merges: indices.is_some() });
         let mut set = graph.compute_set("select");
         for split in 0..splits {
-            let mut tensors = vec![results[0].index(split)?, results[1].index(split)?];
+            let mut tensors = vec![results[0].index(0, split)?, results[1].index(0, split)?];
             for input in std::iter::once(values).chain(indices) {
                 tensors.push(split_of(stage, input, split)?);
             }

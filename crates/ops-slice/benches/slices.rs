@@ -4,8 +4,8 @@
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use ops_slice::{
-    EmbeddingPlan, Result, SliceOptions, Update, multi_slice_with, multi_update_with,
-    sequence_slice_with,
+    EmbeddingOptions, EmbeddingPlan, Result, SliceOptions, Update, multi_slice_with,
+    multi_update_with, sequence_slice_with,
 };
 use tilegraph::{DType, Engine, Executable, Graph, Sequence, Target, Tensor};
 
@@ -35,8 +35,8 @@ fn slice_runs(
 /// The graph of PopLibs' `SeqSliceTest`, with a plan.
 fn seq_slice(tiles: usize) -> Result<Executable> {
     let graph = &mut Graph::new(Target::mk2().with_tiles_per_chip(tiles)?);
-    let table =
-        EmbeddingPlan::new(graph, DType::F16, [1501, 8], 5)?.create_table(graph, "table")?;
+    let table = EmbeddingPlan::new(graph, DType::F16, [1501, 8], 5, &EmbeddingOptions::new())?
+        .create_table(graph, "table")?;
     let slices = graph.clone_tensor(&table.slice(0, 0..512)?, "slices")?;
     slice_runs(
         graph,
@@ -50,7 +50,8 @@ fn seq_slice(tiles: usize) -> Result<Executable> {
 fn embedding(tiles: usize) -> Result<Executable> {
     let (graph, mut program) =
         (&mut Graph::new(Target::mk2().with_tiles_per_chip(tiles)?), Sequence::new());
-    let plan = EmbeddingPlan::new(graph, DType::F16, [100_000, 200], 1440)?;
+    let plan =
+        EmbeddingPlan::new(graph, DType::F16, [100_000, 200], 1440, &EmbeddingOptions::new())?;
     let (table, indices) =
         (plan.create_table(graph, "table")?, plan.create_indices(graph, DType::U32, "indices")?);
     let options = SliceOptions::new().plan(&plan);
@@ -61,8 +62,7 @@ fn embedding(tiles: usize) -> Result<Executable> {
         &rows,
         &indices,
         0,
-        Update::Add,
-        &options,
+        &options.update(Update::Add),
         &mut program,
         "add",
     )?;

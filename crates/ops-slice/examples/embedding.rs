@@ -1,7 +1,9 @@
 //! Plans an embedding for an IPU, looks up some tokens, and takes one step of gradient descent.
 
-use ops_slice::{EmbeddingPlan, SliceOptions, Update, multi_slice_with, multi_update_with};
-use tilegraph::{DType, Engine, Graph, Sequence, Target};
+use ops_slice::tilegraph::{DType, Engine, Graph, Sequence, Target};
+use ops_slice::{
+    EmbeddingOptions, EmbeddingPlan, SliceOptions, Update, multi_slice_with, multi_update_with,
+};
 
 const WORDS: usize = 30_000;
 const WIDTH: usize = 4;
@@ -9,7 +11,8 @@ const TOKENS: [u32; 5] = [7, 29_999, 7, 12, 7];
 
 fn main() -> ops_slice::Result<()> {
     let (mut graph, mut program) = (Graph::new(Target::mk2()), Sequence::new());
-    let plan = EmbeddingPlan::new(&graph, DType::F32, [WORDS, WIDTH], TOKENS.len())?;
+    let (shape, lookups) = ([WORDS, WIDTH], TOKENS.len());
+    let plan = EmbeddingPlan::new(&graph, DType::F32, shape, lookups, &EmbeddingOptions::new())?;
     println!("{plan}\n");
 
     let table = plan.create_table(&mut graph, "table")?;
@@ -17,20 +20,10 @@ fn main() -> ops_slice::Result<()> {
     graph.set_initial_value(&table, &Vec::from_iter((0..WORDS * WIDTH).map(|i| i as f32)))?;
 
     // For a loss of half the sum of their squares, the vectors are their own gradients.
-    let options = SliceOptions::new().plan(&plan).scale(-0.25);
+    let options = SliceOptions::new().plan(&plan).update(Update::Add).scale(-0.25);
     let vectors =
         multi_slice_with(&mut graph, &table, &tokens, 0, &options, &mut program, "embed")?;
-    multi_update_with(
-        &mut graph,
-        &table,
-        &vectors,
-        &tokens,
-        0,
-        Update::Add,
-        &options,
-        &mut program,
-        "learn",
-    )?;
+    multi_update_with(&mut graph, &table, &vectors, &tokens, 0, &options, &mut program, "learn")?;
 
     let (input, output) =
         (graph.host_write(&tokens, "tokens")?, graph.host_read(&vectors, "vectors")?);

@@ -21,13 +21,7 @@ impl Call {
         tensors: &[&Tensor],
     ) -> Result<Self> {
         let call = Self { op, name: graph.debug_name(name) };
-        for tensor in tensors {
-            graph.check_owns(tensor, &call)?;
-            if !graph.is_mapped(tensor) {
-                let (op, tensor) = (call.to_string(), tensor.info());
-                return Err(tilegraph::Error::Unmapped { op, tensor }.into());
-            }
-        }
+        tensors.iter().try_for_each(|tensor| graph.check_mapped(tensor, &call))?;
         Ok(call)
     }
 

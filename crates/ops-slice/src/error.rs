@@ -15,6 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     // Building.
     #[error("{op} `{name}`: {tensor} cannot be the {role}: it must {needed}")]
+    #[non_exhaustive]
     BadOperand {
         op: &'static str,
         name: DebugName,
@@ -26,6 +27,7 @@ pub enum Error {
         "{op} `{name}`: the sizes {sizes:?} do not fit the dimensions {dims:?} of shape {shape:?}; \
          give one for each, no greater than it"
     )]
+    #[non_exhaustive]
     BadWindow {
         op: &'static str,
         name: DebugName,
@@ -34,6 +36,7 @@ pub enum Error {
         sizes: Box<[usize]>,
     },
     #[error("{op} `{name}`: the dimensions {dims:?} do not suit shape {shape:?}: {rule}")]
+    #[non_exhaustive]
     BadDims {
         op: &'static str,
         name: DebugName,
@@ -42,10 +45,12 @@ pub enum Error {
         rule: &'static str,
     },
     #[error("cannot plan an embedding: {problem}")]
-    BadEmbedding { problem: String },
+    #[non_exhaustive]
+    BadProblem { problem: String },
     #[error(
         "`{name}`: the plan needs {needed} tiles, but this graph has {tiles}; plan on this graph"
     )]
+    #[non_exhaustive]
     TooFewTiles { name: DebugName, needed: usize, tiles: usize },
     #[error(transparent)]
     Elementwise(#[from] ops_elementwise::Error),
@@ -56,11 +61,13 @@ pub enum Error {
     #[error(
         "entry {entry} is {index}, but dimension {dim} of {tensor} has size {size}; correct it", size = tensor.shape().get(*dim).unwrap_or(&0)
     )]
+    #[non_exhaustive]
     IndexOutOfRange { entry: usize, index: i128, tensor: TensorInfo, dim: usize },
     #[error(
         "entry {entry}, of {length} rows from row {from} of {origin} to row {to} of {destination}, \
          is out of range; correct it"
     )]
+    #[non_exhaustive]
     RunOutOfRange {
         entry: usize,
         length: i128,

@@ -44,12 +44,11 @@ mod strip;
 
 pub use embedding::{EmbeddingOptions, EmbeddingPlan};
 pub use error::{Error, Result};
-pub use kernels::Scalar;
 pub use lookup::{
     multi_slice, multi_slice_into, multi_slice_into_with, multi_slice_with, multi_update,
     multi_update_add, multi_update_with,
 };
-pub use ops_elementwise::Operand;
+pub use ops_elementwise::{Operand, Scalar};
 pub use options::{OutOfRange, SliceOptions, Update};
 pub use pad::{Padding, pad};
 pub use runs::{
@@ -57,3 +56,7 @@ pub use runs::{
     sequence_slice_with,
 };
 pub use sliceable::create_sliceable;
+
+// The crates whose types appear in this one's, so that one dependency is enough.
+pub use ops_elementwise;
+pub use tilegraph;

@@ -1,6 +1,7 @@
 //! The choices that slices and updates offer.
 
-use kernels::{RowOp, Scalar};
+use kernels::Scalar;
+use kernels::internal::RowOp;
 use ops_elementwise::Operand;
 
 use crate::EmbeddingPlan;
@@ -10,10 +11,11 @@ use crate::EmbeddingPlan;
 /// All but `Replace` take every type except `bool`, and count every slice that names the row.
 /// Integers wrap and NaN spreads. A row of 16-bit floats is accumulated in `f32` and rounded once,
 /// or once in each pass of an [`EmbeddingPlan`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Update {
     /// The row becomes the slice. Of several slices, the last wins.
+    #[default]
     Replace,
     /// The slice, times any [scale](SliceOptions::scale), is added to the row.
     Add,
@@ -65,11 +67,13 @@ pub enum OutOfRange {
 
 /// Options for the operations that take run-time indices. Each ignores those that are not for it.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct SliceOptions {
     pub(crate) out_of_range: OutOfRange,
     pub(crate) negative_from_end: bool,
     pub(crate) zero_unused: bool,
     pub(crate) group_dims: usize,
+    pub(crate) update: Update,
     pub(crate) scale: Option<Operand>,
     pub(crate) plan: Option<EmbeddingPlan>,
 }
@@ -102,6 +106,11 @@ impl SliceOptions {
     /// default is none.
     pub fn group_dims(self, group_dims: usize) -> Self {
         Self { group_dims, ..self }
+    }
+
+    /// What a multi-update does with a row and its slice. The default is [`Update::Replace`].
+    pub fn update(self, update: Update) -> Self {
+        Self { update, ..self }
     }
 
     /// The number, or tensor of one element, by which [`Update::Add`] multiplies the slices. For a

@@ -31,7 +31,7 @@ pub enum Padding {
 /// # use tilegraph::{Engine, Graph, Sequence, Target};
 /// let mut graph = Graph::new(Target::host());
 /// let x = graph.add_constant([3], &[1, 2, 3], "x")?;
-/// let padded = ops_slice::pad(&mut graph, &x, &[0], &[(1, 2)], Padding::Reflect, "padded")?;
+/// let padded = ops_slice::pad(&mut graph, &x, [0], &[(1, 2)], Padding::Reflect, "padded")?;
 /// let result = graph.host_read(&padded, "padded")?;
 /// let mut engine = Engine::new(&graph.compile(Sequence::new())?)?;
 /// assert_eq!(engine.read::<i32>(&result)?, [2, 1, 2, 3, 2, 1]);
@@ -40,12 +40,12 @@ pub enum Padding {
 pub fn pad(
     graph: &mut Graph,
     tensor: &Tensor,
-    dims: &[usize],
+    dims: impl AsRef<[usize]>,
     amounts: &[(isize, isize)],
     padding: Padding,
     name: &str,
 ) -> Result<Tensor> {
-    let call = Call::new(graph, "pad", name, &[])?;
+    let (call, dims) = (Call::new(graph, "pad", name, &[])?, dims.as_ref());
     graph.check_owns(tensor, &call)?;
     call.dims(tensor.shape(), dims)?;
     if dims.len() != amounts.len() {

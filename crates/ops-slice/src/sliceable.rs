@@ -16,19 +16,19 @@ use crate::cost::WORD_BYTES;
 /// ```
 /// # use tilegraph::{DType, Graph, Target};
 /// let mut graph = Graph::new(Target::mk2());
-/// let table = ops_slice::create_sliceable(&mut graph, DType::F32, [1000, 64], &[0], 4, "table")?;
-/// assert_eq!(graph.tile_mapping(&table)?.tiles().count(), 16);
+/// let table = ops_slice::create_sliceable(&mut graph, DType::F32, [1000, 64], [0], 4, "table")?;
+/// assert_eq!(graph.tile_mapping(&table)?.used_tiles().count(), 16);
 /// # Ok::<(), ops_slice::Error>(())
 /// ```
 pub fn create_sliceable(
     graph: &mut Graph,
     dtype: DType,
     shape: impl AsRef<[usize]>,
-    dims: &[usize],
+    dims: impl AsRef<[usize]>,
     grain: usize,
     name: &str,
 ) -> Result<Tensor> {
-    let shape = shape.as_ref();
+    let (shape, dims) = (shape.as_ref(), dims.as_ref());
     Call::new(graph, "create_sliceable", name, &[])?.dims(shape, dims)?;
     if graph.target().is_host() || shape.contains(&0) {
         return Ok(graph.add_mapped_variable(dtype, shape, name)?);

@@ -24,10 +24,10 @@ pub(crate) fn resident_columns(graph: &Graph, matrix: &Tensor) -> Option<TileMap
     if graph.target().is_host() {
         return None;
     }
-    let first_row = graph.tile_mapping(&matrix.index(0).ok()?).ok()?;
+    let first_row = graph.tile_mapping(&matrix.index(0, 0).ok()?).ok()?;
     let stays = |(tile, columns): (usize, &Region)| {
         let mapping = matrix.select_along(1, columns).and_then(|strip| graph.tile_mapping(&strip));
-        mapping.is_ok_and(|mapping| mapping.tiles().eq([tile]))
+        mapping.is_ok_and(|mapping| mapping.used_tiles().eq([tile]))
     };
     let resident = first_row.iter().all(stays);
     resident.then_some(first_row)
@@ -68,7 +68,7 @@ impl Strip {
     /// Cuts `columns` into parts that both matrices hold at fixed strides, as far as their first
     /// rows show. The dimensions of a part follow the memory order of `a`.
     pub(crate) fn pairs(a: &Tensor, b: &Tensor, columns: &Region) -> Result<Vec<[Self; 2]>> {
-        let first_rows = [a, b].into_iter().filter_map(|matrix| matrix.index(0).ok());
+        let first_rows = [a, b].into_iter().filter_map(|matrix| matrix.index(0, 0).ok());
         let first_rows: Vec<Tensor> = first_rows.collect();
         let parts = columns.split_strided(&Vec::from_iter(&first_rows))?;
         let strip = |matrix: &Tensor, part| {
@@ -88,7 +88,8 @@ impl Strip {
                 strided: true,
             })]);
         }
-        let columns = [a, b].into_iter().find_map(|matrix| matrix.index(0).ok()?.all_positions());
+        let columns =
+            [a, b].into_iter().find_map(|matrix| matrix.index(0, 0).ok()?.all_positions());
         columns.map_or(Ok(Vec::new()), |columns| Self::pairs(a, b, &columns))
     }
 

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use kernels::{Bucket, MapProgram, Spmm, Window};
+use kernels::MapProgram;
+use kernels::internal::{Bucket, Spmm, Window};
 use ops_elementwise::Expr;
 use smallvec::SmallVec;
 use tilegraph::{
@@ -11,9 +12,6 @@ use tilegraph::{
 
 use crate::plan::cost::{Work, sum_cycles};
 use crate::{Result, SparseTensor};
-
-/// A vertex keeps its epilogue's views on the stack.
-pub(crate) const MAX_OPERANDS: usize = 8;
 
 /// A vertex's integers.
 pub(crate) struct Args {
@@ -139,7 +137,7 @@ impl Finish {
     }
 }
 
-type Operands<'a> = SmallVec<[View<'a>; MAX_OPERANDS]>;
+type Operands<'a> = SmallVec<[View<'a>; crate::Epilogue::MAX_OPERANDS]>;
 
 /// A window of a bucket times some dense rows.
 ///

@@ -1,8 +1,8 @@
 //! What a sparse matrix or product refuses.
 
-use tilegraph::{DebugName, TensorInfo};
+use tilegraph::{DType, DebugName, TensorInfo};
 
-use crate::Problem;
+use crate::SparseProblem;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -14,40 +14,60 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     // Host matrices.
     #[error("a sparse matrix of shape {shape:?} in blocks of {block:?} is invalid: {problem}")]
+    #[non_exhaustive]
     BadMatrix { shape: [usize; 2], block: [usize; 2], problem: String },
     #[error("{what} of a matrix of shape {shape:?} would not fit in memory")]
+    #[non_exhaustive]
     OutOfMemory { what: &'static str, shape: [usize; 2] },
 
     // Planning and partitioning.
     #[error("cannot plan {problem}: {reason}")]
-    BadProblem { problem: Problem, reason: String },
+    #[non_exhaustive]
+    BadProblem { problem: SparseProblem, reason: String },
     #[error("the plan for {problem} takes one matrix for each group, not {given}")]
-    GroupCount { problem: Problem, given: usize },
+    #[non_exhaustive]
+    GroupCount { problem: SparseProblem, given: usize },
     #[error("the plan for {problem} cannot take a matrix of shape {shape:?}")]
-    MatrixShape { problem: Problem, shape: [usize; 2] },
+    #[non_exhaustive]
+    MatrixShape { problem: SparseProblem, shape: [usize; 2] },
     #[error(
         "the matrix stores {blocks} blocks of {block}x{block}, but the plan has room for \
          {capacity}; plan with a capacity of at least {blocks}"
     )]
+    #[non_exhaustive]
     OverCapacity { blocks: usize, block: usize, capacity: usize },
     #[error(
         "the pattern is not the one that the static plan for {problem} was made for; store \
-         explicit zeros, or use `Plan::dynamic`"
+         explicit zeros, or use `SparsePlan::dynamic`"
     )]
-    WrongPattern { problem: Problem },
+    #[non_exhaustive]
+    WrongPattern { problem: SparseProblem },
     #[error("the plan has {expected:?} indices and values, but the buckets have {found:?}")]
+    #[non_exhaustive]
     BucketLengths { expected: [usize; 2], found: [usize; 2] },
     #[error("this plan is for {planned}, but the graph has {found}; plan on this graph")]
+    #[non_exhaustive]
     WrongTarget { planned: String, found: String },
 
     // Products.
     #[error("sparse product `{name}`: {tensor} {problem}")]
+    #[non_exhaustive]
     BadOperand { name: DebugName, tensor: TensorInfo, problem: String },
+    #[error("sparse product `{name}` cannot give {dtype}; ask for f16, bf16 or f32")]
+    #[non_exhaustive]
+    OutputType { name: DebugName, dtype: DType },
+    #[error(
+        "sparse product `{name}`: the output {output} shares elements with {input}; use a clone"
+    )]
+    #[non_exhaustive]
+    Overlap { name: DebugName, input: TensorInfo, output: TensorInfo },
     #[error("sparse product `{name}`: the epilogue {problem}")]
+    #[non_exhaustive]
     BadEpilogue { name: DebugName, problem: String },
     #[error(
         "{given} cannot take the place of the values {values}: it must be floats of that shape"
     )]
+    #[non_exhaustive]
     BadValues { given: TensorInfo, values: TensorInfo },
 
     #[error(transparent)]

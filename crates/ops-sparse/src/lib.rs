@@ -1,9 +1,10 @@
 //! Products of sparse and dense matrices for [`tilegraph`], planned for the tiles of a target.
 //!
-//! 1. A [`Plan`] is made for a [`Problem`]. A [dynamic](Plan::dynamic) one fixes only the shape and
-//!    a capacity, so one compiled program takes any pattern. A [static](Plan::for_pattern) one knows
-//!    the pattern, and balances the tiles by it.
-//! 2. [`create_sparse`] makes a [`SparseTensor`]: two ordinary tensors, of indices and of values.
+//! 1. A [`SparsePlan`] is made for a [`SparseProblem`]. A [dynamic](SparsePlan::dynamic) one fixes
+//!    only the shape and a capacity, so one compiled program takes any pattern. A
+//!    [static](SparsePlan::for_pattern) one knows the pattern, and balances the tiles by it.
+//! 2. The plan [creates](SparsePlan::create_sparse) a [`SparseTensor`]: two ordinary tensors, of
+//!    indices and of values.
 //! 3. [`sparse_dense`] and [`dense_sparse`] multiply by it or by its transpose, and
 //!    [`input_grad`] and [`weight_grad`] give the gradients.
 //! 4. The host writes a [`Coo`], [`Csr`] or [`Csc`] matrix, which a [`Partitioner`] puts in buckets.
@@ -13,13 +14,13 @@
 //! the sparse one lacks, and on groups.
 //!
 //! ```
-//! use ops_sparse::{Csr, Plan, Problem, SparseOptions, create_sparse, sparse_dense};
+//! use ops_sparse::{Csr, SparsePlan, SparseProblem, SparseOptions, create_sparse, sparse_dense, create_dense, sparse_dense_into, sparse_dense_into_with, dense_sparse_into};
 //! use tilegraph::{DType, Engine, Graph, Sequence, Target};
 //!
 //! let (mut graph, mut program) = (Graph::new(Target::mk2()), Sequence::new());
-//! let problem = Problem::new(DType::F32, [2, 3], 1);
-//! let plan = Plan::dynamic(&graph, &problem, 4, &SparseOptions::new())?;
-//! let a = create_sparse(&mut graph, &plan, "a")?;
+//! let problem = SparseProblem::new(DType::F32, [2, 3], 1);
+//! let plan = SparsePlan::dynamic(&graph, &problem, 4, &SparseOptions::new())?;
+//! let a = plan.create_sparse(&mut graph, "a")?;
 //! let x = graph.add_constant([3, 1], &[1.0f32, 10.0, 100.0], "x")?;
 //! let y = sparse_dense(&mut graph, &a, &x, &mut program, "y")?;
 //! let (matrix, result) = (a.host_write(&mut graph, "a")?, graph.host_read(&y, "y")?);
@@ -49,10 +50,14 @@ pub use host::{Coo, Csc, Csr, HostMatrix, Value};
 pub use ops_matmul::Epilogue;
 pub use options::SparseOptions;
 pub use partitioner::{Buckets, Partitioner};
-pub use plan::{Plan, PlanCache, Problem};
+pub use plan::{SparsePlan, SparseProblem};
 pub use product::{
-    dense_sparse, dense_sparse_into, dense_sparse_with, input_grad, sparse_dense,
-    sparse_dense_into, sparse_dense_with, weight_grad,
+    dense_sparse, dense_sparse_into, dense_sparse_into_with, dense_sparse_with, input_grad,
+    sparse_dense, sparse_dense_into, sparse_dense_into_with, sparse_dense_with, weight_grad,
 };
 pub use shared::SharedSparse;
-pub use tensor::{SparseRead, SparseTensor, SparseWrite, create_dense, create_sparse};
+pub use tensor::{SparseRead, SparseTensor, SparseWrite};
+
+// The crates whose types appear in this one's, so that one dependency is enough.
+pub use ops_elementwise;
+pub use tilegraph;

@@ -1,12 +1,13 @@
 //! The choices that a caller has.
 
-use tilegraph::DType;
+use tilegraph::{DType, PlanCache};
 
-use crate::{Epilogue, PlanCache};
+use crate::Epilogue;
 
-/// Options for a [`Plan`](crate::Plan) and for the products that follow it. A product reads only
+/// Options for a [`SparsePlan`](crate::SparsePlan) and for the products that follow it. A product reads only
 /// the output type and the epilogue, and a plan only the rest.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct SparseOptions {
     pub(crate) memory_proportion: f64,
     pub(crate) oversize_proportion: f64,

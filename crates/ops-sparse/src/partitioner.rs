@@ -1,10 +1,10 @@
 //! Between host matrices and the contents of a sparse tensor.
 
-use kernels::Bucket;
+use kernels::internal::Bucket;
 
 use crate::host::filled;
 use crate::plan::{Arrangement, Group, Layout};
-use crate::{Coo, Error, HostMatrix, Plan, Problem, Result, Value};
+use crate::{Coo, Error, HostMatrix, Result, SparsePlan, SparseProblem, Value};
 
 /// The contents of the two tensors of a [`SparseTensor`](crate::SparseTensor).
 #[derive(Clone, Debug, PartialEq)]
@@ -36,16 +36,16 @@ impl<T> Buckets<T> {
     }
 }
 
-/// Turns host matrices into the buckets of a [`Plan`], and back again.
+/// Turns host matrices into the buckets of a [`SparsePlan`], and back again.
 ///
 /// [`SparseWrite`](crate::SparseWrite) and [`SparseRead`](crate::SparseRead) do this for you. Use it
 /// directly to prepare patterns ahead of time, or to send them through a stream.
 #[derive(Clone, Debug)]
-pub struct Partitioner(Plan);
+pub struct Partitioner(SparsePlan);
 
 impl Partitioner {
     /// The partitioner for tensors made with `plan`.
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &SparsePlan) -> Self {
         Self(plan.clone())
     }
 
@@ -101,7 +101,7 @@ impl Partitioner {
                 values
                     .extend(&buckets.values[place.slots.start * area..][..positions.len() * area]);
             }
-            Coo::of_blocks(problem.sides(), block, rows, columns, values)?.to_blocks(block)
+            Coo::from_blocks(problem.sides(), block, rows, columns, values)?.to_blocks(block)
         };
         layout.groups.iter().map(recover).collect()
     }
@@ -109,7 +109,7 @@ impl Partitioner {
 
 /// Gives `visit` each group's matrix, sorted and in the problem's blocks.
 pub(crate) fn check_matrices<M: HostMatrix>(
-    problem: &Problem,
+    problem: &SparseProblem,
     matrices: &[M],
     mut visit: impl FnMut(&Coo<M::Value>) -> Result<()>,
 ) -> Result<()> {

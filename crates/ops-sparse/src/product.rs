@@ -1,12 +1,10 @@
 //! The operations, and the checks on their arguments.
 
-use kernels::MapProgram;
 use tilegraph::{DebugName, Graph, Sequence, Tensor};
 
-use crate::codelet::MAX_OPERANDS;
 use crate::emit::{Product, Schedule, emit_gradient};
 use crate::plan::problem::is_product_type;
-use crate::{Epilogue, Error, Result, SparseOptions, SparseTensor};
+use crate::{Error, Result, SparseOptions, SparseTensor};
 
 /// `sparse · dense` in a new tensor of the dense operand's type: `[m, k]` by `[k, n]`, or
 /// `[groups, m, k]` by `[groups, k, n]`. Either operand may be a transpose.
@@ -32,8 +30,21 @@ pub fn sparse_dense_with(
     Call::new(graph, sparse, false, name)?.multiply(graph, dense, None, options, program)
 }
 
-/// `output = sparse · dense`, where `output` is any writable, mapped view.
+/// Like [`sparse_dense`], but writes `output`, which is any writable view and decides the result's
+/// type. If it has no tile mapping, it is given one.
 pub fn sparse_dense_into(
+    graph: &mut Graph,
+    sparse: &SparseTensor,
+    dense: &Tensor,
+    output: &Tensor,
+    program: &mut Sequence,
+    name: &str,
+) -> Result<()> {
+    sparse_dense_into_with(graph, sparse, dense, output, &SparseOptions::new(), program, name)
+}
+
+/// Like [`sparse_dense_into`], with options.
+pub fn sparse_dense_into_with(
     graph: &mut Graph,
     sparse: &SparseTensor,
     dense: &Tensor,
@@ -72,8 +83,21 @@ pub fn dense_sparse_with(
     Call::new(graph, sparse, true, name)?.multiply(graph, dense, None, options, program)
 }
 
-/// `output = dense · sparse`, where `output` is any writable, mapped view.
+/// Like [`dense_sparse`], but writes `output`, which is any writable view and decides the result's
+/// type. If it has no tile mapping, it is given one.
 pub fn dense_sparse_into(
+    graph: &mut Graph,
+    dense: &Tensor,
+    sparse: &SparseTensor,
+    output: &Tensor,
+    program: &mut Sequence,
+    name: &str,
+) -> Result<()> {
+    dense_sparse_into_with(graph, dense, sparse, output, &SparseOptions::new(), program, name)
+}
+
+/// Like [`dense_sparse_into`], with options.
+pub fn dense_sparse_into_with(
     graph: &mut Graph,
     dense: &Tensor,
     sparse: &SparseTensor,
@@ -87,20 +111,20 @@ pub fn dense_sparse_into(
         .map(drop)
 }
 
-/// The gradient of `y = sparse · x` with respect to `x`, which is `sparseᵀ · y_gradient`.
+/// The gradient of `y = sparse · x` with respect to `x`, which is `sparseᵀ · y_grad`.
 ///
 /// For `y = x · sparse`, pass the transpose of each argument and transpose the result.
 pub fn input_grad(
     graph: &mut Graph,
     sparse: &SparseTensor,
-    y_gradient: &Tensor,
+    y_grad: &Tensor,
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
-    sparse_dense(graph, &sparse.transpose(), y_gradient, program, name)
+    sparse_dense(graph, &sparse.transpose(), y_grad, program, name)
 }
 
-/// The gradient of `y = sparse · x` with respect to the stored values, which is `y_gradient · xᵀ` at
+/// The gradient of `y = sparse · x` with respect to the stored values, which is `y_grad · xᵀ` at
 /// their positions. It has the type, order and tiles of [`SparseTensor::values`], with zeros in the
 /// unused slots.
 ///
@@ -108,13 +132,13 @@ pub fn input_grad(
 pub fn weight_grad(
     graph: &mut Graph,
     sparse: &SparseTensor,
-    y_gradient: &Tensor,
     x: &Tensor,
+    y_grad: &Tensor,
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
     let call = Call::new(graph, sparse, false, name)?;
-    let left = call.check_dense(graph, y_gradient, 0, None)?;
+    let left = call.check_dense(graph, y_grad, 0, None)?;
     let right = call.check_dense(graph, x, 1, Some(left.shape()[2]))?;
     let dense = if sparse.transposed { [&right, &left] } else { [&left, &right] };
     let (gradient, steps) = emit_gradient(graph, sparse, dense, name)?;
@@ -137,8 +161,8 @@ impl<'a> Call<'a> {
         sparse.plan.check_graph(graph)?;
         let sparse = if swapped { sparse.transpose() } else { sparse.clone() };
         let call = Self { name, full_name: graph.debug_name(name), sparse, swapped };
-        call.check_mapped(graph, &call.sparse.indices)?;
-        call.check_mapped(graph, &call.sparse.values)?;
+        graph.check_mapped(&call.sparse.indices, &call)?;
+        graph.check_mapped(&call.sparse.values, &call)?;
         Ok(call)
     }
 
@@ -153,48 +177,47 @@ impl<'a> Call<'a> {
         let (epilogue, given) = (&options.epilogue, dense);
         let dense = self.check_dense(graph, given, 1, None)?;
         let n = dense.shape()[2];
+        let dtype = output.map(Tensor::dtype).or(options.output_type).unwrap_or(dense.dtype());
+        let (shape, inputs) = (self.shape(0, n), [given, &self.sparse.values]);
+        let inputs = Vec::from_iter(inputs.into_iter().chain(epilogue.operands()));
+        inputs.iter().try_for_each(|input| graph.check_mapped(input, self))?;
+        if let Some(output) = output {
+            self.check_output(graph, output, n, &inputs)?;
+        } else if !is_product_type(dtype) {
+            return Err(Error::OutputType { name: self.full_name.clone(), dtype });
+        }
+        let refuse = |problem| Error::BadEpilogue { name: self.full_name.clone(), problem };
+        let fused = epilogue.compile(dtype, &shape).map_err(refuse)?;
+        let spread = |operand: &Tensor| self.check_dense_layout(&operand.broadcast_to(&shape)?);
+        let operands = epilogue.operands().iter().map(spread).collect::<Result<Vec<_>>>()?;
+
+        // Every check comes before the graph is changed.
         let output = match output {
             Some(output) => output.clone(),
-            None => {
-                let dtype = options.output_type.unwrap_or(dense.dtype());
-                let output = graph.add_variable(dtype, self.shape(0, n), self.name)?;
-                let schedule = Schedule::new(&self.sparse.plan.0, self.sparse.transposed.into(), n);
-                schedule.map(graph, &self.inward(&output)?)?;
-                output
-            }
+            None => graph.add_variable(dtype, &shape, self.name)?,
         };
-        let mut live = self.check_dense(graph, &output, 0, Some(n))?;
-        output.check_writable(self)?;
-        let inputs = [given, &self.sparse.values].into_iter().chain(epilogue.operands());
-        for input in inputs {
-            self.check_mapped(graph, input)?;
-            if input.intersects(&output) {
-                return Err(
-                    self.refuse(&output, format!("shares elements with {input}; write to a clone"))
-                );
-            }
+        let mut live = self.inward(&output)?;
+        if !graph.is_mapped(&output) {
+            Schedule::new(&self.sparse.plan.0, self.sparse.transposed.into(), n)
+                .map(graph, &live)?;
         }
-
         if dense.shape()[1] > 0 {
             live = live.with_extents_of(&dense.slice(1, 0..1)?)?;
         }
-        let mut operands = Vec::new();
-        for operand in epilogue.operands() {
-            let operand = self.check_dense_layout(&operand.broadcast_to(output.shape())?)?;
-            live = live.with_extents_of(&operand)?;
-            operands.push(operand);
+        for operand in &operands {
+            live = live.with_extents_of(operand)?;
         }
         let operands = operands.iter().map(|operand| operand.with_extents_of(&live));
         let product = Product {
             sparse: self.sparse.clone(),
             dense,
             output: live.clone(),
-            epilogue: self.compile_epilogue(epilogue, &output)?,
+            epilogue: fused,
             operands: operands.collect::<Result<_, _>>()?,
         };
         program.add(product.emit(graph, self.name)?);
         let live = if self.swapped { live.transpose()? } else { live };
-        Ok(if output.rank() == 2 { live.index(0)? } else { live })
+        Ok(if output.rank() == 2 { live.index(0, 0)? } else { live })
     }
 
     /// The caller's shape for a dense tensor along `side` of the sparse matrix.
@@ -220,7 +243,32 @@ impl<'a> Call<'a> {
         side: usize,
         n: Option<usize>,
     ) -> Result<Tensor> {
-        self.check_mapped(graph, tensor)?;
+        graph.check_mapped(tensor, self)?;
+        self.check_form(tensor, side, n)
+    }
+
+    fn check_output(
+        &self,
+        graph: &Graph,
+        output: &Tensor,
+        n: usize,
+        inputs: &[&Tensor],
+    ) -> Result<()> {
+        graph.check_owns(output, self)?;
+        self.check_form(output, 0, Some(n))?;
+        output.check_writable(self)?;
+        let Some(input) = inputs.iter().find(|input| input.intersects(output)) else {
+            return Ok(());
+        };
+        Err(Error::Overlap {
+            name: self.full_name.clone(),
+            input: input.info(),
+            output: output.info(),
+        })
+    }
+
+    /// What [`Self::check_dense`] asks of a tensor's type, shape and extents.
+    fn check_form(&self, tensor: &Tensor, side: usize, n: Option<usize>) -> Result<Tensor> {
         if !is_product_type(tensor.dtype()) {
             return Err(self.refuse(tensor, "must be of f16, bf16 or f32; cast it first".into()));
         }
@@ -246,38 +294,6 @@ impl<'a> Call<'a> {
             return Err(self.refuse(tensor, problem.into()));
         }
         Ok(inward)
-    }
-
-    fn check_mapped(&self, graph: &Graph, tensor: &Tensor) -> Result<()> {
-        graph.check_owns(tensor, self)?;
-        if graph.is_mapped(tensor) {
-            return Ok(());
-        }
-        Err(tilegraph::Error::Unmapped { op: self.to_string(), tensor: tensor.info() }.into())
-    }
-
-    fn compile_epilogue(&self, epilogue: &Epilogue, output: &Tensor) -> Result<Option<MapProgram>> {
-        let Some(expr) = epilogue.expr() else { return Ok(None) };
-        let types =
-            Vec::from_iter([output].into_iter().chain(epilogue.operands()).map(Tensor::dtype));
-        let problem = match expr.compile_in_place(&types) {
-            _ if epilogue.operands().len() > MAX_OPERANDS => {
-                format!("has {} tensors; the limit is {MAX_OPERANDS}", epilogue.operands().len())
-            }
-            Err(error) => format!("does not suit its types: {error}"),
-            Ok(map) if map.result_type() != output.dtype() => {
-                format!(
-                    "gives {}, but the output is {}; cast it",
-                    map.result_type(),
-                    output.dtype()
-                )
-            }
-            Ok(map) if map.reads_position() => {
-                "uses positions or random numbers; apply it with `map` instead".into()
-            }
-            Ok(map) => return Ok(Some(map)),
-        };
-        Err(Error::BadEpilogue { name: self.full_name.clone(), problem })
     }
 
     fn refuse(&self, tensor: &Tensor, problem: String) -> Error {

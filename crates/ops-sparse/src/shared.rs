@@ -3,12 +3,12 @@
 use tilegraph::{DType, Graph, SharedTensor, bf16, f16};
 
 use crate::tensor::create;
-use crate::{HostMatrix, Partitioner, Plan, Result, SparseTensor, Value};
+use crate::{HostMatrix, Partitioner, Result, SparsePlan, SparseTensor, Value};
 
 /// A sparse matrix whose indices and values are [shared tensors](SharedTensor). It is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct SharedSparse {
-    plan: Plan,
+    plan: SparsePlan,
     indices: SharedTensor,
     values: SharedTensor,
 }
@@ -17,7 +17,7 @@ impl SharedSparse {
     /// Lays out one matrix for each group as `plan` says, on the tiles of `graph`.
     pub fn new(
         graph: &mut Graph,
-        plan: &Plan,
+        plan: &SparsePlan,
         matrices: &[impl HostMatrix],
         name: &str,
     ) -> Result<Self> {

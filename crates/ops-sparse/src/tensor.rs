@@ -8,7 +8,7 @@ use crate::emit::Schedule;
 use crate::plan::Place;
 use crate::plan::cuts::scaled;
 use crate::plan::problem::is_product_type;
-use crate::{Buckets, Coo, Error, HostMatrix, Partitioner, Plan, Result, Value};
+use crate::{Buckets, Coo, Error, HostMatrix, Partitioner, Result, SparsePlan, Value};
 
 /// A sparse matrix, or one for each group: a plan, and two ordinary tensors of one dimension.
 ///
@@ -16,21 +16,23 @@ use crate::{Buckets, Coo, Error, HostMatrix, Partitioner, Plan, Result, Value};
 /// done to them, such as an optimiser's step with a [gradient](crate::weight_grad).
 #[derive(Clone, Debug)]
 pub struct SparseTensor {
-    pub(crate) plan: Plan,
+    pub(crate) plan: SparsePlan,
     pub(crate) indices: Tensor,
     pub(crate) values: Tensor,
     pub(crate) transposed: bool,
 }
 
-/// A new sparse matrix with each bucket on its tiles. It is empty, or zero if the plan is static.
-pub fn create_sparse(graph: &mut Graph, plan: &Plan, name: &str) -> Result<SparseTensor> {
-    create(graph, plan, plan.0.pattern.as_deref(), name)
+impl SparsePlan {
+    /// A new sparse matrix with each bucket on its tiles. It is empty, or zero if the plan is static.
+    pub fn create_sparse(&self, graph: &mut Graph, name: &str) -> Result<SparseTensor> {
+        create(graph, self, self.0.pattern.as_deref(), name)
+    }
 }
 
 /// The indices are a constant if their `words` are given.
 pub(crate) fn create(
     graph: &mut Graph,
-    plan: &Plan,
+    plan: &SparsePlan,
     words: Option<&[u16]>,
     name: &str,
 ) -> Result<SparseTensor> {
@@ -52,25 +54,25 @@ pub(crate) fn create(
     Ok(SparseTensor { plan: plan.clone(), indices, values, transposed: false })
 }
 
-/// A new right operand for [`sparse_dense`](crate::sparse_dense) with `sparse`, in row-major order
-/// and on the tiles that use it. For the left operand of [`dense_sparse`](crate::dense_sparse), pass
-/// the sparse matrix's transpose and transpose the result.
-pub fn create_dense(graph: &mut Graph, sparse: &SparseTensor, name: &str) -> Result<Tensor> {
-    let (plan, problem) = (&sparse.plan, sparse.plan.problem());
-    plan.check_graph(graph)?;
-    let mut shape = sparse.shape();
-    shape.remove(shape.len() - 2);
-    shape.push(problem.columns);
-    let dense = graph.add_variable(problem.dtype, &shape, name)?;
-    let grouped = if problem.is_grouped() { dense.clone() } else { dense.unsqueeze([0])? };
-    Schedule::new(&plan.0, usize::from(!sparse.transposed), problem.columns)
-        .map(graph, &grouped)?;
-    Ok(dense)
-}
-
 impl SparseTensor {
+    /// A new right operand for [`sparse_dense`](crate::sparse_dense) with this matrix, in row-major
+    /// order and on the tiles that use it. For the left operand of
+    /// [`dense_sparse`](crate::dense_sparse), call it on the transpose and transpose the result.
+    pub fn create_dense(&self, graph: &mut Graph, name: &str) -> Result<Tensor> {
+        let (plan, problem) = (&self.plan, self.plan.problem());
+        plan.check_graph(graph)?;
+        let mut shape = self.shape();
+        shape.remove(shape.len() - 2);
+        shape.push(problem.columns);
+        let dense = graph.add_variable(problem.dtype, &shape, name)?;
+        let grouped = if problem.is_grouped() { dense.clone() } else { dense.unsqueeze([0])? };
+        Schedule::new(&plan.0, usize::from(!self.transposed), problem.columns)
+            .map(graph, &grouped)?;
+        Ok(dense)
+    }
+
     /// The plan that lays it out.
-    pub fn plan(&self) -> &Plan {
+    pub fn plan(&self) -> &SparsePlan {
         &self.plan
     }
 

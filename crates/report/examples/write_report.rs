@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{env, fs};
 
-use tilegraph::{
+use report::tilegraph::{
     Codelet, CodeletError, DType, Engine, Field, Function, Graph, Program, Sequence, Target,
     Tensor, Vertex,
 };
@@ -31,24 +31,24 @@ impl Codelet for Resize {
 }
 
 /// A tensor with one row on each of the first tiles.
-fn rows(graph: &mut Graph, shape: [usize; 2], name: &str) -> tilegraph::Result<Tensor> {
+fn rows(graph: &mut Graph, shape: [usize; 2], name: &str) -> report::tilegraph::Result<Tensor> {
     let tensor = graph.add_variable(DType::F32, shape, name)?;
-    (0..shape[0]).try_for_each(|tile| graph.map_to_tile(&tensor.index(tile)?, tile))?;
+    (0..shape[0]).try_for_each(|tile| graph.map_to_tile(&tensor.index(0, tile)?, tile))?;
     Ok(tensor)
 }
 
 /// A step that makes each row of `y` from that of `x`, on the tile of that number.
-fn resize(graph: &Graph, x: &Tensor, y: &Tensor, name: &str) -> tilegraph::Result<Program> {
+fn resize(graph: &Graph, x: &Tensor, y: &Tensor, name: &str) -> report::tilegraph::Result<Program> {
     let (mut set, codelet) = (graph.compute_set(name), Arc::new(Resize));
     for tile in 0..x.shape()[0].min(y.shape()[0]) {
-        set.add_vertex(tile, &codelet, &[&x.index(tile)?, &y.index(tile)?])?;
+        set.add_vertex(tile, &codelet, &[&x.index(0, tile)?, &y.index(0, tile)?])?;
     }
     Ok(set.into())
 }
 
 /// Layers that share a function and each save a little on a few tiles, then a loop,
 /// and a summary on one tile.
-fn network(graph: &mut Graph, layers: usize, name: &str) -> tilegraph::Result<Sequence> {
+fn network(graph: &mut Graph, layers: usize, name: &str) -> report::tilegraph::Result<Sequence> {
     let (tiles, mut graph) = (graph.tiles(), graph.scope(name));
     let x = rows(&mut graph, [tiles, 16], "activations")?;
     let wide = rows(&mut graph, [tiles, 1024], "hidden")?;

@@ -24,6 +24,7 @@ mod page;
 mod trace;
 
 pub use page::html;
+pub use tilegraph;
 pub use trace::trace;
 
 use tilegraph::profile::Step;

@@ -89,7 +89,7 @@ impl Trace<'_> {
         let args = json!({
             "cycles": step.cycles.total(),
             "times": event.executions,
-            "tiles computing": step.compute.tiles(),
+            "tiles computing": step.compute.count_nonzero(),
             "bytes received": step.exchange_bytes(),
             "bytes over links": step.link_bytes(),
         });

@@ -72,7 +72,7 @@ fn scaling(criterion: &mut Criterion) {
     let options = CompileOptions::new().allow_out_of_memory(true);
     for chips in [1, 4, 16] {
         let (graph, program) = layers(chips).expect("the graph is valid");
-        let compile = || graph.compile_with([program.clone()], &options).expect("it compiles");
+        let compile = || graph.compile_with(program.clone(), &options).expect("it compiles");
         group.throughput(Throughput::Elements(compile().vertices() as u64));
         group.bench_function(BenchmarkId::new("compile", chips), |b| b.iter(compile));
         group.bench_function(BenchmarkId::new("profile", chips), |b| {

@@ -37,6 +37,7 @@ mod error;
 mod graph;
 mod mapping;
 mod name;
+mod plan_cache;
 mod pool;
 pub mod profile;
 mod program;
@@ -51,11 +52,14 @@ pub use error::{Error, Result};
 pub use graph::{
     Graph, HostRead, HostWrite, Input, InputStream, Output, OutputStream, Scope, SharedTensor,
 };
+/// The SIMD loops that the operation libraries run, for your own codelets to use too.
+pub use kernels;
 pub use kernels::{
     Bool, DType, Element, MAX_RANK, SimdLevel, View, ViewMut, bf16, f16, memory, with_element,
 };
 pub use mapping::{CloneMethod, LinearOptions, TileMapping};
 pub use name::DebugName;
+pub use plan_cache::PlanCache;
 pub use profile::Profile;
 pub use program::{Function, Program, Sequence};
 pub use target::Target;

@@ -93,7 +93,7 @@ fn a_run_allocates_nothing(target: Target, threads: usize, poison: bool) -> Resu
     let (mut set, codelet) = (graph.compute_set("add"), Arc::new(AddRow(AtomicUsize::new(0))));
     let (columns, sums) = (turned.transpose()?, weights.transpose()?.with_extent(0, &rows)?);
     for row in 0..SIDE {
-        set.add_vertex(row, &codelet, &[&columns.index(row)?, &sums.index(row)?])?;
+        set.add_vertex(row, &codelet, &[&columns.index(0, row)?, &sums.index(0, row)?])?;
     }
     let add = Program::repeat(2, Program::call(&Function::new("add", set)));
     let program = Sequence::from_iter([
@@ -102,10 +102,10 @@ fn a_run_allocates_nothing(target: Target, threads: usize, poison: bool) -> Resu
         Program::repeat_while(Program::copy_from_stream(&flags, &go)?, &go, add)?,
         Program::if_else(&go, Program::abort("still going"), Program::copy(&sums, &y)?)?,
         Program::copy_to_stream(&y.slice(1, 0..1)?, &ring)?,
-        Program::copy_to_stream(&y.index(0)?, &sink)?,
+        Program::copy_to_stream(&y.index(0, 0)?, &sink)?,
         Program::print("corner", &y.block([0..2, 0..2])?),
     ]);
-    let executable = graph.compile_with([program.into()], &CompileOptions::new().poison(poison))?;
+    let executable = graph.compile_with(program, &CompileOptions::new().poison(poison))?;
     let mut engine = Engine::with_threads(&executable, threads)?;
     engine.connect_input_with(&counts, |count| {
         count[0] = LIVE as u32;
@@ -152,10 +152,10 @@ fn profile_all_to_all(tiles: usize) -> Result<()> {
     let column = x.slice(1, 0..1)?.transpose()?.broadcast_to([side, side])?;
     let copies = [Program::copy(&x.transpose()?, &y)?, Program::copy(&column, &y)?];
     assert_eq!(
-        graph.compile_with(copies, &CompileOptions::new())?.profile().steps()[0]
+        graph.compile_many(copies, &CompileOptions::new())?.profile().steps()[0]
             .inputs
             .sent
-            .tiles(),
+            .count_nonzero(),
         tiles
     );
     Ok(())
@@ -175,8 +175,8 @@ fn map_rows_one_by_one(count: usize) -> Result<()> {
     let matrix = graph.add_variable(DType::F32, [7, count], "matrix")?.transpose()?;
     graph.map_to_tile(&matrix, 0)?;
     for row in (0..count).map(|row| row * 7 % count) {
-        graph.map_to_tile(&matrix.index(row)?, row % 1472)?;
-        graph.tile_mapping(&matrix.index(row / 2)?)?;
+        graph.map_to_tile(&matrix.index(0, row)?, row % 1472)?;
+        graph.tile_mapping(&matrix.index(0, row / 2)?)?;
     }
     Ok(())
 }
@@ -192,12 +192,12 @@ fn compile_a_long_program(steps: usize) -> Result<()> {
         (Program::sync(), graph.add_constant([], &[1], "flag")?);
     for step in 0..steps {
         let between = graph.clone_tensor(&row, "between")?;
-        let fill = Program::copy(&between, &table.index(step)?)?;
+        let fill = Program::copy(&between, &table.index(0, step)?)?;
         let again = Program::if_else(&flag, fill.clone(), Sequence::new())?;
         program =
             Sequence::from_iter([program, Program::copy(&row, &between)?, fill, again]).into();
     }
-    graph.compile_with([program], &CompileOptions::new().allow_out_of_memory(true)).map(drop)
+    graph.compile_with(program, &CompileOptions::new().allow_out_of_memory(true)).map(drop)
 }
 
 fn main() -> Result<()> {

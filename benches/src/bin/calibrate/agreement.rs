@@ -30,7 +30,7 @@ impl Figures {
         let program = row.problem.build(&mut graph)?;
         // The table's model does not enforce a tile's capacity either.
         let options = CompileOptions::new().allow_out_of_memory(true);
-        let executable = graph.compile_with([program.into()], &options)?;
+        let executable = graph.compile_with(program, &options)?;
         let profile = executable.profile();
         let (cycles, at_peak) = (profile.cycles(), row.problem.cycles_at_peak(&graph));
         Ok(Self {

@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use ops_elementwise::scale_and_add_in_place;
-use ops_matmul::{MatMulOptions, Plan, PlanCache, matmul_accumulate, matmul_with};
+use ops_matmul::{MatMulOptions, MatMulPlan, matmul_accumulate_with, matmul_with};
 use ops_reduce::{ReduceOp, ReduceOptions, reduce_into_with};
 use ops_slice::{
     EmbeddingOptions, EmbeddingPlan, SliceOptions, Update, multi_slice_with, multi_update_with,
 };
 use serde::{Deserialize, Deserializer};
-use tilegraph::{DType, Graph, Sequence, Tensor};
+use tilegraph::{DType, Graph, PlanCache, Sequence, Tensor};
 
 /// Any constant costs the same.
 const LEARNING_RATE: f32 = -0.5;
@@ -100,8 +100,19 @@ impl Product {
             .cache(&PlanCache::new())
     }
 
-    fn plan(&self, graph: &Graph, [m, k, n]: [usize; 3], options: &MatMulOptions) -> Result<Plan> {
-        Ok(Plan::new(graph, self.data_type.0, [self.groups, m, k], [self.groups, k, n], options)?)
+    fn plan(
+        &self,
+        graph: &Graph,
+        [m, k, n]: [usize; 3],
+        options: &MatMulOptions,
+    ) -> Result<MatMulPlan> {
+        Ok(MatMulPlan::new(
+            graph,
+            self.data_type.0,
+            [self.groups, m, k],
+            [self.groups, k, n],
+            options,
+        )?)
     }
 }
 
@@ -175,7 +186,16 @@ impl FullyConnected {
                 }
                 Pass::WeightUpdate => {
                     let x = transposed(&x)?;
-                    matmul_accumulate(graph, &x, &dy, &w, LEARNING_RATE, &options, program, "dW")?;
+                    matmul_accumulate_with(
+                        graph,
+                        &x,
+                        &dy,
+                        LEARNING_RATE,
+                        &w,
+                        &options,
+                        program,
+                        "dW",
+                    )?;
                 }
             }
         }
@@ -206,10 +226,10 @@ enum Lookup {
 impl Embedding {
     fn build(&self, graph: &mut Graph, program: &mut Sequence) -> Result<()> {
         let options = EmbeddingOptions::new()
-            .available_memory_proportion(self.options.available_memory_proportion)
+            .memory_proportion(self.options.available_memory_proportion)
             .used_for_update(self.options.used_for_update.then_some(Update::Add));
         let (dtype, shape) = (self.data_type.0, [self.num_entries, self.embedding_size]);
-        let plan = EmbeddingPlan::with_options(graph, dtype, shape, self.num_indices, &options)?;
+        let plan = EmbeddingPlan::new(graph, dtype, shape, self.num_indices, &options)?;
         let table = plan.create_table(graph, "table")?;
         let indices = plan.create_indices(graph, self.index_type.0, "indices")?;
         let planned = SliceOptions::new().plan(&plan);
@@ -222,7 +242,14 @@ impl Embedding {
                 Lookup::MultiUpdateAdd => {
                     let (rows, add) = (plan.create_slices(graph, "slices")?, Update::Add);
                     multi_update_with(
-                        graph, &table, &rows, &indices, 0, add, &scaled, program, "update",
+                        graph,
+                        &table,
+                        &rows,
+                        &indices,
+                        0,
+                        &scaled.clone().update(add),
+                        program,
+                        "update",
                     )?;
                 }
             }
@@ -260,15 +287,15 @@ impl Reduce {
         let shape: Vec<usize> = kept.map(|dim| self.shape[dim]).collect();
         // The reduction gives the output its tiles.
         let output = graph.add_variable(self.output_type.0, &shape, "output")?;
-        let mut options = ReduceOptions::new().update(self.update);
+        let mut options = ReduceOptions::new().accumulate(self.update);
         if let Some(scale) = self.scale {
             options = options.scale(scale);
         }
         Ok(reduce_into_with(
             graph,
+            op,
             &x,
             &self.reduce_dims,
-            op,
             &output,
             &options,
             program,

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use formats::Array;
-use ops_matmul::{MatMulOptions, Plan, matmul_with};
+use ops_matmul::{MatMulOptions, MatMulPlan, matmul_with};
 use tilegraph::{DType, Graph, Sequence, with_element};
 
 use crate::data::{self, Random};
@@ -49,8 +49,13 @@ impl Matmul {
             .partials_type(self.partials_type)
             .memory_proportion(self.memory_proportion);
         let first = usize::from(groups == 1);
-        let plan =
-            Plan::new(&graph, dtype, &[groups, m, k][first..], &[groups, k, n][first..], &options)?;
+        let plan = MatMulPlan::new(
+            &graph,
+            dtype,
+            &[groups, m, k][first..],
+            &[groups, k, n][first..],
+            &options,
+        )?;
         job.say(&plan)?;
         let (lhs, rhs) = (plan.create_lhs(&mut graph, "lhs")?, plan.create_rhs(&mut graph, "rhs")?);
         let product = matmul_with(&mut graph, &lhs, &rhs, &options, &mut program, "product")?;

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use ops_matmul::PlanCache;
-use tilegraph::{Program, Sequence, Tensor};
+use tilegraph::{PlanCache, Program, Sequence, Tensor};
 
 use super::tensors::new_like;
 use super::{Lowerer, WeightStore};

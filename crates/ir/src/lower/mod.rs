@@ -12,10 +12,9 @@ use std::collections::HashMap;
 pub use context::Lowering;
 use control::Code;
 use formats::Array;
-use ops_matmul::PlanCache;
 pub(crate) use ports::{INLINE_PORTS, Ports};
 use tensors::Tensors;
-use tilegraph::{Engine, Sequence, Tensor};
+use tilegraph::{Engine, PlanCache, Sequence, Tensor};
 pub(crate) use weights::WeightStore;
 
 use crate::alias::{self, Misplaced, Plan, Record};

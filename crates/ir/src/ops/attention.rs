@@ -201,7 +201,7 @@ impl Op for AttentionGrad {
         let [q, k, v, offsets, lengths] = std::array::from_fn(|i| &x[i]);
         let [y, log_sum_exp, y_grad] = std::array::from_fn(|i| &x[self.0.arity() + i]);
         let (options, graph, name) = (self.0.options(&x), &mut *cx.graph, cx.name);
-        let grads = ops_nn::attention_grad(
+        let grads = ops_nn::attention_grad_with(
             graph,
             q,
             k,

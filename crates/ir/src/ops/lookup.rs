@@ -87,7 +87,7 @@ fn planned_table(
 ) -> Result<(Tensor, EmbeddingPlan)> {
     let options = EmbeddingOptions::new().used_for_update(updated.then_some(Update::Add));
     let matrix = [info.shape()[0], info.len() / info.shape()[0]];
-    let plan = EmbeddingPlan::with_options(graph, info.dtype(), matrix, lookups, &options)?;
+    let plan = EmbeddingPlan::new(graph, info.dtype(), matrix, lookups, &options)?;
     Ok((plan.create_table(graph, name)?.reshape(info.shape())?, plan))
 }
 
@@ -203,7 +203,14 @@ impl Op for Scatter {
         };
         let (dim, update) = (self.at.dim, self.update);
         ops_slice::multi_update_with(
-            cx.graph, &table, &slices, &indices, dim, update, &options, cx.program, cx.name,
+            cx.graph,
+            &table,
+            &slices,
+            &indices,
+            dim,
+            &options.update(update),
+            cx.program,
+            cx.name,
         )?;
         cx.set_output(0, table.with_extents_of(&old)?)
     }

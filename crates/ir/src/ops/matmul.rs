@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ops_matmul::{Epilogue, MatMulOptions, Plan};
+use ops_matmul::{Epilogue, MatMulOptions, MatMulPlan};
 use tilegraph::Tensor;
 
 use super::sparse::{self, SparseProduct};
@@ -91,8 +91,9 @@ impl MatMul {
             cx.input(first + side)?
         } else {
             cx.input_with(first + side, |graph, name| {
-                let plan = Plan::new(graph, info.dtype(), &shapes[0], &shapes[1], &options)?;
-                let create = if side == 0 { Plan::create_lhs } else { Plan::create_rhs };
+                let plan = MatMulPlan::new(graph, info.dtype(), &shapes[0], &shapes[1], &options)?;
+                let create =
+                    if side == 0 { MatMulPlan::create_lhs } else { MatMulPlan::create_rhs };
                 Ok(transpose(create(&plan, graph, name)?.reshape([batch, &matrix].concat())?)?)
             })?
         };
@@ -144,7 +145,7 @@ impl Product {
         }
         output = epilogue.operands().iter().try_fold(output, |live, x| live.with_extents_of(x))?;
         let options = MatMulOptions::new().cache(cx.plans()).epilogue(epilogue);
-        ops_matmul::matmul_into(cx.graph, lhs, rhs, &output, &options, cx.program, cx.name)?;
+        ops_matmul::matmul_into_with(cx.graph, lhs, rhs, &output, &options, cx.program, cx.name)?;
         Ok(output)
     }
 }

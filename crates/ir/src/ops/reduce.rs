@@ -198,10 +198,10 @@ fn lower(
     // Only a new result is told which of its rows are live.
     let y = match cx.destination(0).filter(|_| !x.has_extents()) {
         Some(y) => {
-            ops_reduce::reduce_into_with(cx.graph, &x, dims, op, &y, options, cx.program, cx.name)?;
+            ops_reduce::reduce_into_with(cx.graph, op, &x, dims, &y, options, cx.program, cx.name)?;
             y
         }
-        None => ops_reduce::reduce_with(cx.graph, &x, dims, op, options, cx.program, cx.name)?,
+        None => ops_reduce::reduce_with(cx.graph, op, &x, dims, options, cx.program, cx.name)?,
     };
     cx.set_output(0, y)
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use ops_sparse::{
-    Coo, Epilogue, Plan, Problem, SharedSparse, SparseOptions, SparseTensor, dense_sparse_into,
-    sparse_dense_into,
+    Coo, Epilogue, SharedSparse, SparseOptions, SparsePlan, SparseProblem, SparseTensor,
+    dense_sparse_into_with, sparse_dense_into_with,
 };
 use tilegraph::{DType, Tensor, bf16, f16};
 
@@ -97,10 +97,10 @@ pub(super) fn input(
 
     let (info, data) = (&ir[matrix].info, Vec::from_iter(parts.iter().map(|part| part.1.clone())));
     let entries = in_best_blocks(entries(&data, &key, [info.shape()[0], info.shape()[1]])?)?;
-    let problem =
-        Problem::new(info.dtype(), entries.shape(), TYPICAL_ROWS).block_size(entries.block()[0]);
+    let problem = SparseProblem::new(info.dtype(), entries.shape(), TYPICAL_ROWS)
+        .block_size(entries.block()[0]);
     let (entries, name) = ([entries], names.first().map_or("constant", |name| name));
-    let plan = Plan::for_pattern(graph, &problem, &entries, &SparseOptions::new())?;
+    let plan = SparsePlan::for_pattern(graph, &problem, &entries, &SparseOptions::new())?;
     let shared = SharedSparse::new(graph, &plan, &entries, name)?;
     let tensor = shared.import(graph)?;
     // Constants that were folded for a shape go when its graph does.
@@ -146,9 +146,25 @@ impl SparseProduct {
         let (options, graph) = (SparseOptions::new().epilogue(epilogue), &mut *cx.graph);
         if self.on_right {
             let matrix = self.matrix.transpose();
-            dense_sparse_into(graph, &self.dense, &matrix, &output, &options, cx.program, cx.name)?;
+            dense_sparse_into_with(
+                graph,
+                &self.dense,
+                &matrix,
+                &output,
+                &options,
+                cx.program,
+                cx.name,
+            )?;
         } else {
-            sparse_dense_into(graph, &self.matrix, &dense, &output, &options, cx.program, cx.name)?;
+            sparse_dense_into_with(
+                graph,
+                &self.matrix,
+                &dense,
+                &output,
+                &options,
+                cx.program,
+                cx.name,
+            )?;
         }
         Ok(output)
     }

@@ -25,7 +25,7 @@ impl Compiled {
         let Lowered { graph, program, ports, aliases } =
             tracing::debug_span!("lower").in_scope(|| lower(&ir, options, weights))?;
         let executable = tracing::debug_span!("compile")
-            .in_scope(|| graph.compile_with([program.into()], &options.compile))?;
+            .in_scope(|| graph.compile_with(program, &options.compile))?;
         Ok(Self { graph: ir, executable, ports, aliases })
     }
 

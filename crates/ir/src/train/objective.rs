@@ -181,7 +181,7 @@ impl Op for WeightedSum {
         let terms =
             ops_elementwise::map(graph, &product, &Vec::from_iter(&inputs), cx.program, name)?;
         let dims = Vec::from_iter(0..terms.rank());
-        let sum = ops_reduce::reduce(graph, &terms, dims, ReduceOp::Add, cx.program, name)?;
+        let sum = ops_reduce::reduce(graph, ReduceOp::Add, &terms, dims, cx.program, name)?;
         cx.set_output(0, sum)
     }
 

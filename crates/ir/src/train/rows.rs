@@ -23,7 +23,16 @@ fn put(
     [indices, rows]: [&Tensor; 2],
     how: Update,
 ) -> Result<()> {
-    Ok(multi_update_with(cx.graph, table, rows, indices, 0, how, &from_end(), cx.program, cx.name)?)
+    Ok(multi_update_with(
+        cx.graph,
+        table,
+        rows,
+        indices,
+        0,
+        &from_end().update(how),
+        cx.program,
+        cx.name,
+    )?)
 }
 
 /// All the lookups in `table` as one list.
@@ -111,7 +120,16 @@ impl Op for SgdRowsUpdate {
         let decays = map(graph, &x.ne(1), &[kept], &mut step, name)?;
         step.add(Program::if_else(&decays, decay, Sequence::new())?);
         let options = from_end().scale(&map(graph, &-&x, &[rate], &mut step, name)?);
-        multi_update_with(graph, table, rows, indices, 0, Update::Add, &options, &mut step, name)?;
+        multi_update_with(
+            graph,
+            table,
+            rows,
+            indices,
+            0,
+            &options.update(Update::Add),
+            &mut step,
+            name,
+        )?;
         let skipped = map(graph, &x.is_nan(), &[rate], cx.program, name)?;
         cx.program.add(Program::if_else(&skipped, Sequence::new(), step)?);
         cx.set_output(0, table.clone())

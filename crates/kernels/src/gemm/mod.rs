@@ -22,7 +22,8 @@ use output::Output;
 use plan::Limits;
 use vector::{LINE, Vector};
 
-use crate::{CacheSizes, DType, Error, Layout, MAX_RANK, Result, SimdLevel, View, ViewMut};
+use crate::internal::CacheSizes;
+use crate::{DType, Error, Layout, MAX_RANK, Result, SimdLevel, View, ViewMut};
 
 /// Evaluates an expression with `$V` naming the [`Vector`] of a level.
 macro_rules! with_vector {
@@ -113,7 +114,7 @@ impl Gemm {
     }
 
     /// Bytes of scratch, at any alignment, that serve a product of `[m, k]` by `[k, n]` or anything
-    /// smaller, with any strides and types. It stays under three times [`CacheSizes::l2`].
+    /// smaller, with any strides and types. It stays under three times the second-level cache.
     pub fn scratch_bytes(&self, m: usize, k: usize, n: usize) -> usize {
         with_vector!(self.level, V => self.scratch_bytes_for::<V>(m, k, n))
     }
@@ -145,6 +146,7 @@ impl Gemm {
     ///
     /// # Errors
     /// As for `run`, or if a view lacks the group.
+    #[doc(hidden)] // For the codelet of `ops-matmul`, whose extents these rules follow.
     pub fn run_group(
         &self,
         group: usize,

@@ -146,6 +146,7 @@ impl MapProgram {
     }
 
     /// The modelled cycles that one worker of a tile spends on an element.
+    #[doc(hidden)] // A figure of the device model, for the operation libraries.
     pub fn cycles_per_element(&self) -> f64 {
         self.quarter_cycles as f64 / 4.0
     }

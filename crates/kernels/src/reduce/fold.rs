@@ -62,7 +62,8 @@ pub enum FoldOrder {
 /// `f64` are compensated, so the error of a sum hardly grows with its length.
 ///
 /// ```
-/// use kernels::{Fold, FoldOp, FoldOrder, SimdLevel, View, ViewMut};
+/// use kernels::internal::{Fold, FoldOp, FoldOrder};
+/// use kernels::{SimdLevel, View, ViewMut};
 ///
 /// let rows = View::new(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], &[2, 3])?;
 /// let mut means = [0.0f32; 2];

@@ -13,7 +13,8 @@ const PIECE: usize = 256;
 /// Integers wrap. Floats are summed in order, in compensated `f64`, and each result is rounded.
 ///
 /// ```
-/// use kernels::{RunningSum, SimdLevel, View, ViewMut};
+/// use kernels::internal::RunningSum;
+/// use kernels::{SimdLevel, View, ViewMut};
 ///
 /// let (lengths, mut offsets) = (View::new(&[3, 1, 4], &[3])?, [0; 3]);
 /// let sum = RunningSum::new().exclusive(true);

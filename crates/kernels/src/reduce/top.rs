@@ -23,7 +23,8 @@ pub enum Ranking {
 /// Finds the best elements along the last dimension, in order from the best.
 ///
 /// ```
-/// use kernels::{Ranking, SimdLevel, TopK, View, ViewMut};
+/// use kernels::internal::{Ranking, TopK};
+/// use kernels::{SimdLevel, View, ViewMut};
 ///
 /// let line = View::new(&[2.0f32, 7.0, 1.0, 7.0], &[4])?;
 /// let (mut values, mut indices) = ([0.0f32; 3], [0u32; 3]);

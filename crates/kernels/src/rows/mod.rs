@@ -28,7 +28,8 @@ pub enum RowOp {
 /// row, which is the same in both views.
 ///
 /// ```
-/// use kernels::{Rows, SimdLevel, View, ViewMut};
+/// use kernels::internal::Rows;
+/// use kernels::{SimdLevel, View, ViewMut};
 ///
 /// let (table, mut picked) = ([1, 2, 3, 4, 5, 6], [9; 4]);
 /// let (source, destination) = (View::new(&table, &[3, 2])?, ViewMut::new(&mut picked, &[2, 2])?);

@@ -40,7 +40,8 @@ type Finish<'a> = dyn FnMut(Range<usize>, View<'_>) -> Result<()> + 'a;
 /// infinity in the dense operand reaches only the sums that use it.
 ///
 /// ```
-/// use kernels::{Bucket, BucketWriter, SimdLevel, Spmm, View, Window};
+/// use kernels::internal::{Bucket, BucketWriter, Spmm, Window};
+/// use kernels::{SimdLevel, View};
 ///
 /// // The matrix [[0, 2], [3, 0]].
 /// let (stored, mut values, mut writer) = ([2.0f32, 3.0], Vec::new(), BucketWriter::new(1));

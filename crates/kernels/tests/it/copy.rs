@@ -69,8 +69,8 @@ fn shapes_and_types_must_agree() {
         attempt(ViewMut::new(&mut same, &[3, 2]).unwrap()).to_string(),
         "copy: shapes [2, 3] and [3, 2] do not match"
     );
-    assert_eq!(
+    assert!(matches!(
         attempt(ViewMut::new(&mut other, &[2, 3]).unwrap()),
-        Error::TypeMismatch { kernel: "copy", expected: DType::U32, found: DType::F32 }
-    );
+        Error::TypeMismatch { kernel: "copy", expected: DType::U32, found: DType::F32, .. }
+    ));
 }

@@ -1,4 +1,5 @@
-use kernels::{CacheSizes, DType, Element, Error, Gemm, SimdLevel, View, ViewMut, bf16, f16};
+use kernels::internal::CacheSizes;
+use kernels::{DType, Element, Error, Gemm, SimdLevel, View, ViewMut, bf16, f16};
 use proptest::prelude::*;
 
 use crate::strided::{Random, Strided, seeded};

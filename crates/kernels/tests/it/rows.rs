@@ -1,4 +1,5 @@
-use kernels::{Element, Layout, RowOp, Rows, Scalar, SimdLevel, View, ViewMut, bf16, f16};
+use kernels::internal::{RowOp, Rows};
+use kernels::{Element, Layout, Scalar, SimdLevel, View, ViewMut, bf16, f16};
 
 /// Six source rows in two groups, and four destination rows, with gaps that must stay as they are.
 fn check<S: Element, D: Element + Into<Scalar>>(op: Option<RowOp>, join: fn(f64, f64) -> f64) {

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use kernels::{
-    Bucket, BucketWriter, DType, Error, MapBuilder, SimdLevel, Spmm, View, ViewMut, Window,
-};
+use kernels::internal::{Bucket, BucketWriter, Spmm, Window};
+use kernels::{DType, Error, MapBuilder, SimdLevel, View, ViewMut};
 use proptest::prelude::*;
 
 /// A matrix of `SIDE` by `SIDE` blocks, in sections of at most `CELL` by `CELL`.

@@ -78,7 +78,7 @@ fn split_halves_are_written_apart() -> Result<(), Error> {
 #[test]
 fn bad_views_are_refused() -> Result<(), Error> {
     let view = View::new(&[0u32; 6], &[2, 3])?;
-    assert!(matches!(Layout::row_major(&[1; 9]), Err(Error::RankTooHigh { rank: 9 })));
+    assert!(matches!(Layout::row_major(&[1; 9]), Err(Error::RankTooHigh { rank: 9, .. })));
     assert!(matches!(Layout::row_major(&[usize::MAX / 2, 3]), Err(Error::TooLarge { .. })));
     assert!(matches!(Layout::new(&[2, 3], &[1]), Err(Error::StrideCount { .. })));
     assert!(matches!(view.slice(1, 2..4), Err(Error::OutOfRange { .. })));

@@ -11,7 +11,7 @@ fn refusals_name_the_problem_and_add_nothing() {
     let n = graph.add_mapped_variable(DType::U8, [3], "n").unwrap();
     let pair = graph.add_constant([2], &[1f32, 2.0], "pair").unwrap();
     let foreign = Graph::new(Target::mk2()).add_variable(DType::F32, [3], "foreign").unwrap();
-    let (row, half) = (x.index(0).unwrap(), pair.index(0).unwrap());
+    let (row, half) = (x.index(0, 0).unwrap(), pair.index(0, 0).unwrap());
     let coin = |probability| Distribution::Bernoulli { probability };
     let errors = [
         unary(graph, UnaryOp::Exp, &n, program, "y").err(),

@@ -83,7 +83,7 @@ impl Case {
     pub(crate) fn run(mut self, outputs: &[&Tensor]) -> Vec<Vec<f64>> {
         let reads = Vec::from_iter(outputs.iter().map(|t| self.graph.host_read(t, "out").unwrap()));
         let options = CompileOptions::new().poison(true).allow_out_of_memory(true);
-        let executable = self.graph.compile_with([self.program.into()], &options).unwrap();
+        let executable = self.graph.compile_with(self.program, &options).unwrap();
         let mut engine = Engine::new(&executable).unwrap();
         engine.run().unwrap();
         let values = reads.iter().zip(outputs).map(|(read, tensor)| {

@@ -206,7 +206,7 @@ fn an_input_that_is_the_output_is_its_old_value() {
     let mut case = Case::new(1);
     let x = case.tensor(DType::I32, &[2, 2], &[1.0, 2.0, 3.0, 4.0]);
     let (again, rows) =
-        (x.transpose().unwrap().transpose().unwrap(), [0, 1].map(|row| x.index(row).unwrap()));
+        (x.transpose().unwrap().transpose().unwrap(), [0, 1].map(|row| x.index(0, row).unwrap()));
     let Case { graph, program, .. } = &mut case;
     map_into(graph, &(Expr::input(0) * Expr::input(1)), &[&again, &x], &x, program, "square")
         .unwrap();

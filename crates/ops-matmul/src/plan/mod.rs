@@ -1,6 +1,5 @@
 //! Deciding how a product is spread over tiles and steps.
 
-mod cache;
 pub(crate) mod cost;
 mod problem;
 mod search;
@@ -8,7 +7,6 @@ mod split;
 
 use std::fmt;
 
-pub use cache::PlanCache;
 pub(crate) use problem::{Dim, PerDim, Problem, Types};
 pub(crate) use split::Split;
 use tilegraph::{DType, Graph};
@@ -21,25 +19,25 @@ use crate::{Error, MatMulOptions, Result};
 /// Make one yourself to read it, or to create operands that lie where it wants them.
 ///
 /// ```
-/// use ops_matmul::{MatMulOptions, Plan};
+/// use ops_matmul::{MatMulOptions, MatMulPlan};
 /// use tilegraph::{DType, Graph, Target};
 ///
 /// let mut graph = Graph::new(Target::mk2());
 /// let options = MatMulOptions::new().memory_proportion(0.1);
-/// let plan = Plan::new(&graph, DType::F16, [512, 1024], [1024, 4096], &options)?;
+/// let plan = MatMulPlan::new(&graph, DType::F16, [512, 1024], [1024, 4096], &options)?;
 /// assert!(plan.tiles() > 1000 && plan.temporary_bytes() <= 63_897);
 /// let weights = plan.create_rhs(&mut graph, "weights")?;
 /// println!("{weights}\n{plan}");
 /// # Ok::<(), ops_matmul::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Plan {
+pub struct MatMulPlan {
     pub(crate) problem: Problem,
     pub(crate) split: Split,
     estimate: cost::Estimate,
 }
 
-impl Plan {
+impl MatMulPlan {
     /// Plans `[m, k]` by `[k, n]`, or `[groups, m, k]` by `[groups, k, n]`, for `graph`'s tiles.
     pub fn new(
         graph: &Graph,
@@ -56,9 +54,10 @@ impl Plan {
     }
 
     pub(crate) fn solve(graph: &Graph, problem: Problem, options: &MatMulOptions) -> Self {
+        let search = |problem: &Problem| search::best_split(graph, problem);
         let (split, estimate) = match &options.cache {
-            Some(cache) => cache.get_or_search(graph, &problem),
-            None => search::best_split(graph, &problem),
+            Some(cache) => cache.get_or_insert_with(problem.clone(), search),
+            None => search(&problem),
         };
         Self { problem, split, estimate }
     }
@@ -85,7 +84,7 @@ impl Plan {
     }
 }
 
-impl fmt::Display for Plan {
+impl fmt::Display for MatMulPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { problem, split, estimate } = self;
         let (PerDim([g, m, k, n]), Types { lhs, rhs, partials, output }) =

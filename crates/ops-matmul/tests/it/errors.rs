@@ -1,7 +1,7 @@
 //! The messages for bad arguments.
 
 use ops_matmul::{
-    Epilogue, MatMulOptions, Plan, matmul, matmul_accumulate, matmul_into, matmul_with,
+    Epilogue, MatMulOptions, MatMulPlan, matmul, matmul_accumulate, matmul_into, matmul_with,
 };
 use tilegraph::{DType, Graph, Sequence, Target};
 
@@ -20,10 +20,11 @@ fn bad_arguments_are_named_and_add_nothing() {
     let unmapped = graph.add_variable(DType::F32, [3, 3], "unmapped").unwrap();
     let foreign =
         Graph::new(Target::mk2()).add_mapped_variable(DType::F32, [3, 3], "foreign").unwrap();
-    let (plain, int) = (MatMulOptions::new(), ints.index(0).unwrap());
+    let (plain, int) = (MatMulOptions::new(), ints.index(0, 0).unwrap());
     let fused = |tensor| MatMulOptions::new().epilogue(Epilogue::new().add(tensor));
-    let aliased = c.index(0).unwrap().broadcast_to([4, 3]).unwrap();
-    let plan = Plan::new(graph, DType::F32, [4, 3], [3, 3], &plain).unwrap();
+    let aliased = c.index(0, 0).unwrap().broadcast_to([4, 3]).unwrap();
+    let plan = MatMulPlan::new(graph, DType::F32, [4, 3], [3, 3], &plain).unwrap();
+    let before = format!("{graph:?}");
 
     let errors = [
         matmul(graph, &a, &c, program, "y").err(),
@@ -32,19 +33,29 @@ fn bad_arguments_are_named_and_add_nothing() {
         matmul(graph, &groups, &ints, program, "y").err(),
         matmul(graph, &a, &unmapped, program, "y").err(),
         matmul(graph, &a, &foreign, program, "y").err(),
-        matmul_into(graph, &a, &b, &b, &plain, program, "y").err(),
-        matmul_into(graph, &a, &b, &a, &plain, program, "y").err(),
-        matmul_into(graph, &a, &b, &aliased, &plain, program, "y").err(),
-        matmul_accumulate(graph, &a, &b, &c, &b, &plain, program, "y").err(),
-        matmul_accumulate(graph, &int, &int, &ints.index(1).unwrap(), 0.5, &plain, program, "y")
-            .err(),
+        matmul_into(graph, &a, &b, &b, program, "y").err(),
+        matmul_into(graph, &a, &b, &a, program, "y").err(),
+        matmul_into(graph, &a, &b, &aliased, program, "y").err(),
+        matmul_accumulate(graph, &a, &b, &b, &c, program, "y").err(),
+        matmul_accumulate(graph, &int, &int, 0.5, &ints.index(0, 1).unwrap(), program, "y").err(),
+        matmul_accumulate(
+            graph,
+            &int,
+            &int,
+            (1 << 24) + 1,
+            &ints.index(0, 1).unwrap(),
+            program,
+            "y",
+        )
+        .err(),
         matmul_with(graph, &a, &b, &plain.clone().partials_type(DType::I8), program, "y").err(),
         matmul_with(graph, &a, &b, &plain.clone().memory_proportion(f64::NAN), program, "y").err(),
         matmul_with(graph, &a, &b, &fused(&b), program, "y").err(),
         matmul_with(graph, &b, &b, &fused(&int), program, "y").err(),
-        Plan::new(graph, DType::F32, [1 << 30, 1 << 30], [1 << 30, 1 << 30], &plain).err(),
+        MatMulPlan::new(graph, DType::F32, [1 << 30, 1 << 30], [1 << 30, 1 << 30], &plain).err(),
         plan.create_lhs(&mut Graph::new(Target::mk1()), "x").err(),
     ];
     insta::assert_snapshot!(errors.map(|error| error.unwrap().to_string()).join("\n"));
     assert!(program.is_empty());
+    assert_eq!(format!("{graph:?}"), before);
 }

@@ -1,10 +1,10 @@
 //! What the planner chooses.
 
-use ops_matmul::{MatMulOptions, Plan, PlanCache, matmul_with};
-use tilegraph::{DType, Graph, Sequence, SimdLevel, Target};
+use ops_matmul::{MatMulOptions, MatMulPlan, matmul_with};
+use tilegraph::{DType, Graph, PlanCache, Sequence, SimdLevel, Target};
 
-fn plan(target: Target, [g, m, k, n]: [usize; 4], options: &MatMulOptions) -> Plan {
-    Plan::new(&Graph::new(target), DType::F16, [g, m, k], [g, k, n], options).unwrap()
+fn plan(target: Target, [g, m, k, n]: [usize; 4], options: &MatMulOptions) -> MatMulPlan {
+    MatMulPlan::new(&Graph::new(target), DType::F16, [g, m, k], [g, k, n], options).unwrap()
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn a_virtual_graph_keeps_everything_on_its_tiles_and_spreads_it_there() {
     let mut graph = Graph::new(Target::mk2().with_chips(2).unwrap());
     let tensors = {
         let (chip, options) = (&mut *graph.on_chip(1).unwrap(), MatMulOptions::new());
-        let plan = Plan::new(chip, DType::F16, [509, 1021], [1021, 2039], &options).unwrap();
+        let plan = MatMulPlan::new(chip, DType::F16, [509, 1021], [1021, 2039], &options).unwrap();
         let (lhs, rhs) =
             (plan.create_lhs(chip, "lhs").unwrap(), plan.create_rhs(chip, "rhs").unwrap());
         let out = matmul_with(chip, &lhs, &rhs, &options, &mut Sequence::new(), "out").unwrap();
@@ -60,9 +60,11 @@ fn a_virtual_graph_keeps_everything_on_its_tiles_and_spreads_it_there() {
     };
     for tensor in tensors {
         let mapping = graph.tile_mapping(&tensor).unwrap();
-        assert!(mapping.tiles().all(|tile| tile >= 1472));
-        let fullest =
-            mapping.tiles().map(|tile| mapping.regions(tile).map(|r| r.len()).sum::<usize>()).max();
+        assert!(mapping.used_tiles().all(|tile| tile >= 1472));
+        let fullest = mapping
+            .used_tiles()
+            .map(|tile| mapping.regions(tile).map(|r| r.len()).sum::<usize>())
+            .max();
         assert!(fullest.unwrap() < 2 * tensor.len() / 1472, "{tensor} has {fullest:?} on a tile");
     }
     assert_eq!(graph.enumerated_runs(), 0);

@@ -3,7 +3,8 @@
 use approx::abs_diff_eq;
 use ops_elementwise::{UnaryOp, add_in_place, cast_into, unary_in_place};
 use ops_matmul::{
-    Epilogue, MatMulOptions, Plan, matmul, matmul_accumulate, matmul_into, matmul_with,
+    Epilogue, MatMulOptions, MatMulPlan, matmul, matmul_accumulate_with, matmul_into_with,
+    matmul_with,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -128,7 +129,7 @@ impl Builder {
         cast_into(&mut self.graph, tensor, &wide, &mut self.program, "get").unwrap();
         let read = self.graph.host_read(&wide, "wide").unwrap();
         let options = CompileOptions::new().poison(true).allow_out_of_memory(true);
-        let executable = self.graph.compile_with([self.program.into()], &options).unwrap();
+        let executable = self.graph.compile_with(self.program, &options).unwrap();
         let mut engine = Engine::with_threads(&executable, threads).unwrap();
         engine.run().unwrap();
         engine.read(&read).unwrap()
@@ -139,8 +140,8 @@ fn check(case: &Case) {
     let ([g, m, k, n], mut b) = (case.sizes, Builder::new(&case.target));
     let mut options =
         MatMulOptions::new().partials_type(case.partials).memory_proportion(case.memory);
-    let plan = Plan::new(&b.graph, case.dtype, [g, m, k], [g, k, n], &options).unwrap();
-    let planned = [Plan::create_lhs, Plan::create_rhs, Plan::create_output]
+    let plan = MatMulPlan::new(&b.graph, case.dtype, [g, m, k], [g, k, n], &options).unwrap();
+    let planned = [MatMulPlan::create_lhs, MatMulPlan::create_rhs, MatMulPlan::create_output]
         .map(|create| create(&plan, &mut b.graph, "planned").unwrap());
     let mut layouts = case.layouts.into_iter();
     let [mut lhs, mut rhs, out] = planned.map(|tensor| b.relayout(tensor, layouts.next().unwrap()));
@@ -181,12 +182,12 @@ fn check(case: &Case) {
     let factor = b.graph.add_constant([1], &[-2.0f32], "factor").unwrap();
     let Builder { graph, program } = &mut b;
     match case.mode {
-        Mode::Overwrite => matmul_into(graph, &lhs, &rhs, &out, &options, program, "p"),
+        Mode::Overwrite => matmul_into_with(graph, &lhs, &rhs, &out, &options, program, "p"),
         Mode::Accumulate => {
-            matmul_accumulate(graph, &lhs, &rhs, &out, -2.0, &options, program, "p")
+            matmul_accumulate_with(graph, &lhs, &rhs, -2.0, &out, &options, program, "p")
         }
         Mode::AccumulateByTensor => {
-            matmul_accumulate(graph, &lhs, &rhs, &out, &factor, &options, program, "p")
+            matmul_accumulate_with(graph, &lhs, &rhs, &factor, &out, &options, program, "p")
         }
     }
     .unwrap();
@@ -295,11 +296,11 @@ fn an_epilogue_can_read_the_old_output() -> ops_matmul::Result<()> {
             graph.set_initial_value(&w, &old)?;
             let descend = Epilogue::new().map([&w], |gradient, [w]| w - 0.5 * gradient);
             let options = MatMulOptions::new().epilogue(descend);
-            matmul_into(&mut graph, &lhs, &rhs, &w, &options, &mut program, "update")?;
+            matmul_into_with(&mut graph, &lhs, &rhs, &w, &options, &mut program, "update")?;
 
             let result = graph.host_read(&w, "w")?;
             let poisoned = CompileOptions::new().poison(true);
-            let mut engine = Engine::new(&graph.compile_with([program.into()], &poisoned)?)?;
+            let mut engine = Engine::new(&graph.compile_with(program, &poisoned)?)?;
             engine.run()?;
             let new = Vec::from_iter(old.iter().map(|old| old - k as f32));
             assert_eq!(engine.read::<f32>(&result)?, new);

@@ -1,6 +1,6 @@
 //! What the device model counts for a product.
 
-use ops_matmul::{MatMulOptions, Plan, matmul, matmul_with};
+use ops_matmul::{MatMulOptions, MatMulPlan, matmul, matmul_with};
 use tilegraph::{DType, Graph, Profile, Sequence, SimdLevel, Target, Tensor};
 
 fn mk2(tiles: usize) -> Target {
@@ -27,7 +27,7 @@ fn a_plan_foretells_its_profile() {
         (mk2(32), DType::F16, [1, 64, 8192, 64], usual.clone().memory_proportion(0.01)),
     ] {
         let (mut graph, mut program) = (Graph::new(target), Sequence::new());
-        let plan = Plan::new(&graph, dtype, [g, m, k], [g, k, n], &options).unwrap();
+        let plan = MatMulPlan::new(&graph, dtype, [g, m, k], [g, k, n], &options).unwrap();
         let lhs = plan.create_lhs(&mut graph, "lhs").unwrap();
         let rhs = plan.create_rhs(&mut graph, "rhs").unwrap();
         let out = matmul_with(&mut graph, &lhs, &rhs, &options, &mut program, "out").unwrap();

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kernels::Attention;
+use kernels::internal::Attention;
 use tilegraph::{
     Codelet, CodeletError, DType, Field, SimdLevel, Vertex, VertexInfo, View, ViewMut, with_element,
 };

@@ -17,7 +17,7 @@ use tilegraph::{Graph, Sequence, Tensor};
 use crate::Result;
 use crate::call::{Call, computed_in};
 
-/// The result of [`attention_with`], with what its gradient needs.
+/// The result of [`attention`], with what its gradient needs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Attended {
@@ -61,7 +61,7 @@ pub struct AttentionGrads {
 /// let lengths = graph.add_constant([2], &[2, 1], "lengths")?;
 /// let y = ops_nn::attention(&mut graph, &qk, &qk, &v, &offsets, &lengths, &mut program, "y")?;
 ///
-/// let result = graph.host_read(&y, "y")?;
+/// let result = graph.host_read(&y.output, "y")?;
 /// let mut engine = Engine::new(&graph.compile(program)?)?;
 /// engine.run()?;
 /// assert_eq!(engine.read::<f32>(&result)?, [3.0, 3.0, 0.0, 7.0]);
@@ -76,12 +76,11 @@ pub fn attention(
     lengths: &Tensor,
     program: &mut Sequence,
     name: &str,
-) -> Result<Tensor> {
-    let options = AttentionOptions::new();
-    Ok(attention_with(graph, q, k, v, offsets, lengths, &options, program, name)?.output)
+) -> Result<Attended> {
+    attention_with(graph, q, k, v, offsets, lengths, &AttentionOptions::new(), program, name)
 }
 
-/// Like [`attention`], with options, and with what the gradient needs.
+/// Like [`attention`], with options.
 pub fn attention_with(
     graph: &mut Graph,
     q: &Tensor,
@@ -103,9 +102,27 @@ pub fn attention_with(
     })
 }
 
-/// The gradients of the operands of [`attention_with`], from the two tensors that it returned and
+/// The gradients of the operands of [`attention`], from the two tensors that it returned and
 /// the gradient of its output. The scores are recomputed. Live tokens in no sequence get zeros.
 pub fn attention_grad(
+    graph: &mut Graph,
+    q: &Tensor,
+    k: &Tensor,
+    v: &Tensor,
+    offsets: &Tensor,
+    lengths: &Tensor,
+    output: &Tensor,
+    log_sum_exp: &Tensor,
+    output_grad: &Tensor,
+    program: &mut Sequence,
+    name: &str,
+) -> Result<AttentionGrads> {
+    let (y, lse, y_grad, options) = (output, log_sum_exp, output_grad, &AttentionOptions::new());
+    attention_grad_with(graph, q, k, v, offsets, lengths, y, lse, y_grad, options, program, name)
+}
+
+/// Like [`attention_grad`], with the options that [`attention_with`] was given.
+pub fn attention_grad_with(
     graph: &mut Graph,
     q: &Tensor,
     k: &Tensor,

@@ -38,7 +38,7 @@ impl<'a> Problem<'a> {
         let cross = options.key_sequences.is_some();
         if let Some(rule) = broken_rule([q, k, v].map(Tensor::shape), cross) {
             let [q, k, v] = [q, k, v].map(Tensor::info);
-            return Err(Error::Heads { name: call.name(), q, k, v, rule });
+            return Err(Error::BadHeads { name: call.name(), q, k, v, rule });
         }
         let (tokens, heads, size) = (q.shape()[0], q.shape()[1], q.shape()[2]);
         if let [output, output_grad, log_sum_exp] = saved {
@@ -50,7 +50,7 @@ impl<'a> Problem<'a> {
         let scale = options.scale.unwrap_or((size.max(1) as f64).sqrt().recip());
         if !scale.is_finite() {
             let (name, parameter) = (call.name(), "the scale");
-            return Err(Error::Parameter { name, parameter, value: scale, rule: "finite" });
+            return Err(Error::BadParameter { name, parameter, value: scale, rule: "finite" });
         }
 
         let count = offsets.len();

@@ -1,6 +1,6 @@
 //! Softmax cross-entropy against integer labels.
 
-use kernels::RowFn;
+use kernels::internal::RowFn;
 use ops_elementwise::{Expr, Operand};
 use tilegraph::{Graph, Sequence, Tensor};
 
@@ -11,7 +11,7 @@ use crate::softmax::rows_along;
 use crate::{Error, Result};
 
 /// The options of [`cross_entropy_loss_with`].
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct CrossEntropyOptions {
     class_dim: Option<usize>,

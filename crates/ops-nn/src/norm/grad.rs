@@ -1,6 +1,6 @@
 //! The gradients of a norm's operand, scale and bias.
 
-use kernels::RowFn;
+use kernels::internal::RowFn;
 use ops_elementwise::Expr;
 use tilegraph::{Graph, Sequence, Tensor};
 

@@ -4,7 +4,7 @@ mod grad;
 mod options;
 
 pub use grad::{norm_bias_grad, norm_grad, norm_scale_grad};
-use kernels::RowFn;
+use kernels::internal::RowFn;
 pub use options::Norm;
 use tilegraph::{Graph, Sequence, Tensor};
 

@@ -75,7 +75,7 @@ impl Norm {
         let (name, tensor) = (call.name(), x.info());
         if !(0.0..f64::INFINITY).contains(&self.epsilon) {
             let (value, rule) = (self.epsilon, "finite and not negative");
-            return Err(Error::Parameter { name, parameter: "epsilon", value, rule });
+            return Err(Error::BadParameter { name, parameter: "epsilon", value, rule });
         }
         match (self.over, x.shape()) {
             (Over::DimsFrom(dim), shape) => {
@@ -84,7 +84,7 @@ impl Norm {
             (Over::Groups(groups @ 1..), &[batch, channels, ..]) if channels % groups == 0 => {
                 Ok(vec![batch, groups])
             }
-            (Over::Groups(groups), _) => Err(Error::Groups { name, tensor, groups }),
+            (Over::Groups(groups), _) => Err(Error::BadGroups { name, tensor, groups }),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The vertex of every row-wise operation.
 
-use kernels::{RowFn, RowOperands};
+use kernels::internal::{RowFn, RowOperands};
 use tilegraph::{Codelet, CodeletError, DType, Field, Tensor, Vertex, VertexInfo};
 
 use super::try_map;

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use codelet::{Rows, Slots};
-use kernels::RowFn;
+use kernels::internal::RowFn;
 use placement::Share;
 pub(crate) use placement::map_in_memory_order;
 use tilegraph::{MAX_RANK, Region, Tensor};
@@ -148,7 +148,7 @@ fn within_rank(part: Slots<Tensor>, region: &Region) -> Result<Vec<Slots<Tensor>
     if shape.len() < MAX_RANK {
         return Ok(vec![part]);
     }
-    (0..shape[0]).map(|index| part.try_map(|tensor| Ok(tensor.index(index)?))).collect()
+    (0..shape[0]).map(|index| part.try_map(|tensor| Ok(tensor.index(0, index)?))).collect()
 }
 
 impl Slots<Tensor> {

@@ -62,7 +62,8 @@ pub(super) fn whole_rows(graph: &Graph, x: &Tensor, column_bytes: usize) -> Resu
         (x.contains_aliases(), graph.tile_mapping(&starts), graph.tile_mapping(x))
     {
         let busiest = |mapping: &TileMapping| {
-            let loads = mapping.tiles().map(|tile| mapping.regions(tile).map(Region::len).sum());
+            let loads =
+                mapping.used_tiles().map(|tile| mapping.regions(tile).map(Region::len).sum());
             loads.max().unwrap_or(0usize)
         };
         let (most, even) = (busiest(&starts), rows.div_ceil(graph.tiles()).max(least));

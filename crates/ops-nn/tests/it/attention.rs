@@ -164,7 +164,7 @@ impl Reference {
         let (graph, program) = (&mut case.graph, &mut case.program);
         let y = nn::attention_with(graph, q, k, v, offsets, lengths, &options, program, "y")?;
         let (output, log_sum_exp) = (&y.output, &y.log_sum_exp);
-        let grads = nn::attention_grad(
+        let grads = nn::attention_grad_with(
             graph,
             q,
             k,
@@ -279,7 +279,7 @@ fn a_sequence_has_the_same_bits_wherever_it_lies() -> Outcome {
             (case.integers(&[1], &[offset as i64]), case.integers(&[1], &[130]));
         let y =
             nn::attention(&mut case.graph, &x, &x, &x, &offsets, &lengths, &mut case.program, "y")?;
-        outputs.extend(case.run([&y.slice(0, offset..offset + 130)?])?);
+        outputs.extend(case.run([&y.output.slice(0, offset..offset + 130)?])?);
     }
     assert_eq!(outputs[0], outputs[1]);
     Ok(())
@@ -295,7 +295,7 @@ fn no_tokens_heads_features_or_sequences() {
             let (graph, program, options) =
                 (&mut case.graph, &mut case.program, &AttentionOptions::new());
             let y = nn::attention_with(graph, &x, &x, &x, offsets, lengths, options, program, "y")?;
-            let grads = nn::attention_grad(
+            let grads = nn::attention_grad_with(
                 graph,
                 &x,
                 &x,

@@ -138,7 +138,7 @@ impl Case {
             handles.push((self.graph.host_read(&copy, "result")?, result.dtype()));
         }
         let options = CompileOptions::new().poison(true).allow_out_of_memory(true);
-        let executable = self.graph.compile_with([Program::from(program)], &options)?;
+        let executable = self.graph.compile_with(program, &options)?;
         let mut engine = Engine::with_threads(&executable, self.threads)?;
         engine.run()?;
         Ok(std::array::from_fn(|index| {

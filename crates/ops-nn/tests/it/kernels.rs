@@ -1,6 +1,7 @@
 //! The kernels are public, so they must refuse what the codelets never give them.
 
-use kernels::{Attention, DType, RowFn, RowOperands, SimdLevel, View, ViewMut};
+use kernels::internal::{Attention, RowFn, RowOperands};
+use kernels::{DType, SimdLevel, View, ViewMut};
 
 use crate::case::Outcome;
 

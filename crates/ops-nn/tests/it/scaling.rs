@@ -18,7 +18,7 @@ fn rows_stay_on_their_tiles_unless_that_is_uneven() -> Outcome {
 
     // Every column starts on one tile.
     let y = nn::softmax(graph, &x, 0, &mut program, "y")?;
-    assert!(graph.tile_mapping(&y)?.tiles().count() >= 48);
+    assert!(graph.tile_mapping(&y)?.used_tiles().count() >= 48);
     Ok(())
 }
 
@@ -34,7 +34,7 @@ fn building_does_not_depend_on_the_number_of_elements() -> Outcome {
         nn::cross_entropy_loss_grad(graph, &y, &labels, 1.0, Reduction::Mean, program, "grad")?;
 
         let qkv = graph.add_mapped_variable(DType::F16, [512, 3, 12, 32], "qkv")?.move_dim(1, 0)?;
-        let (q, k, v) = (qkv.index(0)?, qkv.index(1)?, qkv.index(2)?);
+        let (q, k, v) = (qkv.index(0, 0)?, qkv.index(0, 1)?, qkv.index(0, 2)?);
         let spans = graph.add_mapped_variable(DType::U32, [16], "spans")?;
         nn::attention_with(
             graph,
@@ -47,10 +47,7 @@ fn building_does_not_depend_on_the_number_of_elements() -> Outcome {
             program,
             "attention",
         )?;
-        graph.compile_with(
-            [program.clone().into()],
-            &CompileOptions::new().allow_out_of_memory(true),
-        )?;
+        graph.compile_with(program.clone(), &CompileOptions::new().allow_out_of_memory(true))?;
         assert_eq!(graph.enumerated_runs(), 0);
     }
     Ok(())

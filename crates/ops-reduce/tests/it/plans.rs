@@ -1,6 +1,6 @@
 use std::fmt::Write;
 
-use ops_reduce::{ReduceOp, plan_reduce, reduce, reduce_into};
+use ops_reduce::{ReduceOp, ReduceOptions, ReducePlan, reduce, reduce_into};
 use tilegraph::{DType, Graph, Sequence, Target, TileMapping};
 
 const PROBLEMS: [(&[usize], &[usize]); 6] = [
@@ -19,10 +19,18 @@ fn stages_follow_the_shape() {
         for (shape, dims) in PROBLEMS {
             let mut graph = Graph::new(target.clone());
             let x = graph.add_mapped_variable(DType::F16, shape, "x").unwrap();
-            let plan = plan_reduce(&graph, &x, dims, ReduceOp::Add).unwrap();
+            let plan = ReducePlan::new(
+                &graph,
+                ReduceOp::Add,
+                x.dtype(),
+                x.shape(),
+                dims,
+                &ReduceOptions::new(),
+            )
+            .unwrap();
             writeln!(report, "{x} over {dims:?} on {target}\n{plan}\n").unwrap();
             let mut program = Sequence::new();
-            reduce(&mut graph, &x, dims, ReduceOp::Add, &mut program, "sum").unwrap();
+            reduce(&mut graph, ReduceOp::Add, &x, dims, &mut program, "sum").unwrap();
             let executable = graph.compile(program).unwrap();
             if !target.is_host() {
                 let (counted, planned) = (executable.profile().cycles().total(), plan.cycles());
@@ -48,7 +56,7 @@ fn partial_products_are_summed_in_one_step_on_the_tiles_of_the_output() {
     let blocks = TileMapping::grid([2, 256, 256], cuts, |at| at[0] * 512 + at[1] * 16 + at[2]);
     graph.set_tile_mapping(&output, &blocks.unwrap()).unwrap();
     let mut program = Sequence::new();
-    reduce_into(&mut graph, &partials, [0], ReduceOp::Add, &output, &mut program, "sum").unwrap();
+    reduce_into(&mut graph, ReduceOp::Add, &partials, [0], &output, &mut program, "sum").unwrap();
     let listing = format!("{program:?}");
     assert_eq!(listing.matches("ComputeSet").count(), 1, "{listing}");
     assert!(listing.contains("1024 vertices"), "{listing}");
@@ -60,12 +68,12 @@ fn a_virtual_graph_keeps_its_reductions_to_itself() {
     let x = graph.add_mapped_variable(DType::F32, [512, 64], "x").unwrap();
     let sum = reduce(
         &mut graph.on_tiles(100..108).unwrap(),
+        ReduceOp::Add,
         &x,
         [0],
-        ReduceOp::Add,
         &mut Sequence::new(),
         "sum",
     );
     let mapping = graph.tile_mapping(&sum.unwrap()).unwrap();
-    assert!(mapping.tiles().all(|tile| (100..108).contains(&tile)));
+    assert!(mapping.used_tiles().all(|tile| (100..108).contains(&tile)));
 }

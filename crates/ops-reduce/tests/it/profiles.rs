@@ -1,6 +1,6 @@
 //! What the device model counts for a reduction.
 
-use ops_reduce::{ReduceOp, plan_reduce, reduce};
+use ops_reduce::{ReduceOp, ReduceOptions, ReducePlan, reduce};
 use tilegraph::{DType, Graph, Sequence, Target};
 
 #[test]
@@ -23,8 +23,12 @@ fn a_plan_foretells_its_profile() {
             if x.len() > tiles * 50_000 {
                 continue;
             }
-            let (plan, mut program) = (plan_reduce(&graph, &x, dims, op).unwrap(), Sequence::new());
-            reduce(&mut graph, &x, dims, op, &mut program, "y").unwrap();
+            let (plan, mut program) = (
+                ReducePlan::new(&graph, op, x.dtype(), x.shape(), dims, &ReduceOptions::new())
+                    .unwrap(),
+                Sequence::new(),
+            );
+            reduce(&mut graph, op, &x, dims, &mut program, "y").unwrap();
             let counted = graph.compile(program).unwrap().profile().cycles().total();
             // A plan never reads the mapping, so it misjudges how much of a block is already there.
             let factor = plan.cycles().max(counted) as f64 / plan.cycles().min(counted) as f64;

@@ -44,7 +44,7 @@ fn check(seed: u64, has_extents: bool) {
     let is_sum = matches!(op, ReduceOp::Add | ReduceOp::SquareAdd | ReduceOp::LogAdd);
     let (is_given, mut scale) = (case.rng.below(2) == 0, None);
     let update = is_given && is_sum && case.rng.below(2) == 0;
-    let mut options = ReduceOptions::new().output_type(result_type).update(update);
+    let mut options = ReduceOptions::new().output_type(result_type).accumulate(update);
     if is_sum && dtype.is_float() && case.rng.below(2) == 0 {
         scale = Some(0.25);
         let tensor = case.tensor(DType::F16, &[1], &[0.25]);
@@ -55,10 +55,10 @@ fn check(seed: u64, has_extents: bool) {
     let old = if is_given { case.rng.values(result_type, &kept) } else { vec![0.0; groups.len()] };
     let output = if is_given {
         let output = case.tensor(result_type, &kept, &old);
-        reduce_into_with(&mut case.graph, &x, &dims, op, &output, &options, &mut case.program, "r")
+        reduce_into_with(&mut case.graph, op, &x, &dims, &output, &options, &mut case.program, "r")
             .map(|()| output)
     } else {
-        reduce_with(&mut case.graph, &x, &dims, op, &options, &mut case.program, "r")
+        reduce_with(&mut case.graph, op, &x, &dims, &options, &mut case.program, "r")
     };
     let context = format!("seed {seed}: {op} of {x} over {dims:?}, {options:?}, {extents:?}");
     let output = output.unwrap_or_else(|error| panic!("{context}: {error}"));
@@ -105,7 +105,7 @@ fn views_mappings_and_simd_levels_change_no_bit() {
             let results = levels.iter().cycle().zip(0..12).map(|(&level, seed)| {
                 let mut case = Case::on(target.clone().with_simd(level), seed);
                 let x = case.tensor(DType::F32, shape, &values);
-                let sum = reduce(&mut case.graph, &x, dims, ReduceOp::Add, &mut case.program, "r");
+                let sum = reduce(&mut case.graph, ReduceOp::Add, &x, dims, &mut case.program, "r");
                 case.run(&[&sum.unwrap()]).remove(0)
             });
             let results: Vec<Vec<f64>> = results.collect();
@@ -123,7 +123,7 @@ fn long_sums_keep_their_accuracy() {
             let tenth = case.tensor(dtype, &[], &[0.1]);
             let sums = [vec![LEN], vec![LEN / 8, 8]].map(|shape| {
                 let x = tenth.broadcast_to(shape).unwrap();
-                reduce(&mut case.graph, &x, [0], ReduceOp::Add, &mut case.program, "r").unwrap()
+                reduce(&mut case.graph, ReduceOp::Add, &x, [0], &mut case.program, "r").unwrap()
             });
             let (found, exact) = (case.run(&sums.each_ref()), rounded(0.1, dtype) * LEN as f64);
             assert_close(&found[0], &[exact], 2.0 * epsilon, "one sum");
@@ -141,7 +141,7 @@ fn large_reductions_on_the_host_match() {
             let mut case = Case::on(Target::host(), shape[0] as u64 + dtype.size() as u64);
             let values = case.rng.values(dtype, &shape);
             let x = case.tensor(dtype, &shape, &values);
-            let sum = reduce(&mut case.graph, &x, &dims, ReduceOp::Add, &mut case.program, "r");
+            let sum = reduce(&mut case.graph, ReduceOp::Add, &x, &dims, &mut case.program, "r");
             let expected = groups(&shape, &dims)
                 .into_iter()
                 .map(|group| rounded(group.iter().map(|&at| values[at]).sum(), dtype));
@@ -158,7 +158,7 @@ fn log_add_survives_huge_and_infinite_elements() {
         &[5, 2],
         &[1e4, 1e4, -1e4, -1e4, -inf, -inf, inf, 1.0, f64::NAN, 0.0],
     );
-    let y = reduce(&mut case.graph, &x, [1], ReduceOp::LogAdd, &mut case.program, "r").unwrap();
+    let y = reduce(&mut case.graph, ReduceOp::LogAdd, &x, [1], &mut case.program, "r").unwrap();
     let expected = [1e4 + 2f64.ln(), 2f64.ln() - 1e4, -inf, inf, f64::NAN];
     assert_close(&case.run(&[&y])[0], &expected, 1e-7, "log-add");
 }
@@ -172,7 +172,7 @@ fn many_reductions_give_what_each_would() {
         (case.rng.values(DType::F32, &shape), [vec![0, 1], vec![0], vec![1], vec![1]]);
     let x = case.tensor(DType::F32, &shape, &values);
     let reductions =
-        Vec::from_iter(ops.iter().zip(&dims).map(|(&op, dims)| ReduceRequest::new(&x, dims, op)));
+        Vec::from_iter(ops.iter().zip(&dims).map(|(&op, dims)| ReduceRequest::new(op, &x, dims)));
     let results = reduce_many(&mut case.graph, &reductions, &mut case.program, "all").unwrap();
     for ((found, op), dims) in case.run(&Vec::from_iter(&results)).iter().zip(ops).zip(dims) {
         let expected = groups(&shape, &dims)
@@ -187,7 +187,7 @@ fn any_rank_reduces() {
     let (mut case, shape, dims) = (Case::new(3), [2; 12], [0, 1, 2, 4, 5, 6, 8, 9, 11]);
     let values = case.rng.values(DType::I32, &shape);
     let x = case.tensor(DType::I32, &shape, &values);
-    let sum = reduce(&mut case.graph, &x, dims, ReduceOp::Add, &mut case.program, "r").unwrap();
+    let sum = reduce(&mut case.graph, ReduceOp::Add, &x, dims, &mut case.program, "r").unwrap();
     let expected =
         groups(&shape, &dims).into_iter().map(|group| group.iter().map(|&at| values[at]).sum());
     assert_eq!(case.run(&[&sum])[0], Vec::<f64>::from_iter(expected));

@@ -27,13 +27,13 @@ use crate::{Error, Result};
 /// lookups. It prints as a summary.
 ///
 /// ```
-/// use ops_slice::{EmbeddingPlan, SliceOptions};
+/// use ops_slice::{EmbeddingOptions, EmbeddingPlan, SliceOptions};
 /// use tilegraph::{DType, Graph, Sequence, Target};
 ///
 /// let (mut graph, mut program) = (Graph::new(Target::mk2()), Sequence::new());
-/// let plan = EmbeddingPlan::new(&graph, DType::F16, [1_000_000, 8], 512)?;
+/// let plan = EmbeddingPlan::new(&graph, DType::F16, [1_000_000, 8], 512, &EmbeddingOptions::new())?;
 /// let table = plan.create_table(&mut graph, "table")?;
-/// assert!(graph.tile_mapping(&table)?.tiles().count() > 700);
+/// assert!(graph.tile_mapping(&table)?.used_tiles().count() > 700);
 ///
 /// let indices = plan.create_indices(&mut graph, DType::U32, "indices")?;
 /// let options = SliceOptions::new().plan(&plan);
@@ -54,25 +54,19 @@ pub struct EmbeddingPlan {
 impl EmbeddingPlan {
     /// The plan for a table of `[rows, columns]`, from which `lookups` rows at a time are sliced
     /// and to which as many are added.
-    pub fn new(graph: &Graph, dtype: DType, shape: [usize; 2], lookups: usize) -> Result<Self> {
-        Self::with_options(graph, dtype, shape, lookups, &EmbeddingOptions::new())
-    }
-
-    /// [`new`](Self::new) with options.
-    pub fn with_options(
+    pub fn new(
         graph: &Graph,
         dtype: DType,
         [rows, columns]: [usize; 2],
         lookups: usize,
         options: &EmbeddingOptions,
     ) -> Result<Self> {
-        let (groups, proportion) =
-            (options.groups.unwrap_or(1), options.available_memory_proportion);
+        let (groups, proportion) = (options.groups.unwrap_or(1), options.memory_proportion);
         let longest = groups.max(1).saturating_mul(rows.max(lookups).max(1));
         let problem = if !options.slice && options.update.is_none() {
             "it is used neither for slices nor for updates; ask for one".into()
         } else if !(0.0..=1.0).contains(&proportion) {
-            format!("the available memory proportion is {proportion}, but must be from 0 to 1")
+            format!("the memory proportion is {proportion}, but must be from 0 to 1")
         } else if longest > MAX_ROWS || longest.saturating_mul(columns) > isize::MAX as usize >> 8 {
             format!(
                 "{groups} x {rows} rows or {groups} x {lookups} lookups of {columns} columns are too many; use several tables"
@@ -81,7 +75,7 @@ impl EmbeddingPlan {
             let problem = Problem { dtype, groups, rows, columns, lookups };
             return Self::search(graph, problem, options, MAX_PASSES);
         };
-        Err(Error::BadEmbedding { problem })
+        Err(Error::BadProblem { problem })
     }
 
     pub(crate) fn search(

@@ -2,20 +2,21 @@
 
 use crate::Update;
 
-/// Options for [`EmbeddingPlan::with_options`](crate::EmbeddingPlan::with_options).
+/// Options for an [`EmbeddingPlan`](crate::EmbeddingPlan).
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct EmbeddingOptions {
     pub(super) groups: Option<usize>,
     pub(super) slice: bool,
     pub(super) update: Option<Update>,
-    pub(super) available_memory_proportion: f64,
+    pub(super) memory_proportion: f64,
     pub(super) skewed: bool,
 }
 
 impl Default for EmbeddingOptions {
     fn default() -> Self {
         let update = Some(Update::Add);
-        Self { groups: None, slice: true, update, available_memory_proportion: 0.6, skewed: false }
+        Self { groups: None, slice: true, update, memory_proportion: 0.6, skewed: false }
     }
 }
 
@@ -43,8 +44,8 @@ impl EmbeddingOptions {
 
     /// The share of a tile's memory that temporaries may take, 0.6 by default. If no plan keeps to
     /// it, the nearest is chosen.
-    pub fn available_memory_proportion(self, available_memory_proportion: f64) -> Self {
-        Self { available_memory_proportion, ..self }
+    pub fn memory_proportion(self, memory_proportion: f64) -> Self {
+        Self { memory_proportion, ..self }
     }
 
     /// Whether to plan for the worst case, in which all the indices name one row. By default they

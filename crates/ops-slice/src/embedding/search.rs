@@ -65,7 +65,7 @@ impl Search<'_> {
         let Problem { dtype, groups, rows, columns, lookups } = self.problem;
         let even = (groups * rows * columns * dtype.size()).div_ceil(self.tiles);
         let memory = self.target.bytes_per_tile().unwrap_or(usize::MAX);
-        let allowed = (memory as f64 * self.options.available_memory_proportion) as usize;
+        let allowed = (memory as f64 * self.options.memory_proportion) as usize;
         let fair = SMALL_SHARE_BYTES.max(even + even.min(memory / 16));
         loop {
             let tile = self.tile(split);

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use kernels::CacheSizes;
+use kernels::internal::CacheSizes;
 use tilegraph::{Codelet, CodeletError, DType, Field, Graph, Sequence, Vertex, VertexInfo};
 
 use super::pairs::{Block, ROW_NUMBERS, SLICES, TABLE, in_batches, measure};

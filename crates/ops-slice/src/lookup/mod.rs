@@ -135,7 +135,7 @@ pub fn multi_update(
     name: &str,
 ) -> Result<()> {
     let options = SliceOptions::new();
-    multi_update_with(graph, table, slices, indices, dim, Update::Replace, &options, program, name)
+    multi_update_with(graph, table, slices, indices, dim, &options, program, name)
 }
 
 /// Like [`multi_update`], but adds `scale` times each slice, repeats included. `scale` is a number
@@ -151,11 +151,11 @@ pub fn multi_update_add(
     program: &mut Sequence,
     name: &str,
 ) -> Result<()> {
-    let options = SliceOptions::new().scale(scale);
-    multi_update_with(graph, table, slices, indices, dim, Update::Add, &options, program, name)
+    let options = SliceOptions::new().update(Update::Add).scale(scale);
+    multi_update_with(graph, table, slices, indices, dim, &options, program, name)
 }
 
-/// [`multi_update`] with a choice of [`Update`], and options.
+/// [`multi_update`] with options, among them the kind of [update](SliceOptions::update).
 ///
 /// A row takes its slices in their order, unless a plan gives it partial tables.
 #[allow(clippy::too_many_arguments, reason = "the shape of every operation")]
@@ -165,7 +165,6 @@ pub fn multi_update_with(
     slices: &Tensor,
     indices: &Tensor,
     dim: usize,
-    update: Update,
     options: &SliceOptions,
     program: &mut Sequence,
     name: &str,
@@ -173,6 +172,7 @@ pub fn multi_update_with(
     let call = Call::new(graph, "multi_update", name, &[table, slices, indices])?;
     let operands = Operands::new(&call, table, indices, dim, options)?;
     let indices = operands.live_indices(&call, "slices", slices)?;
+    let update = options.update;
     let takes_type = update == Update::Replace || table.dtype() != DType::Bool;
     call.require(
         takes_type,

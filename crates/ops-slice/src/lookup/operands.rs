@@ -93,7 +93,7 @@ impl<'a> Operands<'a> {
     ) -> Result<Tensor> {
         call.matches(role, slices, self.table, &self.slices_shape)?;
         let matrix = as_matrix(slices, self.options.group_dims, self.lookup_dims.clone())?;
-        let (true, Ok(row)) = (slices.has_extents(), matrix.index(0)) else {
+        let (true, Ok(row)) = (slices.has_extents(), matrix.index(0, 0)) else {
             return Ok(self.indices.clone());
         };
         // A count that differs between columns cuts a row into more parts than its strides do.

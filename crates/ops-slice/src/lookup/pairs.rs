@@ -1,6 +1,6 @@
 //! What the codelets of a lookup share: their arguments, and listing pairs of rows for the kernel.
 
-use kernels::Rows;
+use kernels::internal::Rows;
 use tilegraph::{DType, Vertex, VertexInfo};
 
 use crate::cost::Lookups;

@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use kernels::{Layout, MAX_RANK, Rows};
+use kernels::internal::Rows;
+use kernels::{Layout, MAX_RANK};
 use tilegraph::{
     Codelet, CodeletError, DType, Element, Field, Graph, Sequence, Tensor, TensorInfo, Vertex,
     VertexInfo,

@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use kernels::{MapProgram, RowOp, Scalar};
+use kernels::internal::RowOp;
+use kernels::{MapProgram, Scalar};
 use tilegraph::{
     Codelet, CodeletError, DType, Field, Graph, Sequence, Tensor, Vertex, VertexInfo, with_element,
 };

@@ -21,8 +21,8 @@ pub fn dynamic_slice(
     graph: &mut Graph,
     tensor: &Tensor,
     offsets: &Tensor,
-    dims: &[usize],
-    sizes: &[usize],
+    dims: impl AsRef<[usize]>,
+    sizes: impl AsRef<[usize]>,
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
@@ -35,14 +35,14 @@ pub fn dynamic_slice_with(
     graph: &mut Graph,
     tensor: &Tensor,
     offsets: &Tensor,
-    dims: &[usize],
-    sizes: &[usize],
+    dims: impl AsRef<[usize]>,
+    sizes: impl AsRef<[usize]>,
     options: &SliceOptions,
     program: &mut Sequence,
     name: &str,
 ) -> Result<Tensor> {
     let call = Call::new(graph, "dynamic_slice", name, &[tensor, offsets])?;
-    let axes = Axis::all(&call, tensor, offsets, dims, sizes, options)?;
+    let axes = Axis::all(&call, tensor, offsets, dims.as_ref(), sizes.as_ref(), options)?;
     let (graph, mut steps) = (&mut *graph.scope(name), Sequence::new());
     let mut window = tensor.without_extents();
     for axis in &axes {
@@ -55,22 +55,21 @@ pub fn dynamic_slice_with(
     Ok(window)
 }
 
-/// Writes `update` into the window of `tensor` that [`dynamic_slice`] would read.
+/// Writes `update` into the window of `tensor` that [`dynamic_slice`] would read, with the
+/// sizes that `update` has along `dims`.
 ///
 /// Only the live part of `update` is written. Extents on `tensor` are ignored.
-#[allow(clippy::too_many_arguments, reason = "the shape of every operation")]
 pub fn dynamic_update(
     graph: &mut Graph,
     tensor: &Tensor,
     update: &Tensor,
     offsets: &Tensor,
-    dims: &[usize],
-    sizes: &[usize],
+    dims: impl AsRef<[usize]>,
     program: &mut Sequence,
     name: &str,
 ) -> Result<()> {
     let options = SliceOptions::new();
-    dynamic_update_with(graph, tensor, update, offsets, dims, sizes, &options, program, name)
+    dynamic_update_with(graph, tensor, update, offsets, dims, &options, program, name)
 }
 
 /// [`dynamic_update`] with options.
@@ -80,13 +79,16 @@ pub fn dynamic_update_with(
     tensor: &Tensor,
     update: &Tensor,
     offsets: &Tensor,
-    dims: &[usize],
-    sizes: &[usize],
+    dims: impl AsRef<[usize]>,
     options: &SliceOptions,
     program: &mut Sequence,
     name: &str,
 ) -> Result<()> {
     let call = Call::new(graph, "dynamic_update", name, &[tensor, update, offsets])?;
+    let (dims, rank) = (dims.as_ref(), tensor.rank());
+    call.dims(tensor.shape(), dims)?;
+    call.require(update.rank() == rank, "update", update, format_args!("have rank {rank}"))?;
+    let sizes = &Vec::from_iter(dims.iter().map(|&dim| update.shape()[dim]));
     let (graph, mut steps) = (&mut *graph.scope(name), Sequence::new());
     let mut apart = |input: &Tensor| match input.intersects(tensor) {
         true => staged(graph, input, &mut steps),
@@ -151,7 +153,7 @@ impl Axis {
         call.require(offsets.len() == dims.len(), "offsets", offsets, needed)?;
         let (offsets, mut axes) = (offsets.without_extents().flatten(), Vec::new());
         for (entry, (&dim, &size)) in dims.iter().zip(sizes).enumerate() {
-            let (offset, bounds) = (offsets.index(entry)?, options.bounds(tensor.shape()[dim]));
+            let (offset, bounds) = (offsets.index(0, entry)?, options.bounds(tensor.shape()[dim]));
             axes.push(Self { entry, dim, size, offset, bounds, whole: tensor.info() });
         }
         let kept = |axis: &Self| axis.size as f64 / axis.bounds.size.max(1) as f64;

@@ -38,7 +38,8 @@ impl Runs<'_> {
         codelet: impl Codelet,
         program: &mut Sequence,
     ) -> Result<()> {
-        let Some(all) = self.destination.index(0).ok().and_then(|row| row.all_positions()) else {
+        let Some(all) = self.destination.index(0, 0).ok().and_then(|row| row.all_positions())
+        else {
             return Ok(());
         };
         let (groups, (most_rows, most_columns)) = match &self.resident {

@@ -101,7 +101,7 @@ pub fn sequence_slice_with(
         },
         resident: resident_columns(graph, larger).or_else(|| {
             // One tile that holds all of a small tensor is no place for all of a large one.
-            resident_columns(graph, smaller).filter(|mapping| mapping.tiles().nth(1).is_some())
+            resident_columns(graph, smaller).filter(|mapping| mapping.used_tiles().nth(1).is_some())
         }),
     };
     let codelet = SequenceSlice {

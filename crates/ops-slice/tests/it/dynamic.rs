@@ -69,7 +69,7 @@ fn an_update_writes_its_live_part_to_the_wrapped_window() {
         }
         let (Case { graph, program, .. }, options) = (&mut *case, p.rule.options());
         dynamic_update_with(
-            graph, &p.tensor, &update, &p.offsets, &p.dims, &p.sizes, &options, program, "u",
+            graph, &p.tensor, &update, &p.offsets, &p.dims, &options, program, "u",
         )?;
         for at in indices(&live).map(|index| flat(&p.window, &index)) {
             if let Some(place) = p.places[at] {

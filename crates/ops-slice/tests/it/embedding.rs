@@ -15,11 +15,10 @@ fn plans(graph: &Graph) -> Outcome<Vec<EmbeddingPlan>> {
         ([1501, 8], 10, usual.clone()),
         ([50_000_000, 4], 256, usual.clone()),
         ([500, 64], 100, usual.clone().groups(26)),
-        ([100_000, 200], 20_000, usual.available_memory_proportion(0.1)),
+        ([100_000, 200], 20_000, usual.memory_proportion(0.1)),
     ];
-    let plan = |(shape, lookups, options)| {
-        EmbeddingPlan::with_options(graph, DType::F16, shape, lookups, &options)
-    };
+    let plan =
+        |(shape, lookups, options)| EmbeddingPlan::new(graph, DType::F16, shape, lookups, &options);
     Ok(problems.into_iter().map(plan).collect::<Result<_, _>>()?)
 }
 
@@ -52,8 +51,7 @@ fn a_plan_spreads_its_table_and_costs_what_the_profile_shows() -> Outcome {
             &slices,
             &indices,
             dim,
-            Update::Add,
-            &options,
+            &options.clone().update(Update::Add),
             &mut program,
             "add",
         )?;
@@ -71,9 +69,9 @@ fn a_plan_spreads_its_table_and_costs_what_the_profile_shows() -> Outcome {
 #[test]
 fn slicing_a_sliceable_tensor_exchanges_only_the_indices() -> Outcome {
     let (graph, program) = (&mut Graph::new(Target::mk2()), &mut Sequence::new());
-    let table = create_sliceable(graph, DType::F32, [50, 200, 40], &[0, 2], 2, "table")?;
+    let table = create_sliceable(graph, DType::F32, [50, 200, 40], [0, 2], 2, "table")?;
     let indices = graph.add_mapped_variable(DType::U32, [2], "indices")?;
-    dynamic_slice(graph, &table, &indices, &[0, 2], &[5, 7], program, "window")?;
+    dynamic_slice(graph, &table, &indices, [0, 2], [5, 7], program, "window")?;
     let rows = multi_slice(graph, &table, &indices, 0, program, "rows")?;
     multi_update_add(graph, &table, &rows, &indices, 0, 2, program, "add")?;
     // The 99 other tiles get two indices three times, and the scale once.

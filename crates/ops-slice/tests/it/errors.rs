@@ -17,20 +17,20 @@ fn bad_arguments_are_explained_and_add_nothing() -> Outcome {
     let (narrow, repeated) = (table.slice(1, 0..3)?, table.repeat(0, 2)?);
     let unmapped = graph.add_variable(DType::F32, [5, 4], "unmapped")?;
     let foreign = Graph::new(Target::mk2()).add_mapped_variable(DType::U32, [2], "foreign")?;
-    let plan = EmbeddingPlan::new(graph, DType::F32, [5000, 4], 2)?;
+    let plan = EmbeddingPlan::new(graph, DType::F32, [5000, 4], 2, &EmbeddingOptions::new())?;
     let (plain, grouped) = (SliceOptions::new(), SliceOptions::new().group_dims(1));
     let unused = EmbeddingOptions::new().used_for_slice(false).used_for_update(None);
-    let greedy = EmbeddingOptions::new().available_memory_proportion(f64::NAN);
+    let greedy = EmbeddingOptions::new().memory_proportion(f64::NAN);
     let (short_columns, short_rows) = (rows.with_extent(1, &one)?, rows.with_extent(0, &one)?);
     let ragged = table.slice(1, 0..2)?.slice(0, 0..2)?.with_extent(1, &counts)?;
     let outcomes = [
-        dynamic_slice(graph, &table, &one, &[2], &[1], program, "x").err(),
-        dynamic_slice(graph, &table, &two, &[0, 0], &[1, 1], program, "x").err(),
-        dynamic_slice(graph, &table, &one, &[0], &[6], program, "x").err(),
-        dynamic_slice(graph, &table, &two, &[0], &[1], program, "x").err(),
-        dynamic_slice(graph, &unmapped, &one, &[0], &[1], program, "x").err(),
-        dynamic_update(graph, &table, &rows, &one, &[0], &[3], program, "x").err(),
-        dynamic_update(graph, &repeated, &rows, &one, &[0], &[2], program, "x").err(),
+        dynamic_slice(graph, &table, &one, [2], [1], program, "x").err(),
+        dynamic_slice(graph, &table, &two, [0, 0], [1, 1], program, "x").err(),
+        dynamic_slice(graph, &table, &one, [0], [6], program, "x").err(),
+        dynamic_slice(graph, &table, &two, [0], [1], program, "x").err(),
+        dynamic_slice(graph, &unmapped, &one, [0], [1], program, "x").err(),
+        dynamic_update(graph, &table, &rows, &one, [0], program, "x").err(),
+        dynamic_update(graph, &repeated, &rows, &one, [0], program, "x").err(),
         sequence_slice(graph, &rows, &narrow, &two, &two, &two, program, "x").err(),
         sequence_slice(graph, &rows, &table, &two, &one, &two, program, "x").err(),
         sequence_slice(graph, &rows, &table, &flags, &two, &two, program, "x").err(),
@@ -44,17 +44,27 @@ fn bad_arguments_are_explained_and_add_nothing() -> Outcome {
         multi_update(graph, &rows, &ragged, &two, 1, program, "x").err(),
         multi_update_add(graph, &table, &rows, &two, 0, &one, program, "x").err(),
         multi_update_add(graph, &counts, &counts, &two, 0, 0.5, program, "x").err(),
-        multi_update_with(graph, &flags, &flags, &two, 0, Update::Max, &plain, program, "x").err(),
-        create_sliceable(graph, DType::F32, [4], &[1], 1, "x").err(),
+        multi_update_with(
+            graph,
+            &flags,
+            &flags,
+            &two,
+            0,
+            &plain.clone().update(Update::Max),
+            program,
+            "x",
+        )
+        .err(),
+        create_sliceable(graph, DType::F32, [4], [1], 1, "x").err(),
         graph.on_tiles(0..4).map(|mut few| plan.create_table(&mut few, "x").err())?,
-        EmbeddingPlan::with_options(graph, DType::F32, [5, 4], 2, &unused).err(),
-        EmbeddingPlan::with_options(graph, DType::F32, [5, 4], 2, &greedy).err(),
-        EmbeddingPlan::new(graph, DType::F32, [usize::MAX, 4], 2).err(),
-        pad(graph, &table, &[0], &[], Padding::Edge, "x").err(),
-        pad(graph, &table, &[0], &[(-3, -3)], Padding::Edge, "x").err(),
-        pad(graph, &table, &[0], &[(-5, 1)], Padding::Edge, "x").err(),
-        pad(graph, &table, &[0], &[(isize::MAX, isize::MAX)], Padding::Wrap, "x").err(),
-        pad(graph, &short_rows, &[0], &[(1, 1)], Padding::Edge, "x").err(),
+        EmbeddingPlan::new(graph, DType::F32, [5, 4], 2, &unused).err(),
+        EmbeddingPlan::new(graph, DType::F32, [5, 4], 2, &greedy).err(),
+        EmbeddingPlan::new(graph, DType::F32, [usize::MAX, 4], 2, &EmbeddingOptions::new()).err(),
+        pad(graph, &table, [0], &[], Padding::Edge, "x").err(),
+        pad(graph, &table, [0], &[(-3, -3)], Padding::Edge, "x").err(),
+        pad(graph, &table, [0], &[(-5, 1)], Padding::Edge, "x").err(),
+        pad(graph, &table, [0], &[(isize::MAX, isize::MAX)], Padding::Wrap, "x").err(),
+        pad(graph, &short_rows, [0], &[(1, 1)], Padding::Edge, "x").err(),
     ];
     let messages = outcomes.map(|error| error.map_or("ACCEPTED".into(), |error| error.to_string()));
     insta::assert_snapshot!(messages.join("\n"));
@@ -71,13 +81,13 @@ fn a_bad_index_fails_one_run_and_is_named() -> Outcome {
     let (zeros, ones) =
         (graph.add_constant([2], &[0u8; 2], "zeros")?, graph.add_constant([2], &[1u8; 2], "ones")?);
     let mut programs = [(); 4].map(|()| Sequence::new());
-    dynamic_slice(graph, &table, &indices, &[1, 0], &[1, 2], &mut programs[0], "window")?;
+    dynamic_slice(graph, &table, &indices, [1, 0], [1, 2], &mut programs[0], "window")?;
     sequence_slice(graph, &table, &rows, &ones, &indices, &zeros, &mut programs[1], "unpack")?;
     multi_slice(graph, &table, &indices, 0, &mut programs[2], "lookup")?;
     let sevens = graph.add_constant([2, 1], &[7, 7], "sevens")?;
     multi_update_add(graph, &table, &sevens, &indices, 0, 1, &mut programs[3], "learn")?;
     let (set, get) = (graph.host_write(&indices, "indices")?, graph.host_read(&table, "table")?);
-    let executable = graph.compile_with(programs.map(Into::into), &Default::default())?;
+    let executable = graph.compile_many(programs.map(Into::into), &Default::default())?;
 
     let (mut engine, mut messages) = (Engine::new(&executable)?, Vec::new());
     for (number, index) in [5, i64::MIN, -1, i64::MAX].into_iter().enumerate() {

@@ -62,17 +62,12 @@ fn problem(case: &mut Case, dtype: DType, may_limit_slices: bool) -> Outcome<Pro
         1 | 2 => {
             let proportion = case.pick(&[0.6, 0.6, 0.001, 0.0002]);
             let planning = EmbeddingOptions::new().groups(group_count).skewed(case.flip());
-            let planning = planning.available_memory_proportion(proportion);
+            let planning = planning.memory_proportion(proportion);
             let (planned_lookups, tiles) =
                 (case.pick(&[lookup_count, 500]), case.graph.tiles().min(40));
             let graph = &case.graph.on_tiles(0..tiles)?;
-            let plan = EmbeddingPlan::with_options(
-                graph,
-                dtype,
-                [rows, columns],
-                planned_lookups,
-                &planning,
-            )?;
+            let plan =
+                EmbeddingPlan::new(graph, dtype, [rows, columns], planned_lookups, &planning)?;
             options = options.plan(&plan);
         }
         _ => {}
@@ -205,7 +200,14 @@ fn a_multi_update_applies_every_slice() {
         };
         let Case { graph, program, .. } = &mut *case;
         multi_update_with(
-            graph, &p.table, &slices, &p.indices, p.dim, update, &options, program, "u",
+            graph,
+            &p.table,
+            &slices,
+            &p.indices,
+            p.dim,
+            &options.clone().update(update),
+            program,
+            "u",
         )?;
         for (place, new) in p.places.iter().zip(new) {
             let Place::At(at) = *place else { continue };
@@ -234,7 +236,8 @@ fn halves_accumulate_in_f32() -> Outcome {
         let (Case { graph, program, .. }, mut options) =
             (&mut case, SliceOptions::new().scale(0.1f32));
         if planned {
-            let plan = EmbeddingPlan::new(graph, DType::F16, [2, 1], 2000)?;
+            let plan =
+                EmbeddingPlan::new(graph, DType::F16, [2, 1], 2000, &EmbeddingOptions::new())?;
             assert!(plan.to_string().contains("partial tables"));
             options = options.plan(&plan);
         }
@@ -244,8 +247,7 @@ fn halves_accumulate_in_f32() -> Outcome {
             &slices,
             &indices,
             0,
-            Update::Add,
-            &options,
+            &options.clone().update(Update::Add),
             program,
             "u",
         )?;
@@ -262,7 +264,7 @@ fn the_mapping_of_an_unplanned_table_changes_no_bit() -> Outcome {
             |len| Vec::from_iter((0..len).map(|i| Scalar::from(f64::from(i).sin()).to_f64()));
         let mut table = case.holding(DType::F32, &[12, 24], &inexact(288))?;
         if seed == 0 {
-            table = create_sliceable(&mut case.graph, DType::F32, [12, 24], &[0], 1, "table")?;
+            table = create_sliceable(&mut case.graph, DType::F32, [12, 24], [0], 1, "table")?;
             case.set(&table, &inexact(288))?;
         }
         let slices = case.holding(DType::F32, &[300, 24], &inexact(7200))?;
@@ -291,7 +293,7 @@ fn operands_that_overlap_are_read_first() -> Outcome {
     let Case { graph, program, .. } = &mut case;
     multi_slice_into(graph, &table, &table, 0, &table, program, "gives 1 0 3 2")?;
     multi_update(graph, &table, &table.reverse(0)?, &table, 0, program, "gives 3 2 1 0")?;
-    multi_update_add(graph, &table, &table, &table, 0, &table.index(0)?, program, "add")?;
+    multi_update_add(graph, &table, &table, &table, 0, &table.index(0, 0)?, program, "add")?;
     assert_eq!(case.run(&table)?, [3.0, 5.0, 7.0, 9.0]);
     Ok(())
 }
@@ -309,7 +311,7 @@ fn a_virtual_graph_keeps_the_work_on_its_tiles() -> Outcome {
         &mut case.program,
         "s",
     )?;
-    assert!(case.graph.tile_mapping(&slices)?.tiles().all(|tile| (100..108).contains(&tile)));
+    assert!(case.graph.tile_mapping(&slices)?.used_tiles().all(|tile| (100..108).contains(&tile)));
     assert_eq!(case.run(&slices)?, [&values[708..], &values[..12]].concat());
     Ok(())
 }

@@ -52,7 +52,7 @@ fn extents_along_other_dimensions_stay() -> Outcome {
         let mut case = Case::on(Target::host(), 0);
         let rows = case.holding(DType::F32, &[2, 2], &[1.0, 2.0, 3.0, 4.0])?;
         let rows = rows.with_extent(0, &case.integers(&[], &[1])?)?;
-        let padded = pad(&mut case.graph, &rows, &[1], &[(1, 0)], padding, "padded")?;
+        let padded = pad(&mut case.graph, &rows, [1], &[(1, 0)], padding, "padded")?;
         let copy = case.holding(DType::F32, &[2, 3], &[0.0; 6])?;
         case.program.add(Program::copy(&padded, &copy)?);
         assert_eq!(case.run(&copy)?, [new, 1.0, 2.0, 0.0, 0.0, 0.0]);

@@ -17,11 +17,11 @@ fn a_plan_foretells_its_profile() -> Outcome {
         (64, [1501, 8], 10, usual.clone()),
         (64, [30_000, 128], 512, usual.clone()),
         (64, [500, 64], 100, usual.clone().groups(26)),
-        (32, [10_000, 64], 4000, usual.clone().available_memory_proportion(0.05)),
+        (32, [10_000, 64], 4000, usual.clone().memory_proportion(0.05)),
     ] {
         let (graph, mut steps) =
             (&mut Graph::new(Target::mk2().with_tiles_per_chip(tiles)?), Sequence::new());
-        let plan = EmbeddingPlan::with_options(graph, DType::F16, shape, lookups, &options)?;
+        let plan = EmbeddingPlan::new(graph, DType::F16, shape, lookups, &options)?;
         let (table, rows) =
             (plan.create_table(graph, "table")?, plan.create_slices(graph, "rows")?);
         let (at, dim) = (plan.create_indices(graph, DType::U32, "at")?, table.rank() - 2);
@@ -33,8 +33,7 @@ fn a_plan_foretells_its_profile() -> Outcome {
             &rows,
             &at,
             dim,
-            Update::Add,
-            &options,
+            &options.clone().update(Update::Add),
             &mut steps,
             "add",
         )?;
@@ -52,10 +51,10 @@ fn a_plan_foretells_its_profile() -> Outcome {
 fn slicing_a_sliceable_tensor_exchanges_only_the_indices() -> Outcome {
     for lookups in [1, 20] {
         let (graph, mut steps) = (&mut Graph::new(Target::mk2()), Sequence::new());
-        let table = create_sliceable(graph, DType::F32, [1000, 64], &[0], 4, "table")?;
+        let table = create_sliceable(graph, DType::F32, [1000, 64], [0], 4, "table")?;
         let indices = graph.add_mapped_variable(DType::U32, [lookups], "indices")?;
         match lookups {
-            1 => dynamic_slice(graph, &table, &indices, &[0], &[7], &mut steps, "window")?,
+            1 => dynamic_slice(graph, &table, &indices, [0], [7], &mut steps, "window")?,
             _ => multi_slice(graph, &table, &indices, 0, &mut steps, "rows")?,
         };
         // The table is on 16 tiles, of which the first holds the indices.

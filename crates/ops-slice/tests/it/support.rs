@@ -195,7 +195,7 @@ impl Case {
 
     pub(crate) fn compile(&self) -> Outcome<Executable> {
         Ok(self.graph.compile_with(
-            [self.program.clone().into()],
+            self.program.clone(),
             &CompileOptions::new().poison(true).allow_out_of_memory(true),
         )?)
     }

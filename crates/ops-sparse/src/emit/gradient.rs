@@ -124,12 +124,12 @@ impl Sampler<'_> {
         for &Task { group, place, tile, slice, ref slots } in &self.tasks {
             let [left, right] = [0, 1].map(|side| {
                 self.dense[side]
-                    .index(group)?
+                    .index(0, group)?
                     .block([place.reach[side].clone(), self.slices.band(slice)])
             });
             let (words, sums) = (
                 indices.slice(0, place.words.clone())?,
-                sums.index(slice)?.slice(0, scaled(slots, area))?,
+                sums.index(0, slice)?.slice(0, scaled(slots, area))?,
             );
             let args = Args {
                 window: place.reach.clone(),

@@ -44,7 +44,7 @@ impl Product {
         let partials = groups.map(|group| self.create_partials(graph, &schedule, group));
         let partials = partials.collect::<Result<Vec<_>>>()?;
         let own_partials = |task: &Task<'_>| {
-            let own = partials[task.group].index(task.split)?;
+            let own = partials[task.group].index(0, task.split)?;
             Ok(vec![own.block([task.rows.clone(), task.columns.clone()])?])
         };
         program.add(self.multiply(
@@ -87,7 +87,7 @@ impl Product {
     fn finish_fields(&self, task: &Task<'_>) -> Result<Vec<Tensor>> {
         let tensors = [&self.output].into_iter().chain(&self.operands);
         let share = |tensor: &Tensor| {
-            tensor.index(task.group)?.block([task.share.clone(), task.columns.clone()])
+            tensor.index(0, task.group)?.block([task.share.clone(), task.columns.clone()])
         };
         Ok(tensors.map(share).collect::<Result<_, _>>()?)
     }
@@ -98,7 +98,7 @@ impl Product {
         schedule: &Schedule<'_>,
         group: usize,
     ) -> Result<Tensor> {
-        let output = self.output.index(group)?;
+        let output = self.output.index(0, group)?;
         let shape = [schedule.splits(group), output.shape()[0], output.shape()[1]];
         let partials = graph.add_variable(DType::F32, shape, "partials")?;
         graph.set_tile_mapping(&partials, &schedule.partials_mapping(group, shape)?)?;
@@ -123,7 +123,7 @@ impl Product {
             let mut fields = vec![
                 sparse.indices.slice(0, place.words.clone())?,
                 sparse.values.slice(0, scaled(&place.slots, area))?,
-                self.dense.index(task.group)?.block([inner.clone(), task.columns.clone()])?,
+                self.dense.index(0, task.group)?.block([inner.clone(), task.columns.clone()])?,
             ];
             fields.extend(finish_fields(task)?);
             let mut window = [task.rows.clone(), inner];

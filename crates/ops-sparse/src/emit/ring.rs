@@ -14,7 +14,7 @@ pub(super) struct Ring<'a> {
 
 impl<'a> Ring<'a> {
     pub(super) fn new(sparse: &'a SparseTensor) -> Result<Self> {
-        Ok(Self { layout: &sparse.plan.0, rotations: sparse.indices.index(0)? })
+        Ok(Self { layout: &sparse.plan.0, rotations: sparse.indices.index(0, 0)? })
     }
 
     fn buckets(&self) -> usize {

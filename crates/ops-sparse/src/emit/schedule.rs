@@ -87,7 +87,7 @@ impl<'a> Schedule<'a> {
             let cuts = [from_zero(rows), self.column_cuts()];
             let tile_of = |at: &[usize]| holders[at[0] * self.slices.len() + at[1]].tile;
             let mapping = TileMapping::grid(&result.shape()[1..], cuts, tile_of)?;
-            graph.set_tile_mapping(&result.index(group)?, &mapping)?;
+            graph.set_tile_mapping(&result.index(0, group)?, &mapping)?;
         }
         Ok(())
     }

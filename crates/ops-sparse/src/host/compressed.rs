@@ -63,11 +63,11 @@ macro_rules! compressed_form {
                 $across: Vec<u32>,
                 values: Vec<T>,
             ) -> Result<Self> {
-                Self::of_blocks(shape, [1, 1], starts, $across, values)
+                Self::from_blocks(shape, [1, 1], starts, $across, values)
             }
 
             /// The matrix with a row-major block of values in each entry.
-            pub fn of_blocks(
+            pub fn from_blocks(
                 shape: [usize; 2],
                 block: [usize; 2],
                 starts: Vec<usize>,

@@ -33,11 +33,11 @@ impl<T: Value> Coo<T> {
         columns: Vec<u32>,
         values: Vec<T>,
     ) -> Result<Self> {
-        Self::of_blocks(shape, [1, 1], rows, columns, values)
+        Self::from_blocks(shape, [1, 1], rows, columns, values)
     }
 
     /// The matrix with a block of values at each row and column.
-    pub fn of_blocks(
+    pub fn from_blocks(
         shape: [usize; 2],
         block: [usize; 2],
         rows: Vec<u32>,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use kernels::{Bucket, BucketWriter};
+use kernels::internal::{Bucket, BucketWriter};
 
 use super::cuts::{Cuts, shifted};
 use super::search::Room;
@@ -125,7 +125,7 @@ mod tests {
 
     use super::{Range, Room, spill};
     use crate::plan::problem::Request;
-    use crate::{Problem, SparseOptions};
+    use crate::{SparseOptions, SparseProblem};
 
     proptest! {
         #![proptest_config(ProptestConfig {
@@ -141,7 +141,7 @@ mod tests {
             counts in prop::collection::vec(prop_oneof![2 => Just(0usize), 6 => 20..24usize, 1 => 0..200usize], 1..40),
             oversize in prop_oneof![Just(0usize), Just(300), 0..1000usize],
         ) {
-            let problem = Problem::new(DType::F32, [1000, 1000], 1);
+            let problem = SparseProblem::new(DType::F32, [1000, 1000], 1);
             let request = Request::new(&Graph::new(Target::mk2()), &problem, &SparseOptions::new()).unwrap();
             let request = Request { blocks: counts.iter().sum(), oversize: Some(oversize), ..request };
             let room = Room::of_part(&request, counts.len(), [100, 100]);

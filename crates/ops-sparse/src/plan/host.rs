@@ -1,6 +1,6 @@
 //! Cutting a matrix to suit the CPU's caches.
 
-use kernels::{CacheSizes, Spmm};
+use kernels::internal::{CacheSizes, Spmm};
 
 use super::problem::Request;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kernels::{Bucket, Spmm};
+use kernels::internal::{Bucket, Spmm};
 
 use super::arrange::Arrangement;
 use super::cuts::{Cuts, scaled, shifted};
@@ -15,7 +15,7 @@ use crate::Result;
 const HOST_SHARES: usize = 64;
 const LEAST_SHARE: usize = 4096;
 
-/// The contents of a [`Plan`](crate::Plan).
+/// The contents of a [`SparsePlan`](crate::SparsePlan).
 ///
 /// The tensor of indices starts with one word: how many times the buckets must be passed on for
 /// every spilled block to meet its own tiles. Then come the buckets, group by group and row by row.

@@ -1,7 +1,6 @@
 //! How a sparse matrix is cut, stored and shared among tiles.
 
 mod arrange;
-mod cache;
 pub(crate) mod cost;
 pub(crate) mod cuts;
 mod host;
@@ -13,9 +12,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use arrange::Arrangement;
-pub use cache::PlanCache;
 pub(crate) use layout::{Group, Layout, Place};
-pub use problem::Problem;
+pub use problem::SparseProblem;
 use tilegraph::Graph;
 
 use self::problem::Request;
@@ -31,16 +29,16 @@ use crate::{Error, HostMatrix, Result, SparseOptions};
 ///
 /// A plan serves any graph, or virtual graph, with the same target and number of tiles.
 #[derive(Clone)]
-pub struct Plan(pub(crate) Arc<Layout>);
+pub struct SparsePlan(pub(crate) Arc<Layout>);
 
-impl Plan {
+impl SparsePlan {
     /// The plan for every pattern that stores at most `capacity` blocks in each group.
     ///
     /// Buckets have one size. What a part has beyond that spills into the following buckets, and a
     /// product then passes the buckets round the tiles: it is slower, and still right.
     pub fn dynamic(
         graph: &Graph,
-        problem: &Problem,
+        problem: &SparseProblem,
         capacity: usize,
         options: &SparseOptions,
     ) -> Result<Self> {
@@ -48,10 +46,10 @@ impl Plan {
         let [rows, columns] = problem.blocks();
         let oversize = Some((options.oversize_proportion * 1000.0).ceil() as usize);
         let request = Request { oversize, ..request.with_blocks(capacity.min(rows * columns))? };
-        let search = |request| Self(Arc::new(Layout::dynamic(request)));
+        let search = |request: &Request| Self(Arc::new(Layout::dynamic(request.clone())));
         Ok(match &options.cache {
-            Some(cache) => cache.get_or(request, search),
-            None => search(request),
+            Some(cache) => cache.get_or_insert_with(request, search),
+            None => search(&request),
         })
     }
 
@@ -62,7 +60,7 @@ impl Plan {
     /// a tile receives only the span of the dense operand that its blocks use.
     pub fn for_pattern(
         graph: &Graph,
-        problem: &Problem,
+        problem: &SparseProblem,
         matrices: &[impl HostMatrix],
         options: &SparseOptions,
     ) -> Result<Self> {
@@ -77,7 +75,7 @@ impl Plan {
     }
 
     /// The problem that the plan is for.
-    pub fn problem(&self) -> &Problem {
+    pub fn problem(&self) -> &SparseProblem {
         &self.0.request.problem
     }
 
@@ -103,7 +101,7 @@ impl Plan {
     }
 }
 
-impl fmt::Display for Plan {
+impl fmt::Display for SparsePlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Layout { request, groups, slices, words, slots, estimate, .. } = &*self.0;
         let kind = if self.is_dynamic() { "dynamic" } else { "static" };
@@ -127,8 +125,8 @@ impl fmt::Display for Plan {
     }
 }
 
-impl fmt::Debug for Plan {
+impl fmt::Debug for SparsePlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Plan({})", self.problem())
+        write!(f, "SparsePlan({})", self.problem())
     }
 }

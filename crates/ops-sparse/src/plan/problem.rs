@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kernels::Bucket;
+use kernels::internal::Bucket;
 use tilegraph::{DType, Graph, Target};
 
 use crate::{Error, Result, SparseOptions};
@@ -12,14 +12,15 @@ const MAX_GROUPS: usize = 1 << 20;
 
 /// The sizes and the type of a sparse product.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Problem {
+#[must_use]
+pub struct SparseProblem {
     pub(crate) dtype: DType,
     pub(crate) shape: Vec<usize>,
     pub(crate) columns: usize,
     pub(crate) block: usize,
 }
 
-impl Problem {
+impl SparseProblem {
     /// A sparse matrix of shape `[m, k]` or `[groups, m, k]`, by dense ones with `n` columns. The
     /// type is f16, bf16 or f32. A plan works with any `n`, and is tuned for this one.
     pub fn new(dtype: DType, shape: impl AsRef<[usize]>, n: usize) -> Self {
@@ -78,7 +79,7 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for SparseProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { dtype, shape, columns, block } = self;
         write!(f, "sparse {dtype}{shape:?} in {block}x{block} blocks by {columns} dense columns")
@@ -92,7 +93,7 @@ pub(crate) fn is_product_type(dtype: DType) -> bool {
 /// A checked problem, with everything else that its plan depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Request {
-    pub(crate) problem: Problem,
+    pub(crate) problem: SparseProblem,
     pub(crate) target: Target,
     pub(crate) tiles: usize,
     /// The most blocks in any group.
@@ -106,7 +107,11 @@ pub(crate) struct Request {
 
 impl Request {
     /// The request for a static pattern with no blocks.
-    pub(super) fn new(graph: &Graph, problem: &Problem, options: &SparseOptions) -> Result<Self> {
+    pub(super) fn new(
+        graph: &Graph,
+        problem: &SparseProblem,
+        options: &SparseOptions,
+    ) -> Result<Self> {
         problem.check()?;
         let SparseOptions { memory_proportion, oversize_proportion, gradients, .. } = *options;
         for (name, value, most) in

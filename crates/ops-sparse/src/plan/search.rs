@@ -1,6 +1,6 @@
 //! Choosing how a tile machine shares a product.
 
-use kernels::{Bucket, BucketWriter};
+use kernels::internal::{Bucket, BucketWriter};
 
 use super::cost::{Work, sum_cycles};
 use super::cuts::Cuts;

@@ -1,6 +1,6 @@
 //! Host matrices, and their way into buckets and back.
 
-use ops_sparse::{Coo, Csc, Csr, Partitioner, Plan, Problem, SparseOptions};
+use ops_sparse::{Coo, Csc, Csr, Partitioner, SparseOptions, SparsePlan, SparseProblem};
 use proptest::prelude::*;
 use tilegraph::{DType, Graph};
 
@@ -9,7 +9,7 @@ use crate::{config, matrix, numbers, targets, transposed};
 #[test]
 fn the_forms_follow_scipy() {
     let dense = [1., 2., 0., 0., 3., 4., 0., 0., 0., 0., 5., 0., 0., 0., 0., 6.];
-    let bsr = Csr::of_blocks(
+    let bsr = Csr::from_blocks(
         [4, 4],
         [2, 2],
         vec![0, 1, 2],
@@ -39,7 +39,7 @@ proptest! {
             dense[(row as usize * 2 + at % 6 / 3) * 12 + column as usize * 3 + at % 3] += value;
         }
         let (rows, columns) = entries.into_iter().unzip();
-        let coo = Coo::of_blocks(shape, [2, 3], rows, columns, values).unwrap();
+        let coo = Coo::from_blocks(shape, [2, 3], rows, columns, values).unwrap();
         let sorted = coo.to_blocks(block).unwrap();
         prop_assert!(sorted.rows().iter().zip(sorted.columns()).is_sorted_by(|a, b| a < b));
         prop_assert_eq!(&sorted.to_csr().unwrap().to_coo(), &sorted);
@@ -58,11 +58,11 @@ proptest! {
     ) {
         let positions = points.iter().map(|point| point.map(|x| (x.powi(skew) * side as f64) as usize));
         let matrix = matrix([side; 2], 1, positions).to_blocks([1, 1]).unwrap();
-        let (graph, problem) = (Graph::new(target), Problem::new(DType::F32, [side; 2], 8));
+        let (graph, problem) = (Graph::new(target), SparseProblem::new(DType::F32, [side; 2], 8));
         let options = SparseOptions::new().oversize_proportion(oversize);
         let plan = match is_dynamic {
-            true => Plan::dynamic(&graph, &problem, matrix.rows().len(), &options),
-            false => Plan::for_pattern(&graph, &problem, &[&matrix], &options),
+            true => SparsePlan::dynamic(&graph, &problem, matrix.rows().len(), &options),
+            false => SparsePlan::for_pattern(&graph, &problem, &[&matrix], &options),
         };
         let partitioner = Partitioner::new(&plan.unwrap());
         let buckets = partitioner.partition::<f64>(&[&matrix]).unwrap();

@@ -47,7 +47,7 @@ fn matrix(
     let (rows, columns): (Vec<_>, Vec<_>) =
         positions.into_iter().map(|[i, j]| (i as u32, j as u32)).unzip();
     let values = numbers(7, rows.len() * block * block);
-    Coo::of_blocks(shape, [block; 2], rows, columns, values).unwrap()
+    Coo::from_blocks(shape, [block; 2], rows, columns, values).unwrap()
 }
 
 /// The dense product of `[m, k]` and `[k, n]`.
@@ -83,6 +83,6 @@ impl Rig {
 
     fn engine(self) -> Engine {
         let options = CompileOptions::new().poison(true).allow_out_of_memory(true);
-        Engine::new(&self.graph.compile_with([self.program.into()], &options).unwrap()).unwrap()
+        Engine::new(&self.graph.compile_with(self.program, &options).unwrap()).unwrap()
     }
 }

@@ -1,7 +1,7 @@
 //! One compiled program and many patterns, and what plans make of them.
 
 use ops_sparse::*;
-use tilegraph::{DType, Graph, Target};
+use tilegraph::{DType, Graph, PlanCache, Target};
 
 use crate::{Rig, hash, matrix, multiply, numbers, tiles, transposed};
 
@@ -26,12 +26,13 @@ fn one_program_takes_many_patterns_in_turn() {
     {
         let (side, n, is_host) = (SIDE * block, 6, target.is_host());
         let (mut rig, problem) =
-            (Rig::new(target), Problem::new(DType::F32, [side; 2], n).block_size(block));
-        let plan = Plan::dynamic(&rig.graph, &problem, CAPACITY, &SparseOptions::new()).unwrap();
+            (Rig::new(target), SparseProblem::new(DType::F32, [side; 2], n).block_size(block));
+        let plan =
+            SparsePlan::dynamic(&rig.graph, &problem, CAPACITY, &SparseOptions::new()).unwrap();
         let xs = numbers(1, side * n);
         let (x, graph, program) =
             (rig.tensor(DType::F32, &[side, n], &xs), &mut rig.graph, &mut rig.program);
-        let a = create_sparse(graph, &plan, "a").unwrap();
+        let a = plan.create_sparse(graph, "a").unwrap();
         let y = sparse_dense(graph, &a, &x, program, "y").unwrap();
         let dx = input_grad(graph, &a, &x, program, "dx").unwrap();
         let da = weight_grad(graph, &a, &x, &x, program, "da").unwrap();
@@ -71,31 +72,31 @@ fn one_program_takes_many_patterns_in_turn() {
 #[test]
 fn plans_for_tile_machines() {
     let (graph, options) = (Graph::new(Target::mk2()), SparseOptions::new());
-    let square = |dtype, n| Problem::new(dtype, [4096, 4096], n);
+    let square = |dtype, n| SparseProblem::new(dtype, [4096, 4096], n);
     let banded = matrix([4096; 2], 1, (0..4090).flat_map(|i| (i..i + 6).map(move |j| [i, j])));
     let plans = [
-        Plan::dynamic(&graph, &square(DType::F16, 256), 1_677_722, &options),
-        Plan::dynamic(
+        SparsePlan::dynamic(&graph, &square(DType::F16, 256), 1_677_722, &options),
+        SparsePlan::dynamic(
             &graph,
             &square(DType::F16, 256),
             1_677_722,
             &options.clone().gradients(true),
         ),
-        Plan::dynamic(&graph, &square(DType::F16, 256).block_size(16), 6554, &options),
-        Plan::dynamic(&graph, &square(DType::F32, 64), 24_540, &options),
-        Plan::for_pattern(&graph, &square(DType::F32, 64), &[banded], &options),
+        SparsePlan::dynamic(&graph, &square(DType::F16, 256).block_size(16), 6554, &options),
+        SparsePlan::dynamic(&graph, &square(DType::F32, 64), 24_540, &options),
+        SparsePlan::for_pattern(&graph, &square(DType::F32, 64), &[banded], &options),
     ];
     insta::assert_snapshot!(plans.map(|plan| plan.unwrap().to_string()).join("\n\n"));
 }
 
 #[test]
 fn the_cache_changes_no_plan() {
-    let (cache, problem) = (PlanCache::new(), Problem::new(DType::F16, [300, 200], 16));
+    let (cache, problem) = (PlanCache::new(), SparseProblem::new(DType::F16, [300, 200], 16));
     for (target, capacity) in
         [(tiles(30), 900), (tiles(31), 900), (tiles(30), 900), (tiles(30), 50)]
     {
         let plan = |options| {
-            Plan::dynamic(&Graph::new(target.clone()), &problem, capacity, &options)
+            SparsePlan::dynamic(&Graph::new(target.clone()), &problem, capacity, &options)
                 .unwrap()
                 .to_string()
         };
@@ -108,13 +109,13 @@ fn the_cache_changes_no_plan() {
 fn a_static_pattern_takes_new_values() {
     let mut rig = Rig::new(tiles(8));
     let mut weights = matrix([9, 9], 1, (0..30).map(|at| [hash(1, at) % 9, hash(2, at) % 9]));
-    let plan = Plan::for_pattern(
+    let plan = SparsePlan::for_pattern(
         &rig.graph,
-        &Problem::new(DType::F32, [9, 9], 2),
+        &SparseProblem::new(DType::F32, [9, 9], 2),
         &[&weights],
         &SparseOptions::new(),
     );
-    let (a, xs) = (create_sparse(&mut rig.graph, &plan.unwrap(), "a").unwrap(), numbers(1, 18));
+    let (a, xs) = (plan.unwrap().create_sparse(&mut rig.graph, "a").unwrap(), numbers(1, 18));
     let x = rig.tensor(DType::F32, &[9, 2], &xs);
     let y = sparse_dense(&mut rig.graph, &a, &x, &mut rig.program, "y").unwrap();
     let (port, y) = (a.host_write(&mut rig.graph, "a").unwrap(), rig.output(&y));

@@ -55,14 +55,15 @@ impl Case {
                 (0..rows * columns).filter(kept).map(|at| [at / columns, at % columns]),
             )
         }));
-        let problem = Problem::new(self.dtype, self.shape(shape), self.n).block_size(self.block);
+        let problem =
+            SparseProblem::new(self.dtype, self.shape(shape), self.n).block_size(self.block);
         let capacity = matrices.iter().map(|matrix| matrix.rows().len()).max().unwrap_or(0);
         let options = SparseOptions::new().gradients(self.percent.is_multiple_of(2));
         let plan = match self.is_dynamic {
-            true => Plan::dynamic(&rig.graph, &problem, capacity, &options),
-            false => Plan::for_pattern(&rig.graph, &problem, &matrices, &options),
+            true => SparsePlan::dynamic(&rig.graph, &problem, capacity, &options),
+            false => SparsePlan::for_pattern(&rig.graph, &problem, &matrices, &options),
         };
-        let sparse = create_sparse(&mut rig.graph, &plan.unwrap(), "a").unwrap();
+        let sparse = plan.unwrap().create_sparse(&mut rig.graph, "a").unwrap();
         match self.transposed {
             true => (sparse.transpose(), matrices.iter().map(Coo::transpose).collect()),
             false => (sparse, matrices),
@@ -148,7 +149,7 @@ proptest! {
         let (x, xs) = case.dense(&mut rig, 1, [k, n], by_columns[0]);
         let (dy, dys) = case.dense(&mut rig, 5, [m, n], by_columns[1]);
         let dx = input_grad(&mut rig.graph, &a, &dy, &mut rig.program, "dx")?;
-        let da = weight_grad(&mut rig.graph, &a, &dy, &x, &mut rig.program, "da")?;
+        let da = weight_grad(&mut rig.graph, &a, &x, &dy, &mut rig.program, "da")?;
         let (port, da_port) = (a.host_write(&mut rig.graph, "a")?, a.with_values(&da)?.host_read(&mut rig.graph, "da")?);
         let (dx, slots) = (rig.output(&dx), rig.output(&da));
         let mut engine = rig.engine();
@@ -182,16 +183,17 @@ fn large_matrices_match_their_entries() {
     ] {
         let positions = (0..entries).map(|at| [(hash(1, at) * m) >> 16, (hash(2, at) * k) >> 16]);
         let matrix = matrix([m, k], 1, positions).to_blocks([1, 1]).unwrap();
-        let (mut rig, problem) = (Rig::new(target), Problem::new(dtype, [m, k], n));
-        let plan = Plan::dynamic(&rig.graph, &problem, entries, &SparseOptions::new()).unwrap();
+        let (mut rig, problem) = (Rig::new(target), SparseProblem::new(dtype, [m, k], n));
+        let plan =
+            SparsePlan::dynamic(&rig.graph, &problem, entries, &SparseOptions::new()).unwrap();
         let (xs, dys) = (numbers(3, k * n), numbers(4, m * n));
         let (x, dy) = (rig.tensor(dtype, &[k, n], &xs), rig.tensor(dtype, &[m, n], &dys));
         let (graph, program, wide) =
             (&mut rig.graph, &mut rig.program, SparseOptions::new().output_type(DType::F32));
-        let a = create_sparse(graph, &plan, "a").unwrap();
+        let a = plan.create_sparse(graph, "a").unwrap();
         let y = sparse_dense_with(graph, &a, &x, &wide, program, "y").unwrap();
         let dx = sparse_dense_with(graph, &a.transpose(), &dy, &wide, program, "dx").unwrap();
-        let da = weight_grad(graph, &a, &dy, &x, program, "da").unwrap();
+        let da = weight_grad(graph, &a, &x, &dy, program, "da").unwrap();
         let (port, da) = (
             a.host_write(graph, "a").unwrap(),
             a.with_values(&da).unwrap().host_read(graph, "da").unwrap(),
@@ -226,25 +228,26 @@ fn only_live_rows_are_multiplied_and_trained_on() {
         let (mut rig, [outputs, inputs, batch]) = (Rig::new(target), [20, 30, 70]);
         let weights = matrix([outputs, inputs], 1, (0..150).map(|at| [at / inputs, at % inputs]));
         let (graph, program, options) = (&mut rig.graph, &mut rig.program, SparseOptions::new());
-        let plan = Plan::dynamic(
+        let plan = SparsePlan::dynamic(
             graph,
-            &Problem::new(DType::F32, [outputs, inputs], batch),
+            &SparseProblem::new(DType::F32, [outputs, inputs], batch),
             150,
             &options,
         )
         .unwrap();
-        let w = create_sparse(graph, &plan, "w").unwrap();
+        let w = plan.create_sparse(graph, "w").unwrap();
         let count = graph.add_mapped_variable(DType::U32, [], "count").unwrap();
-        let x = create_dense(graph, &w, "x")
+        let x = w
+            .create_dense(graph, "x")
             .unwrap()
             .transpose()
             .unwrap()
             .with_extent(0, &count)
             .unwrap();
         let y = graph.add_mapped_variable(DType::F32, [batch, outputs], "y").unwrap();
-        dense_sparse_into(graph, &x, &w.transpose(), &y, &options, program, "y").unwrap();
+        dense_sparse_into_with(graph, &x, &w.transpose(), &y, &options, program, "y").unwrap();
         let dw =
-            weight_grad(graph, &w, &y.transpose().unwrap(), &x.transpose().unwrap(), program, "dw")
+            weight_grad(graph, &w, &x.transpose().unwrap(), &y.transpose().unwrap(), program, "dw")
                 .unwrap();
         scaled_add_in_place(graph, w.values(), &dw, -0.5f32, program, "step").unwrap();
         let (set_w, get_w) = (w.host_write(graph, "w").unwrap(), w.host_read(graph, "w").unwrap());

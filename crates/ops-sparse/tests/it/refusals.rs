@@ -13,31 +13,31 @@ fn why<T>(result: Result<T>) -> String {
 #[test]
 fn bad_matrices_and_problems_are_explained() {
     let (graph, options) = (Graph::new(tiles(4)), SparseOptions::new());
-    let problem = |shape: &[usize]| Problem::new(DType::F32, shape, 2);
-    let dynamic = |problem| Plan::dynamic(&graph, &problem, 3, &options);
+    let problem = |shape: &[usize]| SparseProblem::new(DType::F32, shape, 2);
+    let dynamic = |problem| SparsePlan::dynamic(&graph, &problem, 3, &options);
     let diagonal = |len| matrix([8, 8], 1, (0..len).map(|at| [at, at]));
     let roomy = Partitioner::new(&dynamic(problem(&[8, 8])).unwrap());
     let fixed = Partitioner::new(
-        &Plan::for_pattern(&graph, &problem(&[8, 8]), &[diagonal(2)], &options).unwrap(),
+        &SparsePlan::for_pattern(&graph, &problem(&[8, 8]), &[diagonal(2)], &options).unwrap(),
     );
     let huge = u32::MAX as usize;
     insta::assert_snapshot!(
         [
             why(Coo::new([2, 3], vec![0, 1], vec![0, 3], vec![1.0; 2])),
             why(Coo::new([2, 3], vec![0, 1], vec![0], vec![1.0; 2])),
-            why(Coo::of_blocks([2, 4], [2, 2], vec![0], vec![0], vec![1.0; 3])),
+            why(Coo::from_blocks([2, 4], [2, 2], vec![0], vec![0], vec![1.0; 3])),
             why(Coo::<f32>::from_dense([huge + 1, huge + 1], &[])),
             why(diagonal(1).to_blocks([3, 0])),
             why(matrix([huge; 2], 1, []).to_dense()),
             why(Csr::new([2, 3], vec![0, 1], vec![0], vec![1.0])),
             why(Csr::new([2, 3], vec![0, 2, 1], vec![0], vec![1.0])),
             why(Csc::new([2, 1], vec![0, 1], vec![2], vec![1.0])),
-            why(dynamic(Problem::new(DType::I32, [8, 8], 2))),
+            why(dynamic(SparseProblem::new(DType::I32, [8, 8], 2))),
             why(dynamic(problem(&[8]))),
             why(dynamic(problem(&[8, 8]).block_size(2))),
             why(dynamic(problem(&[8, 9]).block_size(4))),
             why(dynamic(problem(&[usize::MAX, 9]))),
-            why(Plan::dynamic(
+            why(SparsePlan::dynamic(
                 &graph,
                 &problem(&[8, 8]),
                 3,
@@ -57,9 +57,10 @@ fn bad_matrices_and_problems_are_explained() {
 fn bad_operands_are_explained_and_add_nothing() {
     let (graph, program, options) =
         (&mut Graph::new(tiles(4)), &mut Sequence::new(), SparseOptions::new());
-    let plan = Plan::dynamic(graph, &Problem::new(DType::F32, [4, 6], 2), 5, &options).unwrap();
-    let a = create_sparse(graph, &plan, "a").unwrap();
-    let x = create_dense(graph, &a, "x").unwrap();
+    let plan = SparsePlan::dynamic(graph, &SparseProblem::new(DType::F32, [4, 6], 2), 5, &options)
+        .unwrap();
+    let a = plan.create_sparse(graph, "a").unwrap();
+    let x = a.create_dense(graph, "x").unwrap();
     let count = graph.add_mapped_variable(DType::U32, [], "count").unwrap();
     let unmapped = graph.add_variable(DType::F32, [6, 2], "unmapped").unwrap();
     let elsewhere = why(sparse_dense(&mut graph.on_tiles(0..2).unwrap(), &a, &x, program, "y"));
@@ -75,7 +76,7 @@ fn bad_operands_are_explained_and_add_nothing() {
             why(sparse_dense(graph, &a, &unmapped, program, "y")),
             elsewhere,
             why(sparse_dense_with(graph, &a, &x, &narrowing, program, "y")),
-            why(sparse_dense_into(
+            why(sparse_dense_into_with(
                 graph,
                 &a,
                 &x,
@@ -84,7 +85,7 @@ fn bad_operands_are_explained_and_add_nothing() {
                 program,
                 "y"
             )),
-            why(weight_grad(graph, &a, &x.block([0..4, 0..1]).unwrap(), &x, program, "da")),
+            why(weight_grad(graph, &a, &x, &x.block([0..4, 0..1]).unwrap(), program, "da")),
             why(a.with_values(&x)),
         ]
         .join("\n")
@@ -97,14 +98,14 @@ fn corrupt_indices_fail_the_run_and_leave_the_engine_usable() {
     for target in [Target::host(), tiles(6)] {
         let (mut rig, matrix) =
             (Rig::new(target), matrix([40, 40], 1, (0..120).map(|at| [at / 40, at % 40])));
-        let plan = Plan::dynamic(
+        let plan = SparsePlan::dynamic(
             &rig.graph,
-            &Problem::new(DType::F32, [40, 40], 3),
+            &SparseProblem::new(DType::F32, [40, 40], 3),
             120,
             &SparseOptions::new(),
         )
         .unwrap();
-        let (a, xs) = (create_sparse(&mut rig.graph, &plan, "a").unwrap(), numbers(1, 120));
+        let (a, xs) = (plan.create_sparse(&mut rig.graph, "a").unwrap(), numbers(1, 120));
         let x = rig.tensor(DType::F32, &[40, 3], &xs);
         let y = sparse_dense(&mut rig.graph, &a, &x, &mut rig.program, "y").unwrap();
         input_grad(&mut rig.graph, &a, &x, &mut rig.program, "dx").unwrap();

@@ -30,6 +30,7 @@ use crate::{Error, Graph, Program, Result};
 
 /// Choices for [`Graph::compile_with`]. None changes the result of a correct program.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct CompileOptions {
     reuse_memory: bool,
     poison: bool,
@@ -73,12 +74,21 @@ impl Graph {
     ///
     /// The graph can go on changing and be compiled again; the executable stays as it is.
     pub fn compile(&self, program: impl Into<Program>) -> Result<Executable> {
-        self.compile_with([program.into()], &CompileOptions::new())
+        self.compile_with(program, &CompileOptions::new())
+    }
+
+    /// Like [`compile`](Self::compile), with options.
+    pub fn compile_with(
+        &self,
+        program: impl Into<Program>,
+        options: &CompileOptions,
+    ) -> Result<Executable> {
+        self.compile_many([program.into()], options)
     }
 
     /// Compiles several programs over the same variables, for
     /// [`Engine::run_program`](crate::Engine::run_program) to choose from by number.
-    pub fn compile_with(
+    pub fn compile_many(
         &self,
         programs: impl IntoIterator<Item = Program>,
         options: &CompileOptions,

@@ -94,14 +94,14 @@ impl Engine {
         self.run_program(0, bindings)
     }
 
-    /// Runs one of the programs given to [`Graph::compile_with`](crate::Graph::compile_with).
+    /// Runs one of the programs given to [`Graph::compile_many`](crate::Graph::compile_many).
     pub fn run_program(&mut self, number: usize, bindings: &mut [Binding<'_>]) -> Result<()> {
         let (compiled, pool) = (&*self.executable.0, &self.runtime.pool);
         let entries = compiled.entries.len();
         let entry = compiled
             .entries
             .get(number)
-            .ok_or_else(|| Error::NoSuchEntry { entry: number, entries })?;
+            .ok_or_else(|| Error::NoSuchProgram { program: number, programs: entries })?;
         if let Some(&stream) = entry.streams.iter().find(|&&stream| self.channels[stream].is_none())
         {
             return Err(Error::Unconnected { name: compiled.streams[stream].batch.name().clone() });

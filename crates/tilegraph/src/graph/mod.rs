@@ -183,6 +183,7 @@ impl Graph {
 
     /// How many runs this graph's views and mappings have had to list one by one, for want of a
     /// strided form. While it is 0, building and compiling have not depended on tensor sizes.
+    #[doc(hidden)] // For our own tests: what counts follows the view algebra, which may change.
     pub fn enumerated_runs(&self) -> u64 {
         self.identity.meter().total()
     }

@@ -34,7 +34,7 @@ impl Graph {
     /// # use tilegraph::{DType, Graph, Target};
     /// let mut graph = Graph::new(Target::mk2());
     /// let x = graph.on_tiles(100..102)?.add_mapped_variable(DType::F32, [4096], "x")?;
-    /// assert!(graph.tile_mapping(&x)?.tiles().eq([100, 101]));
+    /// assert!(graph.tile_mapping(&x)?.used_tiles().eq([100, 101]));
     /// # Ok::<(), tilegraph::Error>(())
     /// ```
     pub fn on_tiles(&mut self, range: Range<usize>) -> Result<Scope<'_>> {

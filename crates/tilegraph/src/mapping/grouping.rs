@@ -21,7 +21,7 @@ impl Graph {
             return Ok(1);
         }
         let mapping = self.machine_mapping(&row);
-        let intervals = mapping.tiles().flat_map(|tile| mapping.intervals(tile));
+        let intervals = mapping.used_tiles().flat_map(|tile| mapping.intervals(tile));
         let on_one_tile = intervals.map(|interval| interval.len()).max().unwrap_or(0);
         let grouping = gcd(in_memory as i64, on_one_tile as i64) as usize;
         Ok(if row.len().is_multiple_of(grouping) { grouping } else { 1 })

@@ -6,6 +6,7 @@ use crate::{Error, Graph, Result, Tensor, TileMapping};
 
 /// How [`Graph::linear_mapping`] cuts and places a tensor.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct LinearOptions {
     grain: Option<usize>,
     min_per_tile: Option<usize>,

@@ -25,7 +25,7 @@ use crate::{DebugName, Error, Region, Result};
 /// let matrix = graph.add_variable(DType::F32, [4, 6], "matrix")?;
 /// let columns = TileMapping::grid([4, 6], [vec![0, 4], vec![0, 2, 6]], |block| block[1])?;
 /// graph.set_tile_mapping(&matrix, &columns)?;
-/// let last_row = graph.tile_mapping(&matrix.index(3)?)?;
+/// let last_row = graph.tile_mapping(&matrix.index(0, 3)?)?;
 /// assert_eq!((last_row.intervals(0), last_row.intervals(1)), (vec![0..2], vec![2..6]));
 /// # Ok::<(), tilegraph::Error>(())
 /// ```
@@ -113,7 +113,7 @@ impl TileMapping {
     }
 
     /// The tiles that hold something, in ascending order.
-    pub fn tiles(&self) -> impl Iterator<Item = usize> {
+    pub fn used_tiles(&self) -> impl Iterator<Item = usize> {
         self.regions.chunk_by(|a, b| a.0 == b.0).map(|regions| regions[0].0)
     }
 

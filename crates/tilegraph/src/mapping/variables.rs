@@ -1,5 +1,6 @@
 //! Setting and reading the tiles of variables through views.
 
+use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -25,7 +26,7 @@ impl Graph {
         if mapping.len != tensor.len() {
             return Err(Error::MappingLength { tensor: tensor.info(), len: mapping.len });
         }
-        if let Some(tile) = mapping.tiles().find(|&tile| tile >= self.tiles()) {
+        if let Some(tile) = mapping.used_tiles().find(|&tile| tile >= self.tiles()) {
             return Err(Error::NoSuchTile { what: tensor.to_string(), tile, tiles: self.tiles() });
         }
         self.set_machine_mapping(tensor, mapping, self.tile_range().start);
@@ -41,7 +42,7 @@ impl Graph {
             let op = self.debug_name("tile_mapping").to_string();
             return Err(Error::Unmapped { op, tensor: tensor.info() });
         }
-        if let Some(tile) = mapping.tiles().find(|tile| !range.contains(tile)) {
+        if let Some(tile) = mapping.used_tiles().find(|tile| !range.contains(tile)) {
             return Err(Error::OutsideVirtualGraph { tensor: tensor.info(), tile, range });
         }
         mapping.regions.iter_mut().for_each(|(tile, _)| *tile -= range.start);
@@ -54,6 +55,15 @@ impl Graph {
             && tensor.leaves().iter().all(|leaf| {
                 self.variable(leaf.variable).is_mapped_over(&leaf.elements(), tensor.meter())
             })
+    }
+
+    /// An error unless `tensor` [is mapped](Self::is_mapped). `op` names what was given it.
+    pub fn check_mapped(&self, tensor: &Tensor, op: impl fmt::Display) -> Result<()> {
+        self.check_owns(tensor, &op)?;
+        if self.is_mapped(tensor) {
+            return Ok(());
+        }
+        Err(Error::Unmapped { op: op.to_string(), tensor: tensor.info() })
     }
 
     /// Sets a mapping whose tile 0 is the machine's tile `first_tile`.

@@ -121,7 +121,7 @@ fn explain(profile: &Profile, step: &Step, kind: FindingKind, share: &str) -> St
         FindingKind::ComputeImbalance => format!(
             "computes on {} of {}, the slowest for {} cycles against a mean of {}; spreading the \
              work could save {share} of the run",
-            number(step.compute.tiles() as u64),
+            number(step.compute.count_nonzero() as u64),
             count(tiles, "tile"),
             number(step.compute.max()),
             number(step.compute.total().div_ceil(tiles as u64)),

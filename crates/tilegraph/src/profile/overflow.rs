@@ -71,7 +71,7 @@ impl Profile {
             remedies.push(format!(
                 "spread `{}` more evenly: it lies on {} of {}",
                 printable(&variable.name),
-                number(variable.bytes.tiles() as u64),
+                number(variable.bytes.count_nonzero() as u64),
                 count(tiles, "tile"),
             ));
         }

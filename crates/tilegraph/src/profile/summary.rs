@@ -135,8 +135,12 @@ fn row(
     measured: Option<Option<Measured>>,
     name: String,
 ) -> Vec<String> {
-    let tiles =
-        step.map_or(0, |s| s.compute.tiles().max(s.copied.tiles()).max(s.inputs.received.tiles()));
+    let tiles = step.map_or(0, |s| {
+        s.compute
+            .count_nonzero()
+            .max(s.copied.count_nonzero())
+            .max(s.inputs.received.count_nonzero())
+    });
     let received = step.map_or(0, Step::exchange_bytes);
     let parts = [cycles.sync, cycles.exchange, cycles.copy, cycles.compute, tiles as u64, received];
     let mut cells = vec![number(times), number(cycles.total())];

@@ -45,7 +45,7 @@ impl Tally {
     }
 
     /// How many counts are not zero.
-    pub fn tiles(&self) -> usize {
+    pub fn count_nonzero(&self) -> usize {
         self.0.iter().map(|run| run.1 as usize).sum()
     }
 

@@ -160,8 +160,12 @@ impl Tensor {
     /// The lowest flat position that shows the same element as `position`.
     pub fn first_alias(&self, position: usize) -> Result<usize> {
         let refuse = || Error::PositionOutOfRange { tensor: self.info(), position };
-        let element =
-            self.flatten().index(position).ok().and_then(|t| t.only_leaf()).ok_or_else(refuse)?;
+        let element = self
+            .flatten()
+            .index(0, position)
+            .ok()
+            .and_then(|t| t.only_leaf())
+            .ok_or_else(refuse)?;
         let target = element.elements().identity();
         let leaves = self.leaves().into_iter().filter(|leaf| leaf.variable == element.variable);
         let first = leaves.filter_map(|leaf| {

@@ -121,7 +121,7 @@ impl Tensor {
     /// # use tilegraph::{DType, Graph, Target};
     /// let mut graph = Graph::new(Target::mk2());
     /// let matrix = graph.add_mapped_variable(DType::F32, [3, 64], "matrix")?;
-    /// let first_row = graph.tile_mapping(&matrix.index(0)?)?;
+    /// let first_row = graph.tile_mapping(&matrix.index(0, 0)?)?;
     /// let columns = matrix.select_along(1, first_row.regions(1).next().unwrap())?;
     /// assert!(columns.is_same_view(&matrix.slice(1, 32..64)?));
     /// # Ok::<(), tilegraph::Error>(())

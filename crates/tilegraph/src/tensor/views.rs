@@ -38,9 +38,15 @@ impl Tensor {
         Ok(self.view_of_loops(first, &loops, Some))
     }
 
-    /// Fixes the first dimension and removes it.
-    pub fn index(&self, index: usize) -> Result<Tensor> {
-        self.at([index])
+    /// Fixes dimension `dim` at `index` and removes it.
+    pub fn index(&self, dim: usize, index: usize) -> Result<Tensor> {
+        if index >= self.dim(dim)? {
+            return Err(Error::IndexOutOfRange { tensor: self.info(), dim, index });
+        }
+        let mut loops = self.loops();
+        let (_, stride) = loops.remove(dim);
+        let moved = |old: usize| (old != dim).then(|| old - usize::from(old > dim));
+        Ok(self.view_of_loops(index as i64 * stride, &loops, moved))
     }
 
     /// Fixes the leading dimensions and removes them.

@@ -45,7 +45,7 @@ pub type CodeletError = Box<dyn std::error::Error + Send + Sync>;
 /// let y = graph.add_mapped_variable(DType::F32, [2, 2], "y")?;
 /// let (mut set, triple) = (graph.compute_set("triple"), Arc::new(Scale(3.0)));
 /// for row in 0..2 {
-///     set.add_vertex(row, &triple, &[&x.index(row)?, &y.index(row)?])?;
+///     set.add_vertex(row, &triple, &[&x.index(0, row)?, &y.index(0, row)?])?;
 /// }
 /// let result = graph.host_read(&y, "y")?;
 /// let mut engine = Engine::new(&graph.compile(set)?)?;
@@ -94,6 +94,7 @@ pub(crate) enum Access {
 /// Any view can be connected to a field. If the view is not in the form that the field asks for,
 /// the engine gathers it before the vertex runs and scatters it afterwards.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Field {
     pub(crate) name: Cow<'static, str>,
     pub(crate) dtype: DType,

@@ -240,10 +240,15 @@ impl<T: Copy> Twin<T> {
                 });
                 Self::new(tensor.block(ranges)?, block)
             }
+            3 if self.len() > 0 && step == 1 => {
+                let at = rng.below(shape[dim]);
+                let kept = [&shape[..dim], &shape[dim + 1..]].concat();
+                Self::new(tensor.index(dim, at)?, array.along(dim, 1, |_| at).reshape(&kept))
+            }
             3 if self.len() > 0 => {
                 let fixed = if rng.one_in(4) { dim + 1 } else { 1 };
                 let at: Vec<usize> = shape[..fixed].iter().map(|&size| rng.below(size)).collect();
-                let tensor = if fixed == 1 { tensor.index(at[0])? } else { tensor.at(&at)? };
+                let tensor = tensor.at(&at)?;
                 let item = |index: Vec<usize>| array.get(&[at.clone(), index].concat());
                 Self::new(tensor, Array::from_fn(&shape[fixed..], item))
             }

@@ -46,7 +46,7 @@ impl BlockedCopy {
         let view = view.transpose()?;
         let (from, to) = if self.into_view { (&plain, &view) } else { (&view, &plain) };
         let options = CompileOptions::new().allow_out_of_memory(true);
-        let executable = graph.compile_with([Program::copy(from, to)?], &options)?;
+        let executable = graph.compile_with(Program::copy(from, to)?, &options)?;
         Ok((graph, executable))
     }
 }

@@ -22,7 +22,7 @@ fn for_each_row(
     let (mut set, codelet) =
         (graph.compute_set("rows"), custom([Field::in_out("row", tensor.dtype())], body));
     for row in (0..tensor.dim(0)?).rev() {
-        set.add_vertex_with(row, &codelet, &[&tensor.index(row)?], &[row as i64])?;
+        set.add_vertex_with(row, &codelet, &[&tensor.index(0, row)?], &[row as i64])?;
     }
     Ok(set)
 }
@@ -202,7 +202,7 @@ fn transposer() -> Result<(Engine, tilegraph::InputStream, tilegraph::OutputStre
         Program::copy_to_stream(&batch.transpose()?, &output)?,
     ];
     let program = Program::repeat(2, Sequence::from_iter(body));
-    let executable = graph.compile_with([program], &CompileOptions::new().poison(true))?;
+    let executable = graph.compile_with(program, &CompileOptions::new().poison(true))?;
     Ok((Engine::new(&executable)?, input, output))
 }
 
@@ -245,7 +245,7 @@ fn a_callback_that_fails_or_panics_fails_that_run_alone() -> Result<()> {
         Ok(())
     })?;
     for (stream, problem) in [("in", "dry"), ("in", "dry"), ("out", "full")] {
-        let Err(Error::StreamFailed { name, cause }) = engine.run() else {
+        let Err(Error::StreamFailed { name, cause, .. }) = engine.run() else {
             panic!("the run must fail")
         };
         assert!(name.as_str() == stream && cause.to_string().contains(problem), "{name}: {cause}");

@@ -161,10 +161,10 @@ fn a_count_out_of_range_fails_that_run_alone() -> Result<()> {
             Ok(())
         });
     let mut set = graph.compute_set("sum");
-    set.add_vertex(0, &add_up, &[&ragged.index(1)?, &sum])?;
+    set.add_vertex(0, &add_up, &[&ragged.index(0, 1)?, &sum])?;
     let (sum, programs) =
         (graph.host_read(&sum, "sum")?, [Program::copy(&ragged, &to)?, set.into()]);
-    let mut engine = Engine::new(&graph.compile_with(programs, &Default::default())?)?;
+    let mut engine = Engine::new(&graph.compile_many(programs, &Default::default())?)?;
     for bad in [-1, 4, i64::MIN, i64::MAX, 1 << 32] {
         engine.write(&set_counts, &[0, bad])?;
         for program in 0..2 {
@@ -205,8 +205,7 @@ fn only_a_read_under_the_count_of_the_write_leaves_a_variable_temporary() -> Res
         )?);
 
         let read = graph.host_read(&end, "end")?;
-        let executable =
-            graph.compile_with([program.into()], &CompileOptions::new().poison(true))?;
+        let executable = graph.compile_with(program, &CompileOptions::new().poison(true))?;
         let is_temporary = executable.to_string().contains("`middle` i32[4]: arena");
         assert_eq!(is_temporary, !other_count && !recount);
         let mut engine = Engine::new(&executable)?;

@@ -30,7 +30,9 @@ fn later_mappings_override_earlier_ones_through_any_view() {
         for view in views {
             let (mapping, expected) = (world.graph.tile_mapping(&view.tensor)?, world.tiles(&view));
             assert_eq!(tiles_of(&mapping, view.len()), expected);
-            assert!(mapping.tiles().eq((0..TILES).filter(|&tile| expected.contains(&Some(tile)))));
+            assert!(
+                mapping.used_tiles().eq((0..TILES).filter(|&tile| expected.contains(&Some(tile))))
+            );
             for tile in 0..TILES {
                 let intervals = mapping.intervals(tile);
                 assert!(intervals.windows(2).all(|pair| pair[0].end < pair[1].start));
@@ -70,7 +72,7 @@ fn a_thousand_halves_take_fifteen_tiles() -> Result<()> {
     let mut graph = Graph::new(Target::mk2());
     let halves = graph.add_mapped_variable(DType::F16, [1000], "halves")?;
     let mapping = graph.tile_mapping(&halves)?;
-    assert!(mapping.tiles().eq(0..15));
+    assert!(mapping.used_tiles().eq(0..15));
     assert_eq!(
         [0, 1, 14].map(|tile| mapping.intervals(tile)).concat(),
         [0..64, 64..132, 932..1000]

@@ -64,7 +64,7 @@ fn bad_views() -> Result<()> {
     log.note("joining other extents", Tensor::concat(0, [&x, &x.with_extent(1, &n)?]));
     log.note("reinterpreting as another size", x.reinterpret(DType::F16));
     log.note("counts in the wrong shape", x.with_extent(0, &n));
-    log.note("a count that is a float", x.with_extent(0, &y.index(0)?));
+    log.note("a count that is a float", x.with_extent(0, &y.index(0, 0)?));
     log.note("reordering other lengths", x.reorder_to_simplify(&[&y]));
     insta::assert_snapshot!(log.0);
     Ok(())
@@ -107,7 +107,7 @@ fn bad_mappings_and_storage() -> Result<()> {
 fn bad_programs() -> Result<()> {
     let ((mut graph, [x, y, n]), (other, [foreign, ..])) = (small_graph()?, small_graph()?);
     let (mut log, bare) = (Transcript::default(), graph.add_variable(DType::F32, [4], "bare")?);
-    let (constant, first) = (graph.add_constant([4], &[0.0f32; 4], "zeros")?, n.index(0)?);
+    let (constant, first) = (graph.add_constant([4], &[0.0f32; 4], "zeros")?, n.index(0, 0)?);
     log.note("copying another length", Program::copy(&x, &y));
     log.note("copying another type", Program::copy(&n, &y.slice(0, 0..2)?));
     log.note("copying from another graph", Program::copy(&foreign, &x));
@@ -143,7 +143,7 @@ fn bad_programs() -> Result<()> {
             .try_for_each(|(tile, fields)| set.add_vertex(tile, &codelet, fields))?;
         graph.compile(set)
     };
-    let (row, column) = (x.index(1)?, x.slice(1, 2..3)?);
+    let (row, column) = (x.index(0, 1)?, x.slice(1, 2..3)?);
     log.note("two writers", compile(&graph, &[[&y, &row], [&y, &column]]));
     log.note("a writer and a reader", compile(&graph, &[[&constant, &row], [&column, &y]]));
     log.note("one vertex reading what it writes", compile(&graph, &[[&y, &y]]));
@@ -165,7 +165,7 @@ fn bad_programs() -> Result<()> {
 #[test]
 fn bad_runs() -> Result<()> {
     let (mut graph, [x, y, n]) = small_graph()?;
-    let (mut log, first) = (Transcript::default(), n.index(0)?);
+    let (mut log, first) = (Transcript::default(), n.index(0, 0)?);
     graph.set_initial_value(&n, &[7, 0])?;
     let (write, read) = (graph.host_write(&x, "x")?, graph.host_read(&x, "x")?);
     let stream = graph.add_input_stream(DType::F32, 4, "batches")?;
@@ -196,7 +196,7 @@ fn bad_runs() -> Result<()> {
     log.note("a field read as another type", run_codelet(|v| Ok(v.read::<u32>(0).map(drop)?)));
     log.note(
         "an extent out of range",
-        run(Program::copy(&x.index(0)?.with_extent(0, &first)?, &x.index(1)?)?),
+        run(Program::copy(&x.index(0, 0)?.with_extent(0, &first)?, &x.index(0, 1)?)?),
     );
     log.note("no case", run(Program::switch_exhaustive(&first, [(0, Program::sync())])?));
     log.note("an abort", run(Program::abort_if(&first, "the loss is NaN")?));
@@ -223,7 +223,7 @@ fn an_executable_lists_its_programs_and_memory() -> Result<()> {
     let weights = graph.add_constant([2, 3], &[0.5f32; 6], "weights")?;
     let [early, late, result] =
         ["early", "late", "result"].map(|name| graph.clone_tensor(&x, name));
-    let (early, late, result, flag) = (early?, late?, result?, n.index(0)?);
+    let (early, late, result, flag) = (early?, late?, result?, n.index(0, 0)?);
     graph.share(&x)?;
     graph.bind_output(&result)?;
     let input = graph.add_input_stream(DType::F32, 4, "in")?;
@@ -249,6 +249,6 @@ fn an_executable_lists_its_programs_and_memory() -> Result<()> {
     let (take, give) =
         (Program::copy_from_stream(&input, &y)?, Program::copy_to_stream(&y, &output)?);
     let second = Program::repeat_while(take, &flag, Sequence::from_iter([give, Program::sync()]))?;
-    insta::assert_snapshot!(graph.compile_with([first.into(), second], &Default::default())?);
+    insta::assert_snapshot!(graph.compile_many([first.into(), second], &Default::default())?);
     Ok(())
 }

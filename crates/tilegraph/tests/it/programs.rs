@@ -252,7 +252,7 @@ fn random_programs_match_the_interpreter_with_any_reuse_and_threads() {
             [(false, true, 1), (true, true, 1), (true, false, 2), (true, true, 8)]
         {
             let options = CompileOptions::new().reuse_memory(reuse).poison(poison);
-            let executable = world.graph.compile_with(programs.clone(), &options)?;
+            let executable = world.graph.compile_many(programs.clone(), &options)?;
             bytes.push((executable.arena_bytes(), executable.state_bytes()));
             engines.push(Engine::with_threads(&executable, threads)?);
         }

@@ -54,7 +54,7 @@ fn a_compute_set_is_refused_exactly_when_a_written_element_has_another_use() {
             vertex.add_to(&mut set, rng.below(TILES))?;
             vertex.run(&mut memory);
         }
-        let compiled = world.graph.compile_with([set.into()], &CompileOptions::new().poison(true));
+        let compiled = world.graph.compile_with(set, &CompileOptions::new().poison(true));
         assert_eq!(matches!(compiled, Err(Error::Race { .. })), racy);
         races += usize::from(racy);
         if !racy {

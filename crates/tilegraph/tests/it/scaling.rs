@@ -68,7 +68,7 @@ fn ten_thousand_appends_in_a_row() -> Result<()> {
         let mut graph = Graph::new(Target::mk2());
         let pairs = graph.add_constant([COUNT, 2], &values, "pairs")?;
         let none = pairs.slice(0, 0..0)?.move_dim(0, dim)?;
-        let all = order().try_fold(none, |all, item| all.append(dim, &pairs.index(item)?))?;
+        let all = order().try_fold(none, |all, item| all.append(dim, &pairs.index(0, item)?))?;
         let result = graph.host_read(&all.move_dim(dim, 0)?, "all")?;
         let read = Engine::new(&graph.compile(Sequence::new())?)?.read::<i32>(&result)?;
         assert!(
@@ -123,7 +123,7 @@ fn the_largest_tensors_do_not_overflow() -> Result<()> {
     let mut graph = Graph::new(Target::mk2());
     let huge = graph.add_mapped_variable(DType::U8, [(1 << 29) - 3, 1 << 30], "huge")?;
     let corners = huge.subsample(0, (1 << 29) - 4)?.reverse(1)?.subsample(1, usize::MAX)?;
-    assert!(graph.tile_mapping(&corners)?.tiles().eq([0, 1471]));
+    assert!(graph.tile_mapping(&corners)?.used_tiles().eq([0, 1471]));
     let turned = huge.transpose()?.reverse(0)?.reverse(1)?;
     assert_eq!(graph.innermost_grouping(&turned.flatten())?, 1);
     let clone = graph.clone_tensor(&turned, "clone")?;
@@ -131,7 +131,7 @@ fn the_largest_tensors_do_not_overflow() -> Result<()> {
     let programs = [Program::copy(&turned, &clone)?];
     assert!(matches!(graph.compile(programs[0].clone()), Err(Error::TileOverflow(_))));
     let executable =
-        graph.compile_with(programs, &CompileOptions::new().allow_out_of_memory(true))?;
+        graph.compile_many(programs, &CompileOptions::new().allow_out_of_memory(true))?;
     assert_eq!(graph.enumerated_runs(), 0);
     assert!(matches!(Engine::new(&executable), Err(Error::OutOfMemory { .. })));
     Ok(())

@@ -198,7 +198,7 @@ impl World {
 
     pub(crate) fn engine(&self, program: impl Into<Program>) -> Result<Engine> {
         let options = CompileOptions::new().poison(true);
-        Engine::with_threads(&self.graph.compile_with([program.into()], &options)?, 1)
+        Engine::with_threads(&self.graph.compile_with(program, &options)?, 1)
     }
 
     /// The values that `tensor` starts with.

@@ -113,7 +113,7 @@ impl Inputs {
             }));
             next += 1;
         }
-        Ok(Coo::of_blocks(self.padded_shape(), [block; 2], rows, columns, values)?)
+        Ok(Coo::from_blocks(self.padded_shape(), [block; 2], rows, columns, values)?)
     }
 
     /// The dense operand in the product's type.

@@ -10,9 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use formats::{Array, npy};
-use ops_sparse::{
-    Plan, Problem, SparseOptions, SparseWrite, create_dense, create_sparse, sparse_dense,
-};
+use ops_sparse::{SparseOptions, SparsePlan, SparseProblem, SparseWrite, sparse_dense};
 use tilegraph::{CloneMethod, DType, Graph, HostRead, HostWrite, Sequence, with_element};
 
 use self::inputs::Inputs;
@@ -78,7 +76,7 @@ enum Pattern {
 
 /// A chain of products in a graph.
 struct Chain {
-    plan: Plan,
+    plan: SparsePlan,
     program: Sequence,
     matrices: Vec<SparseWrite>,
     input: HostWrite,
@@ -140,15 +138,15 @@ impl Spmm {
     /// Each chip has a sparse matrix, and multiplies what the chip before it sends.
     fn build(&self, graph: &mut Graph, inputs: &Inputs, is_static: bool) -> Result<Chain> {
         let options = self.matmul_options.map_or_else(SparseOptions::new, Into::into);
-        let problem =
-            Problem::new(inputs.dtype, inputs.padded_shape(), inputs.n).block_size(self.block_size);
+        let problem = SparseProblem::new(inputs.dtype, inputs.padded_shape(), inputs.n)
+            .block_size(self.block_size);
         let plan_for = |graph: &Graph, shard| match is_static {
-            true => Plan::for_pattern(graph, &problem, &[inputs.matrix(shard)], &options),
-            false => Plan::dynamic(graph, &problem, inputs.capacity(), &options),
+            true => SparsePlan::for_pattern(graph, &problem, &[inputs.matrix(shard)], &options),
+            false => SparsePlan::dynamic(graph, &problem, inputs.capacity(), &options),
         };
         let plan = plan_for(&*graph.on_chip(0)?, 0)?;
-        let first = create_sparse(&mut *graph.on_chip(0)?, &plan, "shard0/lhs")?;
-        let mut dense = create_dense(&mut *graph.on_chip(0)?, &first, "rhs")?;
+        let first = plan.create_sparse(&mut *graph.on_chip(0)?, "shard0/lhs")?;
+        let mut dense = first.create_dense(&mut *graph.on_chip(0)?, "rhs")?;
         let input = graph.host_write(&dense.slice(0, 0..inputs.shape[1])?, "rhs")?;
 
         let (mut program, mut matrices) = (Sequence::new(), Vec::new());
@@ -159,7 +157,7 @@ impl Spmm {
                 dense = graph.copy_to_chip(&dense, shard, method, &mut program, &name("rhs"))?;
                 let chip = &mut *graph.on_chip(shard)?;
                 let own = if is_static { plan_for(chip, shard)? } else { plan.clone() };
-                sparse = create_sparse(chip, &own, &name("lhs"))?;
+                sparse = own.create_sparse(chip, &name("lhs"))?;
             }
             dense = sparse_dense(
                 &mut *graph.on_chip(shard)?,

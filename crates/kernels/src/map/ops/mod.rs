@@ -117,6 +117,7 @@ macro_rules! op_table {
 
             /// The modelled cycles that one worker of a tile spends on an element of type `dtype`.
             /// `f64` counts as `f32`, `bf16` as `f16`, and every other type as `i32`.
+            #[doc(hidden)] // A figure of the device model, for the operation libraries.
             pub fn cycles_per_element(self, dtype: DType) -> f64 {
                 let [float, half, integer] = match self {
                     $(Self::$variant => $cycles,)*

@@ -26,7 +26,8 @@ const REGISTERS: usize = 2;
 /// maximum and the rest, since a large mask would absorb the rest.
 ///
 /// ```
-/// use kernels::{Attention, DType, SimdLevel, View, ViewMut};
+/// use kernels::internal::Attention;
+/// use kernels::{DType, SimdLevel, View, ViewMut};
 ///
 /// let (level, qk, v) = (SimdLevel::detect(), [1.0f32, 1.0], [2.0f32, 4.0]);
 /// let (qk, v) = (View::new(&qk, &[2, 1])?, View::new(&v, &[2, 1])?);

@@ -15,7 +15,8 @@ const KERNEL: &str = "a row operation";
 /// `f32`, `f16` and `bf16`, or else all in `f64`. Bits never depend on strides or on other rows.
 ///
 /// ```
-/// use kernels::{DType, RowFn, RowOperands, SimdLevel, View, ViewMut};
+/// use kernels::internal::{RowFn, RowOperands};
+/// use kernels::{DType, SimdLevel, View, ViewMut};
 ///
 /// let (x, mut y) = ([7.0f32, 7.0, 0.0, f32::NEG_INFINITY], [0.0f32; 4]);
 /// let mut operands = RowOperands::default();

@@ -9,7 +9,7 @@ use super::{START, copy, machine, on_tile, sequence, work};
 
 fn profile(graph: &Graph, program: Program) -> Profile {
     let options = CompileOptions::new().allow_out_of_memory(true);
-    graph.compile_with([program], &options).unwrap().profile().clone()
+    graph.compile_with(program, &options).unwrap().profile().clone()
 }
 
 fn pairs(tally: &Tally) -> Vec<(usize, u64)> {
@@ -65,7 +65,7 @@ fn a_copy_is_exchange_or_local_and_never_compute() {
     // A transposition moves one element at a time.
     assert_eq!(cost(&x.transpose().unwrap(), &near), [0, 0, 288 + 4000 / 4, 0, 0]);
     // One row arrives, and fills the other nineteen on the tile.
-    let rows = x.index(0).unwrap().broadcast_to([20, 50]).unwrap();
+    let rows = x.index(0, 0).unwrap().broadcast_to([20, 50]).unwrap();
     assert_eq!(cost(&rows, &far), [125, START + 200 / 4, 288 + 3800 / 8, 0, 0]);
     assert_eq!(bytes(profile(&graph, copy(&x, &far)).tiles()[1].memory), [0, 4000, 0, 0, 64, 256]);
 }
@@ -142,7 +142,7 @@ fn temporaries_share_a_tile_whatever_the_hosts_arena_does() {
     let program = sequence(chain.windows(2).map(|p| work(&graph, "work", 1, &[(0, &p[0], &p[1])])));
     for reuse in [true, false] {
         let options = CompileOptions::new().reuse_memory(reuse);
-        let executable = graph.compile_with([program.clone()], &options).unwrap();
+        let executable = graph.compile_with(program.clone(), &options).unwrap();
         let (events, peak) = (executable.profile().events(), &executable.profile().tiles()[0]);
         let live: Vec<_> = events.iter().map(|event| event.memory.temporaries).collect();
         assert_eq!(live, [80, 80 + 120, 120 + 20]);

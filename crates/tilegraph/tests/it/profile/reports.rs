@@ -59,7 +59,7 @@ fn an_overflow_says_where_when_and_what_to_try() {
     assert!(matches!(&errors[0], Error::TileOverflow(overflow) if overflow.tile == 3));
     insta::assert_snapshot!(errors.map(|error| error.to_string()).join("\n\n"));
 
-    let allowed = graph.compile_with(programs, &CompileOptions::new().allow_out_of_memory(true));
+    let allowed = graph.compile_many(programs, &CompileOptions::new().allow_out_of_memory(true));
     assert_eq!(allowed.unwrap().profile().findings()[0].kind, FindingKind::Overflow);
 }
 

@@ -12,10 +12,12 @@ use std::thread;
 
 use reference::{FUNCTIONS, Function, Worst, edge_cases};
 
+/// A plain `cargo bench` takes about a million inputs for each function.
+const DEFAULT_STEP: u64 = 4099;
 const BATCH: u64 = 1 << 13;
 
 fn main() -> ExitCode {
-    let (step, functions) = match parse(std::env::args().skip(1)) {
+    let (step, functions) = match parse(std::env::args().skip(1).filter(|arg| arg != "--bench")) {
         Ok(arguments) => arguments,
         Err(message) => {
             eprintln!("{message}\nusage: accuracy [--step N] [FUNCTION…]");
@@ -40,7 +42,7 @@ fn main() -> ExitCode {
 }
 
 fn parse(mut args: impl Iterator<Item = String>) -> Result<(u64, Vec<&'static Function>), String> {
-    let (mut step, mut functions) = (1, Vec::new());
+    let (mut step, mut functions) = (DEFAULT_STEP, Vec::new());
     while let Some(arg) = args.next() {
         if arg == "--step" {
             let value = args.next().and_then(|text| text.parse::<u32>().ok());
