@@ -15,6 +15,8 @@ pub struct Function {
     body: BodyId,
     /// The outer values that the body uses. Each call passes them after its own arguments.
     captured: Vec<Value>,
+    /// If the body draws random numbers, the place among those where a call passes a new stream.
+    stream: Option<usize>,
     /// Any value of the graph, to tell it from others.
     witness: Value,
 }
@@ -24,11 +26,24 @@ pub(super) struct Frame {
     body: BodyId,
     /// The parameter that stands for each value of the enclosing body that this one uses.
     captured: IndexMap<Value, Value>,
+    runs: Runs,
+    /// For a function that draws random numbers, the parameter for each call's stream, and the
+    /// number of captured values before it.
+    stream: Option<(Value, usize)>,
+}
+
+/// When a body runs.
+#[derive(Clone, Copy)]
+enum Runs {
+    /// At most once for each run of the body around it.
+    Once,
+    EachRound,
+    EachCall,
 }
 
 impl Frame {
     pub(super) fn new(body: BodyId) -> Self {
-        Self { body, captured: IndexMap::new() }
+        Self { body, captured: IndexMap::new(), runs: Runs::Once, stream: None }
     }
 }
 
@@ -41,6 +56,16 @@ impl Builder {
         parameters: &[ValueInfo],
         build: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>>,
     ) -> Result<Function> {
+        self.subgraph(name, Runs::EachCall, parameters, build)
+    }
+
+    fn subgraph(
+        &mut self,
+        name: &str,
+        runs: Runs,
+        parameters: &[ValueInfo],
+        build: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>>,
+    ) -> Result<Function> {
         parameters.iter().try_for_each(ValueInfo::check_size)?;
         if self.frames.len() > MAX_NESTING {
             return Err(Error::TooDeep { limit: MAX_NESTING });
@@ -48,11 +73,11 @@ impl Builder {
         let body = self.graph.add_body(name);
         let parameters =
             Vec::from_iter(parameters.iter().map(|info| self.add_parameter(body, info.clone())));
-        self.frames.push(Frame::new(body));
+        self.frames.push(Frame { runs, ..Frame::new(body) });
         let outputs = build(self, &parameters).and_then(|outputs| {
             outputs.into_iter().map(|output| self.localise(output)).collect::<Result<Vec<_>>>()
         });
-        let captured = self.frames.pop().into_iter().flat_map(|frame| frame.captured.into_keys());
+        let frame = self.frames.pop().expect("the frame was pushed above");
         self.graph[body].outputs = outputs?;
         require!(!self.graph[body].outputs.is_empty(), "the subgraph `{name}` returns nothing");
 
@@ -67,13 +92,22 @@ impl Builder {
             return Err(Error::TooDeep { limit: MAX_NESTING });
         }
         self.depths.insert(body, depth);
-        Ok(Function { body, captured: captured.collect(), witness: self.graph[body].outputs[0] })
+        Ok(Function {
+            body,
+            captured: frame.captured.into_keys().collect(),
+            stream: frame.stream.map(|(_, place)| place),
+            witness: self.graph[body].outputs[0],
+        })
     }
 
     /// Calls a function, and returns its results.
     pub fn call(&mut self, function: &Function, arguments: &[Value]) -> Result<Vec<Value>> {
         self.graph.check_owns(function.witness)?;
-        self.apply_control(Flow::Call(function.body), &[arguments, &function.captured].concat())
+        let mut inputs = [arguments, &function.captured].concat();
+        if let Some(place) = function.stream {
+            inputs.insert(arguments.len() + place, self.new_stream()?);
+        }
+        self.apply_control(Flow::Call(function.body), &inputs)
     }
 
     /// Runs `then` if the one `bool` in `condition` is true, and `otherwise` if it is not. Their
@@ -84,8 +118,8 @@ impl Builder {
         then: impl FnOnce(&mut Self) -> Result<Vec<Value>>,
         otherwise: impl FnOnce(&mut Self) -> Result<Vec<Value>>,
     ) -> Result<Vec<Value>> {
-        let then = self.function("then", &[], |b, _| then(b))?;
-        let otherwise = self.function("otherwise", &[], |b, _| otherwise(b))?;
+        let then = self.subgraph("then", Runs::Once, &[], |b, _| then(b))?;
+        let otherwise = self.subgraph("otherwise", Runs::Once, &[], |b, _| otherwise(b))?;
         let arguments: IndexSet<Value> =
             then.captured.iter().chain(&otherwise.captured).copied().collect();
         for branch in [&then, &otherwise] {
@@ -116,8 +150,9 @@ impl Builder {
         for &value in initial {
             parameters.push(self.info(value)?.clone());
         }
-        let round =
-            self.function("round", &parameters, |b, given| body(b, given[0], &given[1..]))?;
+        let round = self.subgraph("round", Runs::EachRound, &parameters, |b, given| {
+            body(b, given[0], &given[1..])
+        })?;
         let returned = self.graph[round.body].outputs.len();
         require!(
             returned == initial.len(),
@@ -131,6 +166,29 @@ impl Builder {
     /// The body that new nodes go in.
     pub(crate) fn body(&self) -> BodyId {
         self.frames.last().map_or(BodyId::MAIN, |frame| frame.body)
+    }
+
+    /// Integers that between them tell each run of the innermost body from its others: the round
+    /// of every loop around it, out to the nearest function, and the stream of that one's call.
+    pub(crate) fn run_numbers(&mut self) -> Vec<Value> {
+        let mut numbers = Vec::new();
+        for depth in (0..self.frames.len()).rev() {
+            let Frame { body, runs, stream, ref captured } = self.frames[depth];
+            match runs {
+                Runs::Once => {}
+                Runs::EachRound => numbers.push(self.graph[body].inputs[0]),
+                Runs::EachCall => {
+                    let place = captured.len();
+                    let stream = stream.unwrap_or_else(|| {
+                        (self.add_parameter(body, ValueInfo::new(DType::U64, [])), place)
+                    });
+                    self.frames[depth].stream = Some(stream);
+                    numbers.push(stream.0);
+                    break;
+                }
+            }
+        }
+        numbers
     }
 
     /// Adds a node that runs finished bodies.

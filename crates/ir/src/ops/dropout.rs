@@ -6,6 +6,7 @@ use tilegraph::DType;
 use crate::error::require;
 use crate::graph::{Origin, Values};
 use crate::onnx::{Operator, Reader, Wire, Writer};
+use crate::random::mix_expr;
 use crate::{Backward, Builder, Data, Graph, Op, Result, Value};
 
 pub(crate) const ONNX: &[Operator] = &[Operator::multiple("Dropout", 7, dropout).note(
@@ -43,7 +44,28 @@ impl Op for Dropout {
     }
 }
 
+/// Takes a stream and an integer, and gives another stream for each value of either.
+#[derive(Debug)]
+struct SplitStream;
+
+impl Op for SplitStream {
+    fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
+        let [stream, number] = x else { return None };
+        Some(mix_expr(&(mix_expr(stream) + number.cast(DType::U64))))
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        // An exported dropout reads no stream, so any will do.
+        Ok(w.inputs::<1>()?.into())
+    }
+}
+
 impl Graph {
+    pub(crate) fn has_dropout(&self) -> bool {
+        let mut nodes = self.bodies().into_iter().flat_map(|body| &self[body].nodes);
+        nodes.any(|&node| self[node].op_as::<Dropout>().is_some())
+    }
+
     /// Turns every dropout on or off, or with `None` leaves each as it was made. Those that are
     /// then off are removed.
     pub(crate) fn switch_dropout(&mut self, on: Option<bool>) -> Result<()> {
@@ -65,10 +87,10 @@ impl Builder {
     /// `1 - probability`.
     ///
     /// The mask follows from the `u64` [setting](Self::setting) `dropout_seed`, which training
-    /// changes at each step, and differs for each call of this method. So the runs of one subgraph
-    /// within a step share their masks.
+    /// changes at each step, and which a session keeps until it is written. Each use of this
+    /// method, each round of a loop around it and each call of a function has a mask of its own.
     pub fn dropout(&mut self, x: Value, probability: f64) -> Result<Value> {
-        let randomness = self.new_random_stream()?;
+        let randomness = self.randomness()?;
         self.dropout_with(Dropout { probability, active: true }, x, randomness)
     }
 
@@ -84,14 +106,21 @@ impl Builder {
         if probability == 0.0 { Ok(x) } else { self.apply_one(op, &[x, seed, stream]) }
     }
 
-    /// The graph's seed, and a stream that nothing else has.
-    pub(crate) fn new_random_stream(&mut self) -> Result<[Value; 2]> {
+    /// The graph's seed, and a new stream.
+    pub(crate) fn randomness(&mut self) -> Result<[Value; 2]> {
         let graph = self.graph();
         let seed = match graph.names.get(SEED) {
             Some(&seed) if matches!(graph[seed].origin, Origin::Setting(_)) => seed,
             _ => self.setting(SEED, Data::scalar(DType::U64, 0)?)?,
         };
-        Ok([seed, self.scalar(DType::U64, self.graph().values().len() as u64)?])
+        Ok([seed, self.new_stream()?])
+    }
+
+    /// A stream that nothing else has, nor any other run of the open body.
+    pub(crate) fn new_stream(&mut self) -> Result<Value> {
+        let own = self.scalar(DType::U64, self.graph().values().len() as u64)?;
+        let mut numbers = self.run_numbers().into_iter();
+        numbers.try_fold(own, |stream, number| self.apply_one(SplitStream, &[stream, number]))
     }
 }
 
@@ -108,7 +137,7 @@ fn dropout(r: &mut Reader<'_>) -> Result<Vec<Value>> {
             "its `seed` asks for another runtime's masks; remove the attribute"
         );
     }
-    let randomness = r.new_random_stream()?;
+    let randomness = r.randomness()?;
     let mut outputs = vec![r.dropout_with(op, x, randomness)?];
     if r.wants(1) {
         let kept = r.full_like(x, 1).and_then(|ones| r.dropout_with(op, ones, randomness))?;

@@ -52,6 +52,10 @@ impl Plan {
     pub(super) fn new(model: &Graph, training: &Training) -> Result<(Self, Graph)> {
         training.check()?;
         let (mut graph, weights) = (model.clone(), trainable(model, training)?);
+        require!(
+            training.dropout != Some(true) || graph.has_dropout(),
+            "dropout is turned on, but the model has no Dropout node; export it in training mode"
+        );
         graph.switch_dropout(training.dropout)?;
         precision::widen_weights(&mut graph, &weights)?;
         let outputs = std::mem::take(&mut graph[BodyId::MAIN].outputs);

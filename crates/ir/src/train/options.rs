@@ -139,7 +139,8 @@ impl Training {
         Self { accumulates, ..self }
     }
 
-    /// Turns every dropout in the graph on or off. By default each is as the model has it.
+    /// Turns every dropout in the graph on or off. By default each is as the model has it. Turning
+    /// it on in a graph that has none is an error.
     pub fn dropout(self, on: bool) -> Self {
         Self { dropout: Some(on), ..self }
     }
