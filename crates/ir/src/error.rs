@@ -37,6 +37,10 @@ pub enum Error {
     TooDeep { limit: usize },
     #[error("it has no gradient; implement `Op::grad`, or freeze the weights that feed it")]
     NoGradient,
+    #[error(
+        "ONNX has no such operator; compose it of others, or implement `Op::export` if it is yours"
+    )]
+    NoExport,
     #[error("the label in row {row} is {label}, but the classes run from 0 to {}", classes - 1)]
     #[non_exhaustive]
     LabelOutOfRange { row: usize, label: i64, classes: usize },

@@ -97,7 +97,7 @@ pub trait Op: Any + Debug + Send + Sync {
     /// Writes the operator as ONNX nodes, for [`Graph::save_onnx`](crate::Graph::save_onnx), and
     /// returns its outputs. Those at the end may be left off; using one is then an error.
     fn export(&self, _writer: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        Err(crate::onnx::export::no_counterpart())
+        Err(Error::NoExport)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Graphs that between them use every operator that can be exported.
 
 use ir::{
-    Activation, Array, AttentionOptions, BinaryOp, Builder, DType, Graph, ReduceOp, Result,
-    UnaryOp, Value, ValueInfo,
+    Activation, Array, AttentionOptions, BinaryOp, Builder, DType, Graph, ReduceOp, Reduction,
+    Result, UnaryOp, Update, Value, ValueInfo,
 };
 
 pub(crate) type Inputs = Vec<(&'static str, Array)>;
@@ -16,6 +16,8 @@ pub(crate) const ALL: &[(&str, Build)] = &[
     ("views", views),
     ("elementwise", elementwise),
     ("rows", rows),
+    ("lookups", lookups),
+    ("losses", losses),
 ];
 
 pub(crate) fn make(build: Build) -> Result<(Graph, Inputs)> {
@@ -144,19 +146,22 @@ fn elementwise(b: &mut Builder, inputs: &mut Inputs) -> Result<()> {
     let (above, far) = (b.binary(B::Greater, wide, x)?, b.cast(whole, DType::Bool)?);
     #[rustfmt::skip]
     let unary: [(_, &[_]); 5] = [
-        (x, &[U::Asin, U::Acos, U::Atanh, U::Tan]),
+        (x, &[U::Asin, U::Acos, U::Atanh, U::Tan, U::Log1p]),
         (positive, &[U::Sqrt, U::Rsqrt, U::Log, U::Acosh, U::Reciprocal]),
         (wide, &[
             U::Abs, U::Neg, U::Sign, U::Square, U::IsFinite, U::IsInf, U::IsNan, U::Ceil, U::Floor,
             U::Trunc, U::RoundEven, U::Exp, U::Exp2, U::Sin, U::Cos, U::Atan, U::Sinh, U::Cosh,
             U::Tanh, U::Asinh, U::Erf, U::Relu, U::Sigmoid, U::HardSigmoid, U::Swish, U::GeluTanh,
+            U::Round, U::Cbrt, U::Expm1,
         ]),
         (whole, &[U::BitNot]),
         (above, &[U::Not]),
     ];
     let divisor = b.scalar(DType::I32, -2)?;
     #[rustfmt::skip]
-    let binary: [(_, _, &[_]); 4] = [
+    let binary: [(_, _, &[_]); 6] = [
+        (positive, two, &[B::VarianceToInvStdDev, B::InvStdDevToVariance]),
+        (whole, whole, &[B::BitXnor]),
         (positive, wide, &[B::Sub, B::Div, B::Rem, B::Max, B::Min, B::Pow, B::GreaterEqual]),
         (whole, divisor, &[B::Mod, B::BitAnd, B::BitOr, B::BitXor, B::Equal, B::LessEqual]),
         (natural, natural, &[B::ShiftLeft, B::ShiftRight]),
@@ -168,6 +173,7 @@ fn elementwise(b: &mut Builder, inputs: &mut Inputs) -> Result<()> {
     for (x, y, ops) in binary {
         ops.iter().try_for_each(|&op| b.binary(op, x, y).and_then(|z| b.output(op.name(), z)))?;
     }
+    b.binary(B::Mod, positive, wide).and_then(|y| b.output("float_mod", y))?;
     let activations = [
         ("leaky", Activation::LeakyRelu(0.25)),
         ("elu", Activation::Elu(0.5)),
@@ -177,6 +183,7 @@ fn elementwise(b: &mut Builder, inputs: &mut Inputs) -> Result<()> {
     for (name, function) in activations {
         b.activation(function, wide).and_then(|y| b.output(name, y))?;
     }
+    b.clamp(wide, x, two).and_then(|y| b.output("clamp", y))?;
     b.select(far, x, two).and_then(|y| b.output("select", y))
 }
 
@@ -191,6 +198,12 @@ fn rows(b: &mut Builder, inputs: &mut Inputs) -> Result<()> {
         b.reduce(op, operand, [0, 2]).and_then(|y| b.output(&format!("{op:?}"), y))?;
     }
     let outputs = [
+        ("cumsum", b.cumsum(x, 1)?),
+        ("argmax", b.argmax(x, 1)?),
+        ("top", b.top_k(x, 1, 2)?.0),
+        ("top_indices", b.top_k(x, 1, 2)?.1),
+        ("einsum", b.einsum("bik,bjk->ij", &[x, x])?),
+        ("detach", b.detach(x)?),
         ("mean", b.mean(x, [1])?),
         ("log_softmax", b.log_softmax(x, 1)?),
         ("rms", b.rms_norm(x, last, 0.01)?),
@@ -198,4 +211,35 @@ fn rows(b: &mut Builder, inputs: &mut Inputs) -> Result<()> {
         ("group", b.group_norm(x, channel, channel, 2, 0.01)?),
     ];
     outputs.into_iter().try_for_each(|(name, value)| b.output(name, value))
+}
+
+fn lookups(b: &mut Builder, inputs: &mut Inputs) -> Result<()> {
+    let (table, slices) = (weight(b, "table", &[2, 4, 3])?, weight(b, "slices", &[2, 2, 3])?);
+    let indices = input(b, inputs, "indices", Array::from_vec(&[2], vec![-1i32, 1])?)?;
+    for update in [Update::Replace, Update::Add, Update::Mul, Update::Max, Update::Min] {
+        let y = b.scatter(update, table, indices, slices, 1)?;
+        b.output(&format!("{update:?}"), y)?;
+    }
+    let each = Array::from_vec(&[2, 4, 3], (0..24i64).map(|i| i * i % 7 % 2).collect())?;
+    let each = input(b, inputs, "each", each)?;
+    (0..3).try_for_each(|dim| {
+        let y = b.gather_elements(table, each, dim)?;
+        b.output(&format!("elements{dim}"), y)
+    })
+}
+
+fn losses(b: &mut Builder, inputs: &mut Inputs) -> Result<()> {
+    let (x, target) = (input(b, inputs, "x", wave(&[2, 2, 3], 0)?)?, weight(b, "target", &[3])?);
+    let labels = input(b, inputs, "labels", Array::from_vec(&[2, 2], vec![2i32, 0, -100, 1])?)?;
+    for reduction in [Reduction::Mean, Reduction::Sum, Reduction::None] {
+        let outputs = [
+            ("l1", b.l1_loss(x, target, reduction)?),
+            ("squared_error", b.squared_error_loss(x, target, reduction)?),
+            ("cross_entropy", b.cross_entropy_loss(x, labels, reduction)?),
+        ];
+        for (name, loss) in outputs {
+            b.output(&format!("{name}_{reduction:?}"), loss)?;
+        }
+    }
+    Ok(())
 }

@@ -10,7 +10,7 @@ use super::formula::computed_in;
 use super::integers;
 use crate::error::require;
 use crate::info::Shape;
-use crate::onnx::{Operator, Reader, Wire, Writer, export};
+use crate::onnx::{Operator, Reader, Wire, Writer};
 use crate::op::exactly;
 use crate::{Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
 
@@ -141,7 +141,7 @@ impl Op for Reduce {
             ReduceOp::Max | ReduceOp::Or => "ReduceMax",
             ReduceOp::Min | ReduceOp::And => "ReduceMin",
             ReduceOp::LogAdd => "ReduceLogSumExp",
-            _ => return Err(export::no_counterpart()),
+            _ => return Err(Error::NoExport),
         };
         let [x] = w.inputs()?;
         Ok(vec![w.reduce(operator, x, &self.dims)])

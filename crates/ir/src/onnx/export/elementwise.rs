@@ -4,8 +4,8 @@ use ops_elementwise::{BinaryOp, UnaryOp};
 use ops_nn::Activation;
 use tilegraph::DType;
 
-use super::{Wire, Writer, no_counterpart};
-use crate::Result;
+use super::{Wire, Writer};
+use crate::{Error, Result};
 
 pub(crate) fn unary(w: &mut Writer<'_>, op: UnaryOp, x: Wire, dtype: DType) -> Result<Wire> {
     use UnaryOp::*;
@@ -36,7 +36,33 @@ fn composed_unary(w: &mut Writer<'_>, op: UnaryOp, x: Wire, dtype: DType) -> Res
             let negative = w.apply("Less", &[x, zero]);
             ("Where", vec![negative, w.apply("Ceil", &[x]), w.apply("Floor", &[x])])
         }
-        _ => return Err(no_counterpart()),
+        UnaryOp::Round => {
+            let (whole, half) = (unary(w, UnaryOp::Trunc, x, dtype)?, w.scalar(dtype, 0.5)?);
+            let (rest, sign) = (w.apply("Sub", &[x, whole]), w.apply("Sign", &[x]));
+            let (rest, away) = (w.apply("Abs", &[rest]), w.apply("Add", &[whole, sign]));
+            ("Where", vec![w.apply("GreaterOrEqual", &[rest, half]), away, whole])
+        }
+        UnaryOp::Cbrt => {
+            let (size, third) = (w.apply("Abs", &[x]), w.scalar(dtype, 1.0 / 3.0)?);
+            ("Mul", vec![w.apply("Sign", &[x]), w.apply("Pow", &[size, third])])
+        }
+        // `tanh(x / 2) * (exp(x) + 1)`, in which nothing cancels.
+        UnaryOp::Expm1 => {
+            let (one, half) = (w.scalar(dtype, 1)?, w.scalar(dtype, 0.5)?);
+            let (halved, exp) = (w.apply("Mul", &[x, half]), w.apply("Exp", &[x]));
+            ("Mul", vec![w.apply("Tanh", &[halved]), w.apply("Add", &[exp, one])])
+        }
+        // `log(1 + x)`, corrected by the share of `x` that survived the sum.
+        UnaryOp::Log1p => {
+            let one = w.scalar(dtype, 1)?;
+            let sum = w.apply("Add", &[x, one]);
+            let (log, kept) = (w.apply("Log", &[sum]), w.apply("Sub", &[sum, one]));
+            let (ratio, exact) = (w.apply("Div", &[x, kept]), w.apply("Equal", &[x, kept]));
+            let corrected = w.apply("Mul", &[log, ratio]);
+            let large = w.apply("Where", &[exact, log, corrected]);
+            ("Where", vec![w.apply("Equal", &[sum, one]), x, large])
+        }
+        _ => return Err(Error::NoExport),
     };
     Ok(w.apply(operator, &operands))
 }
@@ -69,13 +95,33 @@ pub(crate) fn binary(
             let direction = if op == ShiftLeft { "LEFT" } else { "RIGHT" };
             return Ok(w.node("BitShift", &xy).string("direction", direction).output());
         }
-        NotEqual => {
-            let equal = w.apply("Equal", &xy);
-            return Ok(w.apply("Not", &[equal]));
-        }
-        _ => return Err(no_counterpart()),
+        _ => return composed_binary(w, op, xy, dtype),
     };
     Ok(w.apply(operator, &xy))
+}
+
+fn composed_binary(w: &mut Writer<'_>, op: BinaryOp, xy: [Wire; 2], dtype: DType) -> Result<Wire> {
+    let [x, y] = xy;
+    let (operator, operands) = match op {
+        BinaryOp::NotEqual => ("Not", vec![w.apply("Equal", &xy)]),
+        BinaryOp::BitXnor => ("BitwiseNot", vec![w.apply("BitwiseXor", &xy)]),
+        BinaryOp::Mod => {
+            let (rest, zero) = (binary(w, BinaryOp::Rem, xy, dtype)?, w.scalar(dtype, 0)?);
+            let sign = w.apply("Sign", &[y]);
+            let (signed, wrapped) = (w.apply("Mul", &[rest, sign]), w.apply("Add", &[rest, y]));
+            ("Where", vec![w.apply("Less", &[signed, zero]), wrapped, rest])
+        }
+        BinaryOp::VarianceToInvStdDev => {
+            let sum = w.apply("Add", &xy);
+            ("Reciprocal", vec![w.apply("Sqrt", &[sum])])
+        }
+        BinaryOp::InvStdDevToVariance => {
+            let square = w.apply("Mul", &[x, x]);
+            ("Sub", vec![w.apply("Reciprocal", &[square]), y])
+        }
+        _ => return Err(Error::NoExport),
+    };
+    Ok(w.apply(operator, &operands))
 }
 
 /// An activation that has no opcode of its own.
@@ -85,7 +131,7 @@ pub(crate) fn activation(w: &mut Writer<'_>, function: Activation, x: Wire) -> R
         Activation::Elu(alpha) => w.node("Elu", &[x]).float("alpha", alpha as f32),
         Activation::HardSwish => w.node("HardSwish", &[x]),
         Activation::Softplus => w.node("Softplus", &[x]),
-        _ => return Err(no_counterpart()),
+        _ => return Err(Error::NoExport),
     };
     Ok(node.output())
 }

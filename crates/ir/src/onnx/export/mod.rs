@@ -22,7 +22,7 @@ use super::file::proto::{
 use super::file::{self, element_type};
 use super::model::check_weights;
 use crate::error::require;
-use crate::graph::{BodyId, NodeId, Origin};
+use crate::graph::{BodyId, NodeId, Origin, Phase};
 use crate::{Aliasing, Error, Graph, Result, Value, ValueInfo};
 
 /// The first with attention and RMS normalisation.
@@ -33,8 +33,12 @@ impl Graph {
     /// Writes the graph as an ONNX model of opset 23, whole or not at all.
     ///
     /// Weights become initialisers, with their first values unless `weights` has others. Settings
-    /// become constants. Nodes that no output needs are left out. It is an error if an operator
-    /// cannot [export](crate::Op::export) itself.
+    /// become constants. Nodes that no output needs are left out. Dropout is written as for
+    /// inference.
+    ///
+    /// These are refused, with the node's name: most gradients, weight updates, an operator of your
+    /// own that does not [export](crate::Op::export) itself, `atan2`, counts of bits, and shifts and
+    /// square roots of integers where ONNX has none for their type.
     pub fn save_onnx(&self, path: impl AsRef<Path>, weights: &[(&str, &Array)]) -> Result<()> {
         let weights = check_weights(self.weights().collect(), weights)?;
         let mut exporter = Exporter {
@@ -58,10 +62,6 @@ impl Graph {
         };
         file::write_model(model, path.as_ref())
     }
-}
-
-pub(crate) fn no_counterpart() -> Error {
-    Error::invalid("ONNX has no such operator; implement `Op::export`, or compose it of others")
 }
 
 struct Exporter {
@@ -129,7 +129,12 @@ impl Exporter {
         let inputs = inputs.collect::<Result<_>>()?;
         let first_new = self.names.len();
         let mut writer = Writer { exporter: self, graph, node, inputs, nodes: Vec::new() };
-        let outputs = node.op.export(&mut writer)?;
+        let outputs = node.op.export(&mut writer).map_err(|error| match error {
+            Error::NoExport if node.tags.phase == Phase::Backward => {
+                Error::invalid("ONNX lacks this part of a gradient; export the graph for inference")
+            }
+            other => other,
+        })?;
         let nodes = writer.nodes;
         for (&value, wire) in node.outputs.iter().zip(outputs) {
             // Only in the main graph is a name sure to be written once.

@@ -1,8 +1,8 @@
 //! Norms in ONNX's terms. Only the result is written, and not the statistics.
 
 use super::{Wire, Writer};
-use crate::Result;
 use crate::ops::norm::{Norm, NormKind};
+use crate::{Error, Result};
 
 pub(crate) fn norm(w: &mut Writer<'_>, norm: &Norm) -> Result<Wire> {
     let (inputs, x) = (w.all_inputs(), w.input_info(0)?);
@@ -14,7 +14,7 @@ pub(crate) fn norm(w: &mut Writer<'_>, norm: &Norm) -> Result<Wire> {
         NormKind::Group(groups) => ("GroupNormalization", ("num_groups", groups), &shape[1..2]),
     };
     if parameter_shape.is_empty() {
-        return Err(super::no_counterpart());
+        return Err(Error::NoExport);
     }
     let (mut operands, mut afterwards) = (vec![inputs[0]], Vec::new());
     let steps =

@@ -4,7 +4,9 @@
 mod graphs;
 
 use ir::onnx::{LoadOptions, Operator, Shapes, Wire, Writer};
-use ir::{Builder, DType, Expr, Graph, Model, Op, Result, Session, SessionOptions, UnaryOp};
+use ir::{
+    BinaryOp, Builder, DType, Expr, Graph, Model, Op, Result, Session, SessionOptions, Value,
+};
 
 use super::wire::{self, FLOAT, node, port};
 use super::{expect, ints, load, messages};
@@ -71,7 +73,7 @@ fn an_own_operator_and_new_weights_are_written() {
     let w = b.weight("w", floats(&[1], &[1.0])).unwrap();
     b.apply_one(Times(3.0), &[w]).and_then(|y| b.output("y", y)).unwrap();
     // No output needs it, so it does not matter that it cannot be written.
-    b.unary(UnaryOp::Cbrt, w).unwrap();
+    b.binary(BinaryOp::Atan2, w, w).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("m.onnx");
     b.finish().unwrap().save_onnx(&path, &[("w", &floats(&[1], &[5.0]))]).unwrap();
@@ -86,12 +88,27 @@ fn an_own_operator_and_new_weights_are_written() {
 
 #[test]
 fn an_operator_that_onnx_lacks_is_named_and_nothing_is_written() {
-    let mut b = Builder::new();
-    let x = b.input("x", DType::F32, [2]).unwrap();
-    let y = b.scope("root", |b| b.unary(UnaryOp::Cbrt, x)).unwrap();
-    b.output("y", y).unwrap();
     let folder = tempfile::tempdir().unwrap();
-    let result = b.finish().unwrap().save_onnx(folder.path().join("m.onnx"), &[]);
-    insta::assert_snapshot!(messages([result], folder.path()));
+    let save = |build: fn(&mut Builder, Value) -> Result<Value>| {
+        let mut b = Builder::new();
+        let x = b.input("x", DType::F32, [2])?;
+        b.scope("part", |b| build(b, x)).and_then(|y| b.output("y", y))?;
+        b.finish()?.save_onnx(folder.path().join("m.onnx"), &[])
+    };
+    let results = [
+        save(|b, x| b.binary(BinaryOp::Atan2, x, x)),
+        save(|b, x| Ok(b.softmax(x, 0).and_then(|y| b.gradients(y, &[x]))?[0].unwrap())),
+    ];
+    insta::assert_snapshot!(messages(results, folder.path()));
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn dropout_in_a_function_is_written_as_for_inference() -> Result<()> {
+    let (mut b, x) = (Builder::new(), floats(&[2], &[1.0, 2.0]));
+    let input = b.input("x", DType::F32, [2])?;
+    let f = b.function("f", &[], |b, _| Ok(vec![b.dropout(input, 0.5)?]))?;
+    b.call(&f, &[]).and_then(|y| b.output("y", y[0]))?;
+    expect(&round_trip(&b.finish()?, &LoadOptions::new())?, &[("x", &x)], &[("y", &x)]);
+    Ok(())
 }
