@@ -39,6 +39,8 @@ pub struct Graph {
     pub(crate) census: Option<Arc<str>>,
     /// What in-placing turned down, for explanations.
     pub(crate) not_in_place: Vec<NotInPlace>,
+    /// Whether the passes have fixed its order and its memory, which a second round would upset.
+    pub(crate) is_finished: bool,
 }
 
 impl Graph {
@@ -86,6 +88,7 @@ impl Graph {
             output_names: Vec::new(),
             census: None,
             not_in_place: Vec::new(),
+            is_finished: false,
         }
     }
 

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::import::Given;
 use super::{Dim, OnnxError, Port};
-use crate::{Result, ValueInfo};
+use crate::{Error, Result, ValueInfo};
 
 /// The shapes of a model's inputs, for [`Model::graph`](super::Model::graph).
 ///
@@ -106,9 +106,23 @@ impl Declared<'_> {
         self.0.iter().map(resolve).collect()
     }
 
+    /// The failure of an import, with what the inputs' shapes may have to do with it.
+    pub(super) fn explain(self, error: Error, inputs: &[Given<'_>]) -> Error {
+        if let Some(disagreement) = self.disagreement(inputs) {
+            return disagreement.into();
+        }
+        if !matches!(error, Error::InNode { .. }) || self.0.iter().all(Port::is_fixed) {
+            return error;
+        }
+        let describe =
+            |(port, given): (&Port, &Given<'_>)| format!("`{}` {}", port.name(), given.info);
+        let inputs = Vec::from_iter(self.0.iter().zip(inputs).map(describe)).join(", ");
+        Error::ForInputs { inputs, cause: Box::new(error) }
+    }
+
     /// Exporters reuse a name for sizes that may differ, so that alone is no mistake. But it is the
     /// likely cause of an import's failure.
-    pub(super) fn disagreement(self, inputs: &[Given<'_>]) -> Option<OnnxError> {
+    fn disagreement(self, inputs: &[Given<'_>]) -> Option<OnnxError> {
         let mut first = IndexMap::new();
         for (port, Given { info, .. }) in self.0.iter().zip(inputs) {
             for (dim, size) in named_sizes(port, info.shape()) {

@@ -192,8 +192,8 @@ impl Model {
     /// A graph for inputs that are [arranged](Self::arrange_inputs).
     pub(crate) fn import(&self, inputs: &[Given<'_>]) -> Result<Imported> {
         self.check_supported()?;
-        import::import(&self.0.prepared, inputs)
-            .map_err(|error| Declared(self.inputs()).disagreement(inputs).map_or(error, Into::into))
+        let declared = Declared(self.inputs());
+        import::import(&self.0.prepared, inputs).map_err(|error| declared.explain(error, inputs))
     }
 
     /// Writes the model with new values for these weights, whole or not at all. All else is kept,

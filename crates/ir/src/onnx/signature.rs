@@ -55,6 +55,11 @@ impl Port {
         self.dims.as_deref()
     }
 
+    /// Whether the model allows it only one shape.
+    pub(crate) fn is_fixed(&self) -> bool {
+        self.dims().is_some_and(|dims| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_))))
+    }
+
     pub(super) fn new(proto: &ValueInfoProto) -> Self {
         let tensor = proto.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
         let shape = tensor.and_then(|tensor| tensor.shape.as_ref());

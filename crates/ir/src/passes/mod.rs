@@ -1,6 +1,7 @@
 //! The passes, in order.
 
 mod duplicates;
+pub(crate) mod fetch;
 mod fold;
 mod fuse;
 mod in_place;
@@ -21,6 +22,7 @@ mod views;
 
 use std::time::{Duration, Instant};
 
+use crate::error::require;
 use crate::{Graph, Result, SessionOptions};
 
 struct Pass {
@@ -49,7 +51,7 @@ const TIDY: &[Pass] = &[
 
 /// These decide how the graph runs.
 const FINISH: &[Pass] = &[
-    Pass { name: "fetch", run: crate::session::fetch::add_outputs },
+    Pass { name: "fetch", run: fetch::add_outputs },
     Pass { name: "sparsify", run: sparsify::run },
     Pass { name: "recompute", run: recompute::run },
     Pass { name: "shard", run: shard::run },
@@ -64,7 +66,7 @@ pub(crate) type Observer<'a> = dyn FnMut(&str, &Graph, Duration) + 'a;
 
 /// Readies `graph` for differentiation.
 pub(crate) fn simplify(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
-    crate::session::fetch::add_known_outputs(graph, options)?;
+    start(graph, options)?;
     run_all(SIMPLIFY, graph, options, &mut |_, _, _| {})?;
     run_all(BEFORE_GRADIENTS, graph, options, &mut |_, _, _| {})?;
     shard::number_stages(graph);
@@ -77,15 +79,27 @@ pub(crate) fn run(
     options: &SessionOptions,
     observer: &mut Observer<'_>,
 ) -> Result<()> {
-    crate::session::fetch::add_known_outputs(graph, options)?;
+    start(graph, options)?;
     run_all(if options.is_training { TIDY } else { SIMPLIFY }, graph, options, observer)?;
-    run_all(FINISH, graph, options, observer)
+    run_all(FINISH, graph, options, observer)?;
+    graph.is_finished = true;
+    Ok(())
 }
 
 /// Readies a simplified graph for lowering.
 pub(crate) fn finish(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     // Other graphs share its weights, and might want them on other chips.
-    run_all(FINISH, graph, &options.clone().shard(false), &mut |_, _, _| {})
+    run_all(FINISH, graph, &options.clone().shard(false), &mut |_, _, _| {})?;
+    graph.is_finished = true;
+    Ok(())
+}
+
+fn start(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
+    require!(
+        !graph.is_finished,
+        "this graph has been compiled already; use the one that the builder or the model made"
+    );
+    fetch::add_known_outputs(graph, options)
 }
 
 fn run_all(

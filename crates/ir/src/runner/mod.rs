@@ -24,7 +24,7 @@ use crate::error::require;
 use crate::lower::WeightStore;
 use crate::onnx::Imported;
 use crate::passes::pack::{self, Core, MaskShape, Split};
-use crate::session::{fetch, lock};
+use crate::session::lock;
 use crate::{Graph, Model, NamedArrays, Result, SessionOptions, ValueInfo, passes};
 
 /// A shape with a program of its own takes the room of this many that share one.
@@ -160,7 +160,7 @@ impl Runner {
         let Imported { mut graph, specialised } =
             tracing::debug_span!("import").in_scope(|| self.source.import(inputs))?;
         weights.check_suits(&graph)?;
-        fetch::add_outputs(&mut graph, &self.options.session)?;
+        passes::fetch::add_outputs(&mut graph, &self.options.session)?;
         passes::simplify(&mut graph, &self.finishing)?;
         weights.share_constants(&mut graph);
         let shaped = Arc::new(Shaped {

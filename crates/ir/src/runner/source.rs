@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use formats::Array;
 
 use crate::error::require;
-use crate::onnx::{Dim, Given, Imported};
+use crate::onnx::{Given, Imported, Port};
 use crate::{Error, Graph, Model, Result, ValueInfo};
 
 type Build = dyn Fn(&[(&str, ValueInfo)]) -> Result<Graph> + Send + Sync;
@@ -60,8 +60,6 @@ impl Source {
 
     /// Whether there can only ever be one shape.
     pub(super) fn is_fixed(&self) -> bool {
-        let Self::Model(model) = self else { return false };
-        let is_fixed = |dims: &[Dim]| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_)));
-        model.inputs().iter().all(|port| port.dims().is_some_and(is_fixed))
+        matches!(self, Self::Model(model) if model.inputs().iter().all(Port::is_fixed))
     }
 }

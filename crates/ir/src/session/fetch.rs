@@ -5,8 +5,7 @@ use ops_elementwise::Scalar;
 use tilegraph::with_element;
 
 use crate::error::require;
-use crate::graph::{BodyId, Origin};
-use crate::{Graph, Result, SessionOptions, ValueInfo};
+use crate::{Result, SessionOptions, ValueInfo};
 
 /// What a run of [several batches](SessionOptions::batches_per_run) returns of a tensor.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,37 +21,6 @@ pub enum Fetch {
     Every(usize),
     /// Its sum over the batches. Floats are added as `f64` and rounded once, and integers wrap.
     Sum,
-}
-
-/// Makes an output of each tensor that the options fetch.
-pub(crate) fn add_outputs(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
-    options.fetches.keys().try_for_each(|name| add_output(graph, name))
-}
-
-/// Does so before any pass can remove one. Gradients do not exist yet, and are left for later.
-pub(crate) fn add_known_outputs(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
-    for name in options.fetches.keys() {
-        if graph.names.contains_key(&**name) {
-            add_output(graph, name)?;
-        }
-    }
-    Ok(())
-}
-
-fn add_output(graph: &mut Graph, name: &str) -> Result<()> {
-    if graph.outputs().any(|output| output.0 == name) {
-        return Ok(());
-    }
-    let value = graph.value(name)?;
-    require!(
-        !matches!(graph[value].origin, Origin::Weight(_)),
-        "`{name}` is a weight; get it with `Session::read_weight`"
-    );
-    require!(
-        graph[value].body.is_none_or(|body| body == BodyId::MAIN),
-        "`{name}` is made inside a subgraph; return it from there, and fetch that"
-    );
-    graph.edit(BodyId::MAIN, |b| b.output(name, value))
 }
 
 /// Gathers one output's batches in the caller's memory.

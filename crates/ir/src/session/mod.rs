@@ -1,7 +1,7 @@
 //! A compiled graph, and running it.
 
 mod compiled;
-pub(crate) mod fetch;
+mod fetch;
 mod fit;
 mod options;
 mod run;
@@ -114,7 +114,8 @@ impl Session {
         Ok(NamedArrays::new(&self.graph().output_names, outputs))
     }
 
-    /// Starts a run on the caller's own slices, which copies and allocates nothing.
+    /// Starts a run on the caller's own slices, which copies nothing. Once the first run has loaded
+    /// the weights, it allocates nothing either.
     pub fn bind(&mut self) -> BoundRun<'_> {
         BoundRun::new(self)
     }
@@ -157,7 +158,7 @@ impl Session {
         Ok(())
     }
 
-    /// The graph after every pass.
+    /// The graph after every pass, for reading. It cannot be compiled again.
     pub fn graph(&self) -> &Graph {
         &self.compiled.graph
     }

@@ -6,6 +6,7 @@ use tilegraph::{DType, Program, Sequence, Tensor};
 
 use super::codelet;
 use super::optimizer::Rule;
+use super::update::StatefulUpdate;
 use crate::autodiff::Rows;
 use crate::{Aliasing, Builder, Lowering, Op, Result, ValueInfo};
 
@@ -146,11 +147,11 @@ pub(super) struct StatefulRowsUpdate(pub(super) Rule);
 
 impl Op for StatefulRowsUpdate {
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
-        Ok(inputs[..self.0.changed().len()].iter().map(|&info| info.clone()).collect())
+        StatefulUpdate(self.0).infer(inputs)
     }
 
     fn aliasing(&self) -> Aliasing {
-        Aliasing::Updates(self.0.changed().len())
+        StatefulUpdate(self.0).aliasing()
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {

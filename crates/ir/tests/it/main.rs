@@ -1,6 +1,7 @@
 //! The crate's integration tests.
 
 mod aliasing;
+mod api;
 mod building;
 mod depth;
 mod extents;

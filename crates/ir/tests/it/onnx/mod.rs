@@ -7,7 +7,7 @@ mod import;
 mod operators;
 mod running;
 mod saving;
-mod wire;
+pub(crate) mod wire;
 
 use ir::onnx::Shapes;
 use ir::{Array, Graph, Model, NamedArrays, Result};
