@@ -9,6 +9,7 @@ use crate::workspace::Member;
 
 /// The starts of the paths that may lift it.
 const FENCED: &[&str] = &[
+    "crates/ir/tests/allocation/counting.rs",
     "crates/kernels/",
     "crates/tilegraph/src/arena",
     "crates/tilegraph/src/pool",
