@@ -1,14 +1,14 @@
 //! Random inputs, and how far a result is from its reference.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use formats::Array;
+use formats::memory::{self, Reservation};
 use tilegraph::DType;
 
-/// Reads the name of a floating-point type, for a `--data-type` flag.
-pub(crate) fn float_type(name: &str) -> Result<DType> {
-    let dtype: DType = name.parse()?;
-    ensure!(dtype.is_float(), "{dtype} is not a float; choose half, bf16, float or double");
-    Ok(dtype)
+/// Counts a reference's `f64`s against the limit on memory, which plain vectors would escape.
+pub(crate) fn reserve_reference(lengths: &[usize]) -> Result<Reservation> {
+    let len = lengths.iter().fold(0usize, |sum, &len| sum.saturating_add(len));
+    memory::reserve(len.saturating_mul(size_of::<f64>())).context("cannot hold the f64 reference")
 }
 
 /// The SplitMix64 generator.

@@ -1,129 +1,22 @@
-//! What every command that compiles a graph shares: its flags, its timing and its closing report.
+//! What every command that compiles a graph shares: its timing and its closing report.
 
 use std::fmt::Display;
 use std::fs;
-use std::io::{self, Write};
-use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use ir::SessionOptions;
 use serde_json::{Map, Value};
-use tilegraph::{CompileOptions, Engine, Executable, Graph, Profile, Program, Target};
+use tilegraph::{Engine, Executable, Graph, Profile, Program};
+
+use crate::flags::JobFlags;
+use crate::output::warn;
 
 /// A short job is run again until it has taken this long, for a time that is not a cold start's.
 const TIMING_SPAN: Duration = Duration::from_millis(300);
 const MAX_RUNS: usize = 9;
 const PAGE: &str = "profile.html";
-
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Compiling and running")]
-pub(crate) struct JobFlags {
-    /// The machine to plan for: host, mk1, mk2, bow, c600 or a FILE.toml. The result is computed
-    /// on this one [default: host, unless the command says otherwise]
-    #[arg(long)]
-    pub(crate) target: Option<String>,
-    /// The number of chips
-    #[arg(long, value_name = "N")]
-    pub(crate) ipus: Option<usize>,
-    /// The tiles on each chip [default: the target's own]
-    #[arg(long, value_name = "N")]
-    pub(crate) tiles: Option<usize>,
-    /// The number of threads [default: the cores that this process may use]
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZeroUsize>,
-    /// Plan and compile, but do not run
-    #[arg(long)]
-    compile_only: bool,
-    /// Go on although a tile needs more memory than it has
-    #[arg(long)]
-    pub(crate) allow_out_of_memory: bool,
-    /// For an ONNX model, compute each operator as it is written, recognising and fusing nothing
-    #[arg(long)]
-    no_fusion: bool,
-    /// Print the profile: memory, exchange and cycles on the target, and times on this CPU
-    #[arg(long)]
-    pub(crate) profile: bool,
-    /// Write profile.json, profile.html and trace.json in this folder
-    #[arg(long, value_name = "DIR")]
-    pub(crate) profile_dir: Option<PathBuf>,
-    /// Print one JSON object in place of the text
-    #[arg(long)]
-    pub(crate) json: bool,
-}
-
-impl JobFlags {
-    pub(crate) fn target(&self) -> Result<Target> {
-        self.target_or(Target::host())
-    }
-
-    /// The target of a command whose default is not the host.
-    pub(crate) fn target_or(&self, default: Target) -> Result<Target> {
-        let mut target = self.target.as_deref().map_or(Ok(default), find_target)?;
-        if let Some(tiles) = self.tiles {
-            target = target.with_tiles_per_chip(tiles)?;
-        }
-        Ok(if let Some(chips) = self.ipus { target.with_chips(chips)? } else { target })
-    }
-
-    /// Starts the clock for compiling, so call it just before building the graph.
-    pub(crate) fn start<'a>(&'a self, out: &'a mut dyn Write) -> Job<'a> {
-        let figures = ["compile_seconds", "run_seconds"].map(|key| (key.to_owned(), Value::Null));
-        let figures = figures.into_iter().collect();
-        Job {
-            flags: self,
-            out,
-            started: Instant::now(),
-            figures,
-            profile: None,
-            answers_overflow: false,
-        }
-    }
-
-    /// An overflow is left for [`Job::compiled`] to refuse, which first reports the profile.
-    pub(crate) fn compile_options(&self) -> CompileOptions {
-        CompileOptions::new().allow_out_of_memory(true)
-    }
-
-    /// For a command that has no profile to report before it refuses an overflow.
-    pub(crate) fn strict_compile_options(&self) -> CompileOptions {
-        CompileOptions::new().allow_out_of_memory(self.allow_out_of_memory)
-    }
-
-    pub(crate) fn session_options(&self, target: Target) -> SessionOptions {
-        let options = SessionOptions::new().target(target).compile_options(self.compile_options());
-        let options = options.fusion(!self.no_fusion);
-        self.threads.into_iter().fold(options, |options, threads| options.threads(threads.get()))
-    }
-
-    pub(crate) fn runs(&self) -> bool {
-        !self.compile_only
-    }
-
-    pub(crate) fn wants_profile(&self) -> bool {
-        self.profile || self.profile_dir.is_some()
-    }
-}
-
-/// A built-in target, or else the one in a file.
-pub(crate) fn find_target(name: &str) -> tilegraph::Result<Target> {
-    let is_path = name.contains(|c| c == '.' || std::path::is_separator(c));
-    match name.parse() {
-        Err(_) if is_path || Path::new(name).is_file() => Target::from_file(name),
-        builtin => builtin,
-    }
-}
-
-/// The target for one of PopLibs' device types, for a `--device-type` flag.
-pub(crate) fn device_type(name: &str) -> Result<&'static str> {
-    match &*name.to_ascii_lowercase() {
-        "cpu" => Ok("host"),
-        "ipumodel2" | "sim2" | "hw" => Ok("mk2"),
-        "ipumodel21" | "sim21" => Ok("c600"),
-        _ => anyhow::bail!("choose Cpu, IpuModel2, IpuModel21, Sim2, Sim21 or Hw"),
-    }
-}
 
 /// One command's compiling and running. It prints text as it goes, or else JSON when it finishes.
 pub(crate) struct Job<'a> {
@@ -137,7 +30,21 @@ pub(crate) struct Job<'a> {
     pub(crate) answers_overflow: bool,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    /// Starts the clock for compiling, so call it just before building the graph.
+    pub(crate) fn start(flags: &'a JobFlags, out: &'a mut dyn Write) -> Self {
+        let mut job = Self::untimed(flags, out);
+        job.record("compile_seconds", Value::Null);
+        job.record("run_seconds", Value::Null);
+        job
+    }
+
+    /// For a command that neither compiles nor runs.
+    pub(crate) fn untimed(flags: &'a JobFlags, out: &'a mut dyn Write) -> Self {
+        let (started, figures) = (Instant::now(), Map::new());
+        Self { flags, out, started, figures, profile: None, answers_overflow: false }
+    }
+
     /// Prints a line of the text report.
     pub(crate) fn say(&mut self, line: impl Display) -> Result<()> {
         if !self.flags.json {
@@ -180,13 +87,12 @@ impl Job<'_> {
         }
         self.profile = self.flags.wants_profile().then(|| executable.profile().clone());
         match modelled.and_then(Profile::overflow) {
-            Some(overflow) if self.flags.allow_out_of_memory => writeln!(
-                io::stderr(),
-                "warning: tile {} needs {} bytes, but has only {}",
+            Some(overflow) if self.flags.allow_out_of_memory => warn(format_args!(
+                "tile {} needs {} bytes, but has only {}",
                 overflow.tile,
                 overflow.memory.total(),
                 overflow.capacity
-            )?,
+            )),
             Some(overflow) => {
                 match (self.profile.is_some() || self.answers_overflow).then(|| self.report()) {
                     Some(Err(error)) => bail!("{overflow}\nalso, {error:#}"),
@@ -201,7 +107,7 @@ impl Job<'_> {
     /// An engine, unless the flags say not to run. It times its steps if they ask for a profile.
     pub(crate) fn engine(&self, executable: &Executable) -> Result<Option<Engine>> {
         let mut engine = match self.flags.threads {
-            _ if self.flags.compile_only => return Ok(None),
+            _ if !self.flags.runs() => return Ok(None),
             Some(threads) => Engine::with_threads(executable, threads.get())?,
             None => Engine::new(executable)?,
         };

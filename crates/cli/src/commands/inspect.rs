@@ -4,15 +4,16 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use ir::onnx::{Dim, LoadOptions, Port, Unsupported};
 use ir::{Graph, Model, Session};
 use serde_json::{Value, json};
 
-use crate::job::{Job, JobFlags};
-use crate::model_flags::ShapeFlags;
+use crate::flags::{FusionFlag, JobFlags, ShapeFlags, ensure_usage, hiding};
+use crate::job::Job;
 
 #[derive(Debug, clap::Args)]
+#[command(mut_args(hiding(&["threads", "compile_only", "allow_out_of_memory", "profile", "profile_dir"])))]
 pub(crate) struct Inspect {
     /// The ONNX file
     model: PathBuf,
@@ -22,15 +23,20 @@ pub(crate) struct Inspect {
     #[arg(long)]
     passes: bool,
     #[command(flatten)]
-    job: JobFlags,
+    pub(super) job: JobFlags,
+    #[command(flatten)]
+    fusion: FusionFlag,
 }
 
 impl Inspect {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
-        ensure!(!self.job.wants_profile(), "`inspect` compiles nothing; use `tilegraph profile`");
-        let options = self.job.session_options(self.job.target()?);
+        ensure_usage!(
+            !self.job.wants_profile(),
+            "`inspect` compiles nothing; use `tilegraph profile`"
+        );
+        let options = self.job.session_options(self.job.target()?, &self.fusion);
         let model = Model::load_with(&self.model, &LoadOptions::new().allow_unsupported(true))?;
-        let mut job = self.job.start(out);
+        let mut job = Job::untimed(&self.job, out);
         describe(&model, &mut job)?;
         if self.passes || self.shapes.are_given() {
             let start = Instant::now();

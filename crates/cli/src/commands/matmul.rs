@@ -8,7 +8,8 @@ use ops_matmul::{MatMulOptions, MatMulPlan, matmul_with};
 use tilegraph::{DType, Graph, Sequence, with_element};
 
 use crate::data::{self, Random};
-use crate::job::JobFlags;
+use crate::flags::{JobFlags, float_type};
+use crate::job::Job;
 
 /// The reference does about this many multiplications, on evenly spaced rows if that is not all.
 const CHECK_BUDGET: usize = 1 << 30;
@@ -28,23 +29,23 @@ pub(crate) struct Matmul {
     #[arg(long, value_name = "G", default_value_t = 1)]
     groups: usize,
     /// The type of the operands and the result: half, bf16, float or double
-    #[arg(long, value_name = "TYPE", default_value = "half", value_parser = data::float_type)]
+    #[arg(long, value_name = "TYPE", default_value = "half", value_parser = float_type)]
     data_type: DType,
     /// The type in which a tile machine keeps partial sums
-    #[arg(long, value_name = "TYPE", default_value = "float", value_parser = data::float_type)]
+    #[arg(long, value_name = "TYPE", default_value = "float", value_parser = float_type)]
     partials_type: DType,
     /// The share of a tile's memory for temporaries
     #[arg(long, value_name = "X", default_value_t = 0.6)]
     memory_proportion: f64,
     #[command(flatten)]
-    job: JobFlags,
+    pub(super) job: JobFlags,
 }
 
 impl Matmul {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
         let Self { m, k, n, groups, data_type: dtype, .. } = self;
         let (mut graph, mut program) = (Graph::new(self.job.target()?), Sequence::new());
-        let mut job = self.job.start(out);
+        let mut job = Job::start(&self.job, out);
         let options = MatMulOptions::new()
             .partials_type(self.partials_type)
             .memory_proportion(self.memory_proportion);
@@ -64,6 +65,7 @@ impl Matmul {
         let executable = job.compile(&graph, program)?;
         let Some(mut engine) = job.engine(&executable)? else { return job.finish() };
 
+        let _reference = data::reserve_reference(&[lhs.len(), rhs.len(), product.len()])?;
         let mut random = Random::new(1);
         let operands = [
             random.array(dtype, lhs.shape(), -1.0, 1.0)?,

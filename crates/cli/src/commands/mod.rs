@@ -2,6 +2,7 @@
 
 mod attention;
 mod check;
+mod completions;
 mod inspect;
 mod matmul;
 mod profile;
@@ -16,6 +17,8 @@ use std::io::Write;
 use anyhow::Result;
 pub(crate) use unary::with_options_files;
 
+use crate::flags::JobFlags;
+
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
     /// List the built-in targets, or print one as a file to start from
@@ -28,7 +31,7 @@ pub(crate) enum Command {
     Spmm(spmm::Spmm),
     /// Run one element-wise operation or cast on any shape and tile mapping, and check it
     Unary(unary::Unary),
-    /// Run an ONNX model on .npy files
+    /// Run an ONNX model on arrays in files
     Run(run::Run),
     /// Describe an ONNX model, say what in it is not supported, and show the compiler's passes
     Inspect(inspect::Inspect),
@@ -36,12 +39,17 @@ pub(crate) enum Command {
     Profile(profile::Profile),
     /// Run ONNX test cases, and compare their outputs with the expected ones
     Check(check::Check),
-    /// Train an ONNX model's weights on samples in .npy files
+    /// Train an ONNX model's weights on samples in files
     Train(Box<train::Train>),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Completions),
 }
 
 impl Command {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
+        if let Some(bytes) = self.job_flags().and_then(|flags| flags.host_memory) {
+            formats::memory::set_limit(bytes);
+        }
         match self {
             Self::Targets(command) => command.run(out),
             Self::Attention(command) => command.run(out),
@@ -53,6 +61,22 @@ impl Command {
             Self::Profile(command) => command.run(out),
             Self::Check(command) => command.run(out),
             Self::Train(command) => command.run(out),
+            Self::Completions(command) => command.run(out),
         }
+    }
+
+    fn job_flags(&self) -> Option<&JobFlags> {
+        Some(match self {
+            Self::Targets(_) | Self::Completions(_) => return None,
+            Self::Attention(command) => &command.job,
+            Self::Matmul(command) => &command.job,
+            Self::Spmm(command) => &command.job,
+            Self::Unary(command) => &command.job,
+            Self::Run(command) => &command.job,
+            Self::Inspect(command) => &command.job,
+            Self::Profile(command) => &command.job,
+            Self::Check(command) => &command.job,
+            Self::Train(command) => &command.job,
+        })
     }
 }

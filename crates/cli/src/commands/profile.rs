@@ -7,11 +7,12 @@ use anyhow::Result;
 use ir::{DType, Loss, Model, Session, Target, Trainer, Training, fewest_chips};
 
 use super::train::Family;
-use crate::data::float_type;
-use crate::job::JobFlags;
-use crate::model_flags::ShapeFlags;
+use crate::flags::{FusionFlag, JobFlags, ShapeFlags, float_type, hiding};
+use crate::job::Job;
 
 #[derive(Debug, clap::Args)]
+#[command(mut_args(hiding(&["threads", "compile_only"])))]
+#[command(mut_arg("profile", |flag| flag.help("With --json, include the whole profile")))]
 pub(crate) struct Profile {
     /// The ONNX file
     model: PathBuf,
@@ -31,7 +32,9 @@ pub(crate) struct Profile {
     #[arg(long, requires = "train")]
     recompute: bool,
     #[command(flatten)]
-    job: JobFlags,
+    pub(super) job: JobFlags,
+    #[command(flatten)]
+    fusion: FusionFlag,
 }
 
 impl Profile {
@@ -39,10 +42,11 @@ impl Profile {
         // In JSON the whole profile is long, so there it is only given when asked for.
         self.job.profile |= !self.job.json;
         let (target, flags) = (self.job.target_or(Target::mk2())?, &self.job);
-        let mut job = flags.start(out);
+        let mut job = Job::start(flags, out);
         job.answers_overflow = true;
         let graph = self.shapes.graph(&Model::load(&self.model)?)?;
-        let options = |target| flags.session_options(target).recompute(self.recompute);
+        let options =
+            |target| flags.session_options(target, &self.fusion).recompute(self.recompute);
         if !self.train {
             job.compiled(Session::new(&graph, &options(target))?.executable())?;
             return job.finish();

@@ -1,18 +1,21 @@
 //! `tilegraph run`.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use clap::ValueHint;
 use formats::npy;
 use ir::{Model, NamedArrays, Runner, RunnerOptions};
 use serde_json::json;
 
-use crate::job::{Job, JobFlags};
-use crate::model_flags::read_inputs;
+use crate::flags::{FusionFlag, JobFlags, read_inputs};
+use crate::job::Job;
+use crate::output::warn;
 
 /// The first run also reads the weights. A longer one is not repeated for a warm time.
 const REPEATED: Duration = Duration::from_secs(2);
@@ -21,9 +24,10 @@ const REPEATED: Duration = Duration::from_secs(2);
 pub(crate) struct Run {
     /// The ONNX file
     model: PathBuf,
-    /// An input, in a .npy or .pb file
-    #[arg(long = "input", value_name = "NAME=F.npy", num_args = 1..)]
-    inputs: Vec<String>,
+    /// An input, in a .npy, .npz or .pb file. Several may follow one flag. A model's only input
+    /// needs no NAME, and nor does an .npz whose arrays have the inputs' names
+    #[arg(long = "input", value_name = "NAME=FILE", value_hint = ValueHint::FilePath)]
+    inputs: Vec<OsString>,
     /// Write NAME.npy here for each output
     #[arg(long, value_name = "DIR", default_value = ".")]
     output_dir: PathBuf,
@@ -31,13 +35,16 @@ pub(crate) struct Run {
     #[arg(long)]
     pack_sequences: bool,
     #[command(flatten)]
-    job: JobFlags,
+    pub(super) job: JobFlags,
+    #[command(flatten)]
+    fusion: FusionFlag,
 }
 
 impl Run {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
-        let options = RunnerOptions::new().session(self.job.session_options(self.job.target()?));
-        let mut job = self.job.start(out);
+        let options = RunnerOptions::new()
+            .session(self.job.session_options(self.job.target()?, &self.fusion));
+        let mut job = Job::start(&self.job, out);
         let model = Model::load(&self.model)?;
         let inputs = read_inputs(&model, &self.inputs)?;
         let inputs = Vec::from_iter(inputs.iter().map(|(name, array)| (&**name, array)));
@@ -46,7 +53,7 @@ impl Run {
         if self.pack_sequences {
             job.record("packed", plan.why_padded().is_none());
             if let Some(why) = plan.why_padded() {
-                writeln!(io::stderr(), "warning: running with the padding, because {why}")?;
+                warn(format_args!("running with the padding, because {why}"));
             }
         }
         job.compiled(plan.executable())?;

@@ -1,16 +1,17 @@
 //! `tilegraph targets`.
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use tilegraph::Target;
 
-use crate::job::find_target;
+use crate::flags::find_target;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Targets {
     /// A built-in target to print as a target file, or a FILE.toml to check and print
-    name: Option<String>,
+    name: Option<PathBuf>,
 }
 
 impl Targets {

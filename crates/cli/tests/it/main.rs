@@ -1,5 +1,6 @@
 //! The program, run as a user runs it.
 
+mod arguments;
 mod attention;
 mod classifier;
 mod matmul;
@@ -10,6 +11,8 @@ mod resume;
 mod spmm;
 mod train;
 mod unary;
+#[path = "../../../ir/tests/it/onnx/wire.rs"]
+mod wire;
 
 use assert_cmd::cargo::cargo_bin_cmd;
 
@@ -43,8 +46,14 @@ impl Outcome {
 
 /// Runs the program in `folder`, with arguments that are split at spaces.
 fn tilegraph_in(folder: &std::path::Path, arguments: &str) -> Outcome {
-    let mut command = cargo_bin_cmd!("tilegraph");
-    let output = command.current_dir(folder).args(arguments.split_whitespace()).output().unwrap();
+    tilegraph_with(folder, arguments.split_whitespace())
+}
+
+fn tilegraph_with(
+    folder: &std::path::Path,
+    arguments: impl IntoIterator<Item: AsRef<std::ffi::OsStr>>,
+) -> Outcome {
+    let output = cargo_bin_cmd!("tilegraph").current_dir(folder).args(arguments).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Outcome {
         status: output.status.code().unwrap(),

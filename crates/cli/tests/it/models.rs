@@ -1,18 +1,15 @@
 //! `run`, `check`, `inspect` and `profile`.
 
-#[path = "../../../ir/tests/it/onnx/wire.rs"]
-mod wire;
-
 use std::fs;
 use std::path::Path;
 
 use formats::{Array, npy};
 use tempfile::TempDir;
-use wire::{FLOAT, INT64, graph, model, node, port};
 
 use crate::tilegraph_in;
+use crate::wire::{self, FLOAT, INT64, graph, model, node, port};
 
-fn floats(shape: &[usize], values: &[f32]) -> Array {
+pub(crate) fn floats(shape: &[usize], values: &[f32]) -> Array {
     Array::from_vec(shape, values.to_vec()).unwrap()
 }
 
@@ -67,7 +64,7 @@ fn bad_inputs_are_explained_and_write_nothing() {
     tilegraph_in(folder.path(), "profile model.onnx --dim batch").failure(2);
 }
 
-fn write_case(folder: &Path, model: &wire::Proto, sets: &[[Array; 2]]) {
+pub(crate) fn write_case(folder: &Path, model: &wire::Proto, sets: &[[Array; 2]]) {
     for (number, [input, output]) in sets.iter().enumerate() {
         let set = folder.join(format!("test_data_set_{number}"));
         fs::create_dir_all(&set).unwrap();

@@ -82,6 +82,18 @@ fn a_checkpoint_replaces_no_other_file_and_resumes_only_its_own_run() -> anyhow:
 }
 
 #[test]
+fn a_run_that_does_not_shuffle_keeps_its_seed_too() -> anyhow::Result<()> {
+    let folder = folder()?;
+    let run = format!("{TRAIN} --lr 0.01 --no-shuffle --checkpoint state --resume");
+    let train = |flags| tilegraph_in(folder.path(), &format!("{run} {flags}"));
+    train("--steps 1 --seed 3").success();
+    assert!(train("--steps 2 --seed 4").failure(1).contains("has --seed 3"));
+    train("--steps 2 --seed 3").success();
+    assert_eq!(steps(&folder.path().join("state")), 2);
+    Ok(())
+}
+
+#[test]
 fn ctrl_c_leaves_a_checkpoint() -> anyhow::Result<()> {
     let folder = folder()?;
     let path = folder.path().join("state");

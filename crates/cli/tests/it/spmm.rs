@@ -66,15 +66,18 @@ fn bad_inputs_are_explained_and_write_nothing() {
         "--lhs x.npy",
         "--lhs a.mtx --rhs short.npy",
         "--lhs a.mtx --num-shards 2",
-        "--num-shards 3 --ipus 2",
         "--left-square-matrix-size 4000000000",
         r#"--matmul-options {"availableMemoryProportion":7}"#,
     ];
     insta::assert_snapshot!(flags.map(refused).concat());
     assert!(!folder.path().join("y.npy").exists());
-    for flags in
-        ["--block-size 3", "--density 2", "--data-type double", r#"--matmul-options {"x":1}"#]
-    {
+    for flags in [
+        "--block-size 3",
+        "--density 2",
+        "--data-type double",
+        "--num-shards 3 --ipus 2",
+        r#"--matmul-options {"x":1}"#,
+    ] {
         tilegraph(&format!("spmm {flags}")).failure(2);
     }
 }

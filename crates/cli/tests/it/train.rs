@@ -138,7 +138,7 @@ fn mistakes_are_named_and_overwrite_nothing() -> anyhow::Result<()> {
         format!("{LINE} --lr 1 --freeze bias"),
         format!("{SORT} --lr 1 --labels wrong.npy"),
         format!("{SORT} --lr 1 --labels targets.npy"),
-        format!("{SORT} --lr 1"),
+        format!("{LINE} --lr 1 --dropout on"),
         "train line.onnx --loss mse --lr 1 --input x=x.npy --labels few.npy".into(),
         "train line.onnx --loss l1 --lr 1".into(),
         "train line.onnx --loss l1 --lr 1 --input x=targets.npy".into(),
@@ -148,8 +148,31 @@ fn mistakes_are_named_and_overwrite_nothing() -> anyhow::Result<()> {
     assert_eq!(fs::read_to_string(folder.path().join("out.onnx"))?, "precious");
     let nowhere = tilegraph_in(folder.path(), &format!("{LINE} --lr 1 --save no/out.onnx"));
     assert!(nowhere.out.is_empty() && nowhere.failure(1).contains("does not exist"));
-    for flags in ["--loss l2 --lr 1", "--loss l1", "--loss l1 --lr 1 --steps 1 --epochs 1"] {
+    for flags in [
+        "--loss l2 --lr 1",
+        "--loss l1",
+        "--loss l1 --lr 1 --steps 1 --epochs 1",
+        "--loss mse --lr 1",
+        "--loss l1 --lr 1 --betas 0.9,0.9",
+        "--loss l1 --lr 1 --place y=0",
+    ] {
         tilegraph_in(folder.path(), &format!("train alone.onnx {flags}")).failure(2);
     }
+    Ok(())
+}
+
+#[test]
+fn a_shape_that_a_node_refuses_is_told_as_the_file_has_it() -> anyhow::Result<()> {
+    use crate::wire::{FLOAT, graph, model, node, port};
+
+    let (folder, w) = (folder()?, floats(&[3, 1], &[0.0; 3]));
+    let main = graph(&[port("x", FLOAT, "rows columns")], &[node("y = MatMul(x, w)")], "y");
+    fs::write(folder.path().join("any.onnx"), model(17, main.initialised("w", &w)))?;
+    let flags = "train any.onnx --input x.npy --loss l1 --lr 1 --batch-size 2";
+    let error = tilegraph_in(folder.path(), flags).failure(1);
+    assert!(
+        error.ends_with("the inputs are `x` f32[5, 1], taken 2 samples at a time\n"),
+        "{error}"
+    );
     Ok(())
 }

@@ -3,12 +3,14 @@
 use std::fmt;
 use std::path::Path;
 
-use crate::packed_attention::{HEAD_SIZE, Sizes};
 use anyhow::{Context, Result, bail, ensure};
+use formats::npz::Archive;
 use formats::{Array, npy};
 use tilegraph::DType;
 
+use crate::arrays::ArrayFile;
 use crate::data::Random;
+use crate::packed_attention::{HEAD_SIZE, Sizes};
 
 /// Arrays whose shapes agree. The sequences are checked by the program itself.
 pub(super) struct Inputs {
@@ -37,19 +39,21 @@ impl Inputs {
         wanted_features: Option<usize>,
         dtype: DType,
     ) -> Result<Self> {
-        let read = |file: &str, dtype: DType, rank: usize| {
-            let path = folder.join(file);
-            let array = npy::read(&path)?;
+        let is_archive = ArrayFile::new(folder).is_whole_archive() && !folder.is_dir();
+        let archive = is_archive.then(|| Archive::open(folder)).transpose()?;
+        let read = |name: &str, dtype: DType, rank: usize| {
+            let path = folder.join(format!("{name}.npy"));
+            let array = archive.as_ref().map_or_else(|| npy::read(&path), |it| it.read(name))?;
             let (name, shape) = (path.display(), array.shape());
             ensure!(shape.len() == rank, "{name} has shape {shape:?}, but must have rank {rank}");
             array.convert(dtype).with_context(|| name.to_string())
         };
         let inputs = Self {
-            tokens: read("tokens.npy", dtype, 2)?,
-            offsets: read("offsets.npy", DType::U32, 1)?.as_slice()?.to_vec(),
-            lengths: read("lengths.npy", DType::U32, 1)?.as_slice()?.to_vec(),
-            qkv_weights: read("qkv_weights.npy", dtype, 2)?,
-            out_weights: read("out_weights.npy", dtype, 2)?,
+            tokens: read("tokens", dtype, 2)?,
+            offsets: read("offsets", DType::U32, 1)?.as_slice()?.to_vec(),
+            lengths: read("lengths", DType::U32, 1)?.as_slice()?.to_vec(),
+            qkv_weights: read("qkv_weights", dtype, 2)?,
+            out_weights: read("out_weights", dtype, 2)?,
         };
         let (features, heads) = (inputs.features(), inputs.heads());
         let (tokens, qkv, out) =
@@ -110,7 +114,7 @@ impl Inputs {
             .sum()
     }
 
-    fn longest(&self) -> usize {
+    pub(super) fn longest(&self) -> usize {
         self.lengths.iter().max().map_or(0, |&length| length as usize)
     }
 }

@@ -14,11 +14,13 @@ use tilegraph::{DType, Engine, Graph, with_element};
 
 use self::inputs::Inputs;
 use crate::data;
-use crate::job::{Job, JobFlags};
+use crate::flags::{JobFlags, float_type};
+use crate::job::Job;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Attention {
-    /// A folder with tokens.npy, offsets.npy, lengths.npy, qkv_weights.npy and out_weights.npy
+    /// A folder with tokens.npy, offsets.npy, lengths.npy, qkv_weights.npy and out_weights.npy, or
+    /// an .npz of them
     /// [default: seeded random data, 8 sequences in 2048 tokens]
     #[arg(long, value_name = "DIR")]
     input: Option<PathBuf>,
@@ -26,13 +28,13 @@ pub(crate) struct Attention {
     #[arg(long, value_name = "N")]
     features: Option<NonZeroUsize>,
     /// The type of every tensor: half, bf16, float or double
-    #[arg(long, value_name = "TYPE", default_value = "half", value_parser = data::float_type)]
+    #[arg(long, value_name = "TYPE", default_value = "half", value_parser = float_type)]
     data_type: DType,
-    /// Where to write the result
-    #[arg(long, value_name = "F.npy", conflicts_with = "compile_only")]
+    /// Write the result to this file
+    #[arg(long, value_name = "FILE.npy", conflicts_with = "compile_only")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    job: JobFlags,
+    pub(super) job: JobFlags,
 }
 
 impl Attention {
@@ -42,13 +44,14 @@ impl Attention {
             Some(folder) => Inputs::read(folder, features, self.data_type)?,
             None => Inputs::random(features.unwrap_or(64), self.data_type)?,
         };
-        let mut job = self.job.start(out);
+        let mut job = Job::start(&self.job, out);
         job.say(&inputs)?;
         let mut graph = Graph::new(target);
         let attention = PackedAttention::build(&mut graph, self.data_type, &inputs.sizes())?;
         let executable = job.compile(&graph, attention.program.clone())?;
         let Some(mut engine) = job.engine(&executable)? else { return job.finish() };
 
+        let _reference = data::reserve_reference(&reference::lengths(&inputs))?;
         let output = compute(&mut job, &mut engine, &attention, &inputs)?;
         let error =
             data::relative_error(output.to_f64().into_iter().zip(reference::attention(&inputs)));

@@ -1,9 +1,15 @@
 //! The same job in f64, by plain loops.
 
-use crate::packed_attention::HEAD_SIZE;
-
 use super::inputs::Inputs;
 use crate::data::multiply;
+use crate::packed_attention::HEAD_SIZE;
+
+/// The lengths of the vectors that [`attention`] holds at once.
+pub(super) fn lengths(inputs: &Inputs) -> [usize; 4] {
+    let longest = inputs.longest().min(inputs.tokens.shape()[0]);
+    let one_sequence = longest * (4 * inputs.heads() * HEAD_SIZE + inputs.features());
+    [3 * inputs.tokens.len(), inputs.qkv_weights.len(), inputs.out_weights.len(), one_sequence]
+}
 
 /// The sequences must be in range. Where two overlap, the later wins.
 pub(super) fn attention(inputs: &Inputs) -> Vec<f64> {

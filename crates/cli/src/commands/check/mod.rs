@@ -2,9 +2,10 @@
 
 mod compare;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use formats::Array;
@@ -12,9 +13,12 @@ use ir::onnx::{Port, read_tensor};
 use ir::{Model, Runner, RunnerOptions};
 use serde_json::json;
 
-use crate::job::JobFlags;
+use crate::flags::{FusionFlag, JobFlags, ensure_usage, hiding};
+use crate::job::Job;
+use crate::output::warn;
 
 #[derive(Debug, clap::Args)]
+#[command(mut_args(hiding(&["compile_only", "profile", "profile_dir"])))]
 pub(crate) struct Check {
     /// Folders with a model.onnx, and input_N.pb and output_N.pb in each test_data_set_K/
     #[arg(value_name = "CASE", required = true)]
@@ -27,7 +31,9 @@ pub(crate) struct Check {
     #[arg(long)]
     pack_sequences: bool,
     #[command(flatten)]
-    job: JobFlags,
+    pub(super) job: JobFlags,
+    #[command(flatten)]
+    fusion: FusionFlag,
 }
 
 struct Pass {
@@ -35,6 +41,13 @@ struct Pass {
     error: f64,
     /// Whether every data set ran without its padding.
     packed: bool,
+}
+
+/// Summed over all the cases.
+#[derive(Default)]
+struct Times {
+    compiling: Duration,
+    running: Duration,
 }
 
 enum Failure {
@@ -52,19 +65,20 @@ impl<E: Into<Error>> From<E> for Failure {
 
 impl Check {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
-        ensure!(
+        ensure_usage!(
             self.job.runs() && !self.job.wants_profile(),
             "`check` runs many programs; to compile or profile one, use `tilegraph run`"
         );
-        let options = self.job.session_options(self.job.target()?);
+        let options = self.job.session_options(self.job.target()?, &self.fusion);
         let options = options.compile_options(self.job.strict_compile_options());
         let options = RunnerOptions::new().session(options).pack_sequences(self.pack_sequences);
-        let mut job = self.job.start(out);
-        let (mut verdicts, mut failed) = (Vec::new(), 0);
+        let mut job = Job::start(&self.job, out);
+        let (mut verdicts, mut failed, mut times) = (Vec::new(), 0, Times::default());
         for folder in &self.cases {
             let name = folder.file_name().unwrap_or(folder.as_os_str()).to_string_lossy();
             // A bug that one case meets should not hide the verdicts on the rest.
-            let result = panic::catch_unwind(AssertUnwindSafe(|| self.case(folder, &options)));
+            let result =
+                panic::catch_unwind(AssertUnwindSafe(|| self.case(folder, &options, &mut times)));
             let (outcome, why) = match result.unwrap_or(Err(Failure::Panicked)) {
                 Ok(Pass { error, packed }) => {
                     job.say(format_args!("ok {name}"))?;
@@ -84,6 +98,8 @@ impl Check {
         }
         let passed = self.cases.len() - failed;
         job.say(format_args!("{passed} passed, {failed} failed"))?;
+        job.record("compile_seconds", times.compiling.as_secs_f64());
+        job.record("run_seconds", times.running.as_secs_f64());
         job.record("passed", passed);
         job.record("failed", failed);
         job.record("cases", verdicts);
@@ -93,7 +109,12 @@ impl Check {
     }
 
     /// Runs every data set on one loaded model.
-    fn case(&self, folder: &Path, options: &RunnerOptions) -> Result<Pass, Failure> {
+    fn case(
+        &self,
+        folder: &Path,
+        options: &RunnerOptions,
+        times: &mut Times,
+    ) -> Result<Pass, Failure> {
         let model = Model::load(folder.join("model.onnx"))?;
         let runner = Runner::new(&model, options)?;
         let mut pass = Pass { error: 0.0, packed: self.pack_sequences };
@@ -101,12 +122,16 @@ impl Check {
             let inputs = tensors(&set, "input", model.inputs().len())?;
             let expected = tensors(&set, "output", model.outputs().len())?;
             let inputs = Vec::from_iter(model.inputs().iter().map(Port::name).zip(&inputs));
+            let start = Instant::now();
             let prepared = runner.prepare(&inputs)?;
+            times.compiling += start.elapsed();
             if let Some(why) = prepared.why_padded() {
                 pass.packed = false;
-                writeln!(io::stderr(), "warning: {} runs padded, because {why}", set.display())?;
+                warn(format_args!("{} runs padded, because {why}", set.display()));
             }
+            let start = Instant::now();
             let outputs = prepared.run()?;
+            times.running += start.elapsed();
             for (port, expected) in model.outputs().iter().zip(&expected) {
                 let (name, set) = (port.name(), set.file_name().unwrap_or_default().display());
                 let error = compare::compare(outputs.get(name)?, expected, self.relative_error);

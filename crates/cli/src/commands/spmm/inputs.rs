@@ -1,11 +1,13 @@
 //! The operands, from files or drawn at random.
 
 use anyhow::{Context, Result, ensure};
-use formats::{Array, mtx, npy};
+use formats::memory::{self, Reservation};
+use formats::{Array, mtx};
 use ops_sparse::Coo;
 use tilegraph::DType;
 
 use super::Spmm;
+use crate::arrays::ArrayFile;
 use crate::data::Random;
 
 /// PopLibs' default for the side of a random matrix.
@@ -23,13 +25,15 @@ pub(super) struct Inputs {
     /// In blocks of the padded shape. A file's serves every shard, and random ones come when drawn.
     matrices: Vec<Coo<f64>>,
     dense: Option<Array>,
+    /// What the random matrices count against the limit on memory.
+    _drawn: Reservation,
 }
 
 impl Inputs {
     /// Reads the files, and checks that they make a product.
     pub(super) fn read(flags: &Spmm, shards: usize) -> Result<Self> {
         let file = flags.lhs.as_ref().map(mtx::read).transpose()?;
-        let dense = flags.rhs.as_ref().map(npy::read).transpose()?;
+        let dense = flags.rhs.as_ref().map(|file| ArrayFile::new(file).read("rhs")).transpose()?;
         let rows_of_dense = dense.as_ref().and_then(|dense| dense.shape().first().copied());
         let side = flags.left_square_matrix_size.or(rows_of_dense).unwrap_or(DEFAULT_SIDE);
         let shape @ [m, k] = file.as_ref().map_or([side; 2], mtx::Matrix::shape);
@@ -49,8 +53,17 @@ impl Inputs {
         }
         let dtype = flags.data_type.unwrap_or(if file.is_some() { DType::F32 } else { DType::F16 });
         let (block, density) = (flags.block_size, file.is_none().then_some(flags.density));
-        let mut inputs =
-            Self { dtype, shards, shape, n, block, density, matrices: Vec::new(), dense };
+        let mut inputs = Self {
+            dtype,
+            shards,
+            shape,
+            n,
+            block,
+            density,
+            matrices: Vec::new(),
+            dense,
+            _drawn: Reservation::default(),
+        };
         if let Some(file) = file {
             let matrix = Coo::from_entries(inputs.padded_shape(), file.into_entries())?;
             inputs.matrices.push(if block == 1 { matrix } else { matrix.to_blocks([block; 2])? });
@@ -83,6 +96,10 @@ impl Inputs {
     /// Draws each shard's matrix, unless there are matrices already.
     pub(super) fn draw_matrices(&mut self, random: &mut Random) -> Result<()> {
         if let Some(density) = self.density.filter(|_| self.matrices.is_empty()) {
+            let (blocks, each) =
+                (self.capacity().saturating_mul(self.shards), self.block.pow(2) + 1);
+            self._drawn = memory::reserve(blocks.saturating_mul(each * size_of::<f64>()))
+                .with_context(|| format!("cannot draw {blocks} random blocks; lower --density"))?;
             self.matrices =
                 (0..self.shards).map(|_| self.draw(density, random)).collect::<Result<_>>()?;
         }

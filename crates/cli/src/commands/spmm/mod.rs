@@ -14,19 +14,21 @@ use ops_sparse::{SparseOptions, SparsePlan, SparseProblem, SparseWrite, sparse_d
 use tilegraph::{CloneMethod, DType, Graph, HostRead, HostWrite, Sequence, with_element};
 
 use self::inputs::Inputs;
-use crate::data::Random;
-use crate::job::{JobFlags, device_type};
+use crate::data::{self, Random};
+use crate::flags::{JobFlags, device_type, ensure_usage};
+use crate::job::Job;
+use crate::output::warn;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Spmm {
     /// The sparse matrix, in Matrix Market's format [default: a random one for each shard]
-    #[arg(long, value_name = "F.mtx")]
+    #[arg(long, value_name = "FILE.mtx")]
     lhs: Option<PathBuf>,
-    /// The dense matrix, or a vector [default: random signs]
-    #[arg(long, value_name = "F.npy")]
+    /// The dense matrix, or a vector, in a .npy or .npz file [default: random signs]
+    #[arg(long, value_name = "FILE")]
     rhs: Option<PathBuf>,
-    /// Write the product here
-    #[arg(long, value_name = "F.npy", conflicts_with = "compile_only")]
+    /// Write the product to this file
+    #[arg(long, value_name = "FILE.npy", conflicts_with = "compile_only")]
     output: Option<PathBuf>,
     /// The rows and columns of each random matrix [default: 16, or the rows of --rhs]
     #[arg(long, value_name = "M", conflicts_with = "lhs")]
@@ -52,7 +54,7 @@ pub(crate) struct Spmm {
     #[arg(long, value_enum)]
     pattern: Option<Pattern>,
     /// The seed of all that is random
-    #[arg(long, value_name = "S", default_value_t = 1)]
+    #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
     /// PopLibs' options, such as {"availableMemoryProportion": 0.4}
     #[arg(long, value_name = "JSON", value_parser = options::parse)]
@@ -65,7 +67,7 @@ pub(crate) struct Spmm {
     #[arg(long, value_name = "NAME", value_parser = device_type, conflicts_with = "target")]
     device_type: Option<&'static str>,
     #[command(flatten)]
-    job: JobFlags,
+    pub(super) job: JobFlags,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -87,10 +89,10 @@ impl Spmm {
     pub(crate) fn run(mut self, out: &mut dyn Write) -> Result<()> {
         let shards =
             self.num_shards.map_or(if self.lhs.is_some() { 1 } else { 2 }, NonZeroUsize::get);
-        self.job.target = self.job.target.take().or(self.device_type.map(String::from));
+        self.job.target = self.job.target.take().or(self.device_type.map(PathBuf::from));
         self.job.tiles = self.job.tiles.or(self.tiles_per_ipu);
         let chips = *self.job.ipus.get_or_insert(shards);
-        ensure!(chips >= shards, "{shards} shards need a chip each, but --ipus is {chips}");
+        ensure_usage!(chips >= shards, "{shards} shards need a chip each, but --ipus is {chips}");
         let mut graph = Graph::new(self.job.target()?);
         let is_static =
             self.pattern.map_or(self.lhs.is_some(), |pattern| pattern == Pattern::Static);
@@ -99,7 +101,7 @@ impl Spmm {
             inputs.draw_matrices(&mut random)?;
         }
 
-        let mut job = self.job.start(out);
+        let mut job = Job::start(&self.job, out);
         let chain = self.build(&mut graph, &inputs, is_static)?;
         job.say(&chain.plan)?;
         let executable = job.compile(&graph, chain.program)?;
@@ -108,6 +110,7 @@ impl Spmm {
         inputs.draw_matrices(&mut random)?;
         let (dtype, dense) = (inputs.dtype, inputs.dense(&mut random)?);
         let mut result = Array::zeros(dtype, &inputs.output_shape())?;
+        let _reference = data::reserve_reference(&[dense.len(), result.len()])?;
         for (shard, port) in chain.matrices.iter().enumerate() {
             port.write(&mut engine, &[inputs.matrix(shard)])?;
         }
@@ -121,11 +124,10 @@ impl Spmm {
         job.record("relative_error", verdict.relative_error);
         job.say(&verdict)?;
         if verdict.overflows > 0 {
-            let _ = writeln!(
-                std::io::stderr(),
-                "warning: {} values of the result are not finite in {dtype}",
+            warn(format_args!(
+                "{} values of the result are not finite in {dtype}",
                 verdict.overflows
-            );
+            ));
         }
         if let Some(path) = self.output.as_ref().filter(|_| verdict.passed()) {
             npy::write(path, &result)?;

@@ -1,6 +1,5 @@
 //! When checkpoints are read and written.
 
-use std::io::{self, Write};
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +9,8 @@ use anyhow::{Result, ensure};
 use ir::{DataOrder, Trainer};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
+
+use crate::output::warn;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Checkpoints")]
@@ -52,7 +53,7 @@ impl CheckpointFlags {
             }
             Some(path) if path.is_file() => {
                 let warning = "will be replaced; to go on from it, use --resume";
-                writeln!(io::stderr(), "warning: {} {warning}", path.display())?;
+                warn(format_args!("{} {warning}", path.display()));
                 Ok(false)
             }
             _ => Ok(false),

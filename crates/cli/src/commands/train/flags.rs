@@ -1,9 +1,9 @@
 //! The flags that say what to minimise and how, and those that steer the compiler.
 
-use anyhow::{Context, Result, bail, ensure};
-use ir::{DType, Loss, Optimizer, Schedule, SessionOptions, Training};
+use anyhow::{Context, Result, bail};
+use ir::{DType, Loss, Optimizer, Schedule, SessionOptions, Target, Training};
 
-use crate::data::float_type;
+use crate::flags::{BadUsage, ensure_usage, float_type};
 
 #[derive(Clone, Copy, Debug)]
 enum LossFlag {
@@ -100,7 +100,7 @@ pub(super) struct TrainingFlags {
     #[arg(long, value_name = "N", default_value_t = 0)]
     warmup_steps: u64,
     /// How the learning rate then falls, reaching zero at the end
-    #[arg(long, default_value = "constant")]
+    #[arg(long, value_name = "DECAY", default_value = "constant")]
     lr_schedule: Decay,
     /// Scale the gradients down whenever their norm is over this
     #[arg(long, value_name = "X")]
@@ -113,7 +113,7 @@ pub(super) struct TrainingFlags {
     #[arg(long, value_name = "PATTERN")]
     keep_pruned: Vec<String>,
     /// Turn the model's Dropout nodes on or off [default: as the model has them]
-    #[arg(long)]
+    #[arg(long, value_name = "SWITCH")]
     dropout: Option<Switch>,
     /// Compute in half or bf16, with the weights kept in float
     #[arg(long, value_name = "TYPE", value_parser = float_type)]
@@ -132,8 +132,12 @@ impl TrainingFlags {
             (LossFlag::SquaredError, true) => Loss::squared_error(),
             (LossFlag::CrossEntropy, true) => Loss::cross_entropy(),
             (LossFlag::Output, false) => Loss::output(),
-            (LossFlag::Output, true) => bail!("--loss output takes no --labels; use --input"),
-            (_, false) => bail!("this loss needs labels; give them with --labels FILE.npy"),
+            (LossFlag::Output, true) => {
+                bail!(BadUsage("--loss output takes no --labels; use --input".into()))
+            }
+            (_, false) => {
+                bail!(BadUsage("this loss needs labels; give them with --labels FILE.npy".into()))
+            }
         };
         let schedule = match self.lr_schedule {
             Decay::Constant => Schedule::constant(),
@@ -151,7 +155,7 @@ impl TrainingFlags {
     }
 
     fn optimizer(&self) -> Result<Optimizer> {
-        ensure!(
+        ensure_usage!(
             self.optimizer != Family::Sgd || self.betas.is_none() && self.epsilon.is_none(),
             "sgd has no --betas and no --epsilon; choose another --optimizer"
         );
@@ -167,19 +171,19 @@ impl TrainingFlags {
 #[command(next_help_heading = "Memory and copies")]
 pub(super) struct PassFlags {
     /// Share the code of repeats that are worth more than this; -1 takes all, and inf none
-    /// [default: what suits the target]
+    /// [default: 1, or inf on the host]
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     outline_threshold: Option<f64>,
     /// Share a repeat's code even if the copies that this needs outweigh it
     #[arg(long)]
     no_copy_cost_pruning: bool,
     /// Let calls use their arguments and results where they lie [default: on]
-    #[arg(long)]
+    #[arg(long, value_name = "SWITCH")]
     alias_zero_copy: Option<Switch>,
     /// Compute forward values again in the backward pass, to save the memory of keeping them
     #[arg(long)]
     recompute: bool,
-    /// Run the nodes whose names start so on this chip. Repeatable [default: balance memory]
+    /// Run the nodes whose names start so on this chip, counting from 0. Repeatable [default: balance memory]
     #[arg(long, value_name = "PREFIX=CHIP", value_parser = placement)]
     place: Vec<(String, usize)>,
     /// Say which tensors share memory, and why each copy was kept
@@ -188,6 +192,14 @@ pub(super) struct PassFlags {
 }
 
 impl PassFlags {
+    pub(super) fn check(&self, target: &Target) -> Result<()> {
+        ensure_usage!(
+            self.place.is_empty() || !target.is_host(),
+            "--place puts nodes on chips, which the host has none of; give a --target and --ipus"
+        );
+        Ok(())
+    }
+
     pub(super) fn apply(&self, mut options: SessionOptions) -> SessionOptions {
         options =
             self.outline_threshold.into_iter().fold(options, SessionOptions::outline_threshold);

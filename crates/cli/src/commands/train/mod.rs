@@ -1,4 +1,4 @@
-//! `tilegraph train`: fits an ONNX model's weights to samples in `.npy` files.
+//! `tilegraph train`: fits an ONNX model's weights to samples in files.
 
 mod checkpoints;
 mod flags;
@@ -20,7 +20,8 @@ use ir::{Model, Trainer};
 use samples::{DataFlags, Samples};
 use team::Team;
 
-use crate::job::{Job, JobFlags};
+use crate::flags::{FusionFlag, JobFlags};
+use crate::job::Job;
 
 const BAR: &str = "{wide_bar} step {pos}/{len}  loss {msg}  {eta} left";
 
@@ -29,9 +30,10 @@ pub(crate) struct Train {
     /// The ONNX model, whose float initialisers are trained
     model: PathBuf,
     /// Write the trained model here
-    #[arg(long, value_name = "OUT.onnx")]
+    #[arg(long, value_name = "FILE.onnx")]
     save: Option<PathBuf>,
-    /// Share each batch among the ranks that mpirun started, and sum their gradients
+    /// Share each batch among the ranks that mpirun started, and sum their gradients. It needs a
+    /// build with the feature mpi
     #[arg(long)]
     distributed: bool,
     #[command(flatten)]
@@ -43,7 +45,9 @@ pub(crate) struct Train {
     #[command(flatten)]
     passes: PassFlags,
     #[command(flatten)]
-    job: JobFlags,
+    pub(super) job: JobFlags,
+    #[command(flatten)]
+    fusion: FusionFlag,
 }
 
 impl Train {
@@ -60,19 +64,22 @@ impl Train {
     }
 
     fn train(&self, team: &Team, out: &mut dyn Write) -> Result<()> {
+        let target = self.job.target()?;
+        self.passes.check(&target)?;
         let checkpoint = self.checkpoints.checkpoint.iter().filter(|_| team.leads());
         self.save.iter().chain(checkpoint).try_for_each(|path| check_destination(path))?;
         let model = Model::load(&self.model)?;
+        let files = self.data.files(&model);
         let others =
-            self.data.files(&model)?.into_iter().chain([&*self.model]).chain(self.save.as_deref());
+            files.iter().map(PathBuf::as_path).chain([&*self.model]).chain(self.save.as_deref());
         self.checkpoints.check_is_none_of(others)?;
         let samples = Samples::read(&self.data, &model, team.size())?;
         let training = self.training.training(samples.steps, self.data.labels.is_some())?;
         let training =
-            training.accumulate(samples.accumulates() || self.distributed).seed(self.data.seed);
-        let options = self.passes.apply(self.job.session_options(self.job.target()?));
+            training.accumulate(samples.accumulates() || self.distributed).seed(self.data.seed());
+        let options = self.passes.apply(self.job.session_options(target, &self.fusion));
 
-        let mut job = self.job.start(out);
+        let mut job = Job::start(&self.job, out);
         let mut trainer = Trainer::new(&samples.graph(&model)?, &training, &options)?;
         match (samples.check(&trainer), &self.data.labels) {
             (Err(error @ ir::Error::LabelOutOfRange { .. }), Some(path)) => {
@@ -89,6 +96,11 @@ impl Train {
                 ensure!(
                     done <= all,
                     "the checkpoint is at step {done}, past the {all} asked for; ask for more"
+                );
+                let saved = trainer.progress().seed;
+                ensure!(
+                    self.data.seed.is_none_or(|seed| seed == saved),
+                    "the checkpoint's run has --seed {saved}; give that, or start afresh without --resume"
                 );
                 job.say(format_args!("resumed after step {done}"))?;
             }

@@ -1,34 +1,38 @@
 //! The data files, and how they are cut into batches.
 
 use std::borrow::Cow;
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use formats::{Array, npy};
-use ir::onnx::{Dim, Shapes};
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueHint;
+use formats::Array;
+use ir::onnx::{Dim, Port, Shapes};
 use ir::{DataOrder, Graph, Model, Trainer};
 
-use crate::model_flags::{read_inputs, split_input};
+use crate::arrays::ArrayFile;
+use crate::flags::{input_file, read_inputs};
 
 const DEFAULT_BATCH_SIZE: usize = 32;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Data")]
 pub(super) struct DataFlags {
-    /// One of the model's inputs, with all the samples along its first axis. Repeatable
-    #[arg(long, value_name = "NAME=FILE.npy", num_args = 1..)]
-    input: Vec<String>,
-    /// The class or the target of each sample
-    #[arg(long, value_name = "FILE.npy")]
+    /// One of the model's inputs, with all the samples along its first axis, in a .npy, .npz or .pb
+    /// file. Several may follow one flag
+    #[arg(long, value_name = "NAME=FILE", value_hint = ValueHint::FilePath)]
+    input: Vec<OsString>,
+    /// The class or the target of each sample, in such a file
+    #[arg(long, value_name = "FILE")]
     pub(super) labels: Option<PathBuf>,
-    /// The samples in one update [default: the model's own, or else 32]
+    /// The samples in one update, over all ranks and parts [default: the model's own, or else 32]
     #[arg(long, value_name = "N")]
     batch_size: Option<NonZeroUsize>,
     /// Work through each batch in this many parts, which takes less memory
     #[arg(long, value_name = "N", default_value = "1")]
     accumulate: NonZeroUsize,
-    /// The number of updates
+    /// The number of updates in all, resumed ones included
     #[arg(long, value_name = "N", conflicts_with = "epochs")]
     steps: Option<u64>,
     /// The number of passes over the samples [default: 1]
@@ -37,16 +41,34 @@ pub(super) struct DataFlags {
     /// Take the samples in the order of the files
     #[arg(long)]
     no_shuffle: bool,
-    /// The seed of shuffling and dropout
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub(super) seed: u64,
+    /// The seed of shuffling and dropout [default: 0]
+    #[arg(long, value_name = "N")]
+    pub(super) seed: Option<u64>,
 }
 
 impl DataFlags {
-    pub(super) fn files(&self, model: &Model) -> Result<Vec<&Path>> {
-        let inputs = self.input.iter().map(|flag| Ok(split_input(model, flag)?.1));
-        inputs.chain(self.labels.as_deref().map(Ok)).collect()
+    pub(super) fn seed(&self) -> u64 {
+        self.seed.unwrap_or(0)
     }
+
+    pub(super) fn files(&self, model: &Model) -> Vec<PathBuf> {
+        let inputs = self.input.iter().map(|flag| input_file(model, flag).1);
+        inputs.chain(self.labels.as_ref().map(ArrayFile::new)).map(|file| file.path).collect()
+    }
+}
+
+/// Checks all of a file's shape but the number of its samples.
+fn check_shape(port: &Port, shape: &[usize]) -> Result<()> {
+    let fits = |(dim, &size): (&Dim, _)| !matches!(dim, &Dim::Fixed(fixed) if fixed != size);
+    let suits =
+        |dims: &[Dim]| dims.len() == shape.len() && dims.iter().zip(shape).skip(1).all(fits);
+    ensure!(
+        port.dims().is_none_or(suits),
+        "the file of `{}` has the shape {shape:?}, but the model takes {port}, with any number of \
+         samples along the first axis",
+        port.name()
+    );
+    Ok(())
 }
 
 /// Every sample, and what each step takes of them.
@@ -72,16 +94,16 @@ impl Samples {
             );
         }
         for input in model.inputs() {
-            let is_given = arrays.iter().any(|array| array.0 == input.name());
-            ensure!(
-                is_given,
-                "the model needs {input}; give it with --input {}=FILE.npy",
-                input.name()
-            );
+            let missing = || {
+                format!("the model needs {input}; give it with --input {}=FILE.npy", input.name())
+            };
+            let given =
+                arrays.iter().find(|array| array.0 == input.name()).with_context(missing)?;
+            check_shape(input, given.1.shape())?;
         }
         let (inputs, count) = (arrays.len(), arrays.first().map(|array| array.1.shape()[0]));
         if let Some(path) = &flags.labels {
-            arrays.push((Trainer::LABELS.into(), npy::read(path)?));
+            arrays.push((Trainer::LABELS.into(), ArrayFile::new(path).read(Trainer::LABELS)?));
         }
 
         let fixed = model.inputs().iter().find_map(|input| match input.dims()?.first()? {
@@ -93,7 +115,7 @@ impl Samples {
         let batch_size = flags.batch_size.map_or(usual, NonZeroUsize::get).min(count.unwrap_or(1));
         let order = count.map(|count| DataOrder::new(count, batch_size)).transpose()?;
         let order =
-            order.map(|order| if flags.no_shuffle { order } else { order.shuffle(flags.seed) });
+            order.map(|order| if flags.no_shuffle { order } else { order.shuffle(flags.seed()) });
         let epoch = order.map_or(1, |order| order.steps_per_epoch());
         let steps = flags.steps.unwrap_or(epoch.saturating_mul(flags.epochs.unwrap_or(1)));
         let rows = fixed.unwrap_or(batch_size.div_ceil(parts));
@@ -111,7 +133,17 @@ impl Samples {
             self.arrays[..self.inputs].iter().fold(Shapes::new(), |shapes, (name, array)| {
                 shapes.shape(name, [&[self.rows], &array.shape()[1..]].concat())
             });
-        Ok(model.graph(&shapes)?)
+        model.graph(&shapes).map_err(|error| match error {
+            // The shapes that it names are a run's, which the user has never seen.
+            ir::Error::ForInputs { cause, .. } => {
+                let inputs = self.arrays[..self.inputs].iter();
+                let inputs =
+                    inputs.map(|(name, it)| format!("`{name}` {}{:?}", it.dtype(), it.shape()));
+                let inputs = Vec::from_iter(inputs).join(", ");
+                anyhow!("{cause}\nthe inputs are {inputs}, taken {} samples at a time", self.rows)
+            }
+            other => other.into(),
+        })
     }
 
     /// Checks all the samples at once, so that a bad one is named by its row in the file.

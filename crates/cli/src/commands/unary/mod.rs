@@ -18,7 +18,9 @@ pub(crate) use options_file::with_options_files;
 use placement::{Placement, Shape};
 use tilegraph::{DType, Engine, Graph, Sequence, Target, Tensor, with_element};
 
-use crate::job::{Job, JobFlags};
+use crate::arrays::ArrayFile;
+use crate::flags::{JobFlags, device_type};
+use crate::job::Job;
 
 #[derive(Debug, clap::Args)]
 #[command(infer_long_args = true, args_override_self = true)]
@@ -32,11 +34,11 @@ pub(crate) struct Unary {
     /// The type of the input [default: half]
     #[arg(long, value_name = "TYPE")]
     data_type: Option<DType>,
-    /// Take the shape, the type and the values from this file
-    #[arg(long, value_name = "F.npy")]
+    /// Take the shape, the type and the values from this .npy or .npz file
+    #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
     /// Write the result to this file
-    #[arg(long, value_name = "F.npy", conflicts_with = "compile_only")]
+    #[arg(long, value_name = "FILE.npy", conflicts_with = "compile_only")]
     output: Option<PathBuf>,
     /// Put everything under an index on a tile: `3:{1,2}` puts x[1][2] on tile 3, and `3:{}` all of
     /// x. Later entries win. Without --tiles, there are just enough tiles and the entries must
@@ -47,11 +49,11 @@ pub(crate) struct Unary {
     #[arg(long, alias = "in", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     in_place: Option<bool>,
     /// The seed of the input's values; 0 gives a ramp
-    #[arg(long, value_name = "S", default_value_t = 1)]
+    #[arg(long, value_name = "N", default_value_t = 1)]
     random_seed: u64,
     /// PopLibs' name for the target: Cpu is host, IpuModel21 and Sim21 are c600, and IpuModel2,
     /// Sim2 and Hw are mk2
-    #[arg(long, value_name = "NAME", value_parser = crate::job::device_type, conflicts_with = "target")]
+    #[arg(long, value_name = "NAME", value_parser = device_type, conflicts_with = "target")]
     device_type: Option<&'static str>,
     /// Print the input and the result
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
@@ -73,17 +75,17 @@ pub(crate) struct Unary {
     #[arg(long, value_name = "FILE")]
     options_file: Option<PathBuf>,
     #[command(flatten)]
-    job: JobFlags,
+    pub(super) job: JobFlags,
 }
 
 impl Unary {
     pub(crate) fn run(mut self, out: &mut dyn Write) -> Result<()> {
-        let given = self.input.as_ref().map(npy::read).transpose()?;
+        let given = self.input.as_ref().map(|file| ArrayFile::new(file).read("x")).transpose()?;
         let (dtype, shape) = self.type_and_shape(given.as_ref())?;
         let tiles_are_given = self.job.tiles.is_some_and(|tiles| tiles > 0);
         let (mut graph, mut program) = (Graph::new(self.target()?), Sequence::new());
         self.job.profile |= self.report == Some(true);
-        let mut job = self.job.start(out);
+        let mut job = Job::start(&self.job, out);
 
         let x = graph.add_variable(dtype, &shape, "x")?;
         if tiles_are_given || self.map.is_empty() {

@@ -1,9 +1,10 @@
 //! Options that come from files.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use clap_lex::OsStrExt;
 
 const FLAG: &str = "--options-file";
 /// The shortest prefix of [`FLAG`] that no other flag has.
@@ -20,7 +21,7 @@ pub(crate) fn with_options_files(
     }
     let (mut rest, mut own) = (arguments.split_off(2).into_iter(), Vec::new());
     while let Some(argument) = rest.next() {
-        let path = match argument.to_str().and_then(file_named_by) {
+        let path = match file_named_by(&argument) {
             Some(Some(path)) => Some(path.into()),
             Some(None) => rest.next(),
             None => None,
@@ -35,11 +36,12 @@ pub(crate) fn with_options_files(
 }
 
 /// Whether the argument asks for an options file, and its path unless the next argument is that.
-fn file_named_by(argument: &str) -> Option<Option<&str>> {
-    if let Some(path) = argument.strip_prefix('@') {
+fn file_named_by(argument: &OsStr) -> Option<Option<&OsStr>> {
+    if let Some(path) = argument.strip_prefix("@") {
         return Some(Some(path));
     }
-    let (flag, path) = argument.split_once('=').map_or((argument, None), |(f, p)| (f, Some(p)));
+    let (flag, path) = argument.split_once("=").map_or((argument, None), |(f, p)| (f, Some(p)));
+    let flag = flag.to_str()?;
     (flag.starts_with(SHORTEST) && FLAG.starts_with(flag)).then_some(path)
 }
 
@@ -51,7 +53,7 @@ fn read(path: &Path) -> Result<Vec<OsString>> {
     let mut words = Vec::<String>::new();
     for word in text.split_whitespace() {
         ensure!(
-            file_named_by(word).is_none(),
+            file_named_by(word.as_ref()).is_none(),
             "{} names another options file; name both on the command line",
             path.display()
         );

@@ -1,0 +1,38 @@
+//! The flags that several commands share.
+
+mod job;
+mod lists;
+mod model;
+mod values;
+
+use std::fmt;
+
+pub(crate) use job::{FusionFlag, JobFlags};
+pub(crate) use lists::spread_lists;
+pub(crate) use model::{ShapeFlags, input_file, read_inputs};
+pub(crate) use values::{device_type, find_target, float_type};
+
+/// Flags that make no sense together, whatever the files hold. The exit status is then 2.
+#[derive(Debug)]
+pub(crate) struct BadUsage(pub(crate) String);
+
+impl fmt::Display for BadUsage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadUsage {}
+
+/// Returns [`BadUsage`] with a formatted message unless the condition holds.
+macro_rules! ensure_usage {
+    ($condition:expr, $($message:tt)+) => {
+        anyhow::ensure!($condition, $crate::flags::BadUsage(format!($($message)+)))
+    };
+}
+pub(crate) use ensure_usage;
+
+/// Leaves out of a command's help the shared flags that it has no use for.
+pub(crate) fn hiding(names: &'static [&str]) -> impl FnMut(clap::Arg) -> clap::Arg {
+    |flag| if names.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
+}

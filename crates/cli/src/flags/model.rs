@@ -1,0 +1,101 @@
+//! The flags that give an ONNX model its inputs, or only their shapes.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueHint;
+use clap_lex::OsStrExt;
+use formats::Array;
+use formats::npz::Archive;
+use ir::onnx::{Port, Shapes};
+use ir::{Graph, Model};
+
+use crate::arrays::ArrayFile;
+
+/// The name, if there is one, and the file of an `--input NAME=FILE`.
+pub(crate) fn input_file(model: &Model, flag: &OsStr) -> (Option<String>, ArrayFile) {
+    // A name may itself have an `=` in it, and so may a path.
+    let mut names = model.inputs().iter().map(Port::name);
+    let known =
+        names.find_map(|name| Some((name.as_ref(), flag.strip_prefix(name)?.strip_prefix("=")?)));
+    match known.or_else(|| flag.split_once("=").filter(|_| !Path::new(flag).exists())) {
+        Some((name, file)) => (Some(name.to_string_lossy().into()), ArrayFile::new(file)),
+        None => (None, ArrayFile::new(flag)),
+    }
+}
+
+/// Reads the file of each `--input`. A model with one input needs no name, and nor does an archive
+/// whose arrays have the inputs' names.
+pub(crate) fn read_inputs(model: &Model, flags: &[OsString]) -> Result<Vec<(String, Array)>> {
+    let mut inputs = Vec::new();
+    for flag in flags {
+        let (name, file) = input_file(model, flag);
+        match (name.as_deref(), model.inputs()) {
+            (Some(name), _) => inputs.push((name.into(), file.read(name)?)),
+            (None, [only]) => inputs.push((only.name().into(), file.read(only.name())?)),
+            (None, _) if file.is_whole_archive() => inputs.extend(read_archive(model, &file.path)?),
+            _ => bail!("say which input `{0}` is, as in --input NAME={0}", flag.display()),
+        }
+    }
+    Ok(inputs)
+}
+
+/// Those of an archive's arrays that the model takes.
+fn read_archive(model: &Model, path: &Path) -> Result<Vec<(String, Array)>> {
+    let archive = Archive::open(path)?;
+    let is_input = |name: &&str| model.inputs().iter().any(|port| port.name() == *name);
+    let wanted = archive.names().filter(is_input);
+    let inputs = wanted.map(|name| Ok((name.into(), archive.read(name)?)));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    ensure!(
+        !inputs.is_empty(),
+        "`{0}` holds {1:?}, and none has the name of an input; choose with --input NAME={0}:KEY",
+        path.display(),
+        Vec::from_iter(archive.names())
+    );
+    Ok(inputs)
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct ShapeFlags {
+    /// The size of a named dimension, such as batch=1. Several may follow one flag
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = dim)]
+    dims: Vec<(String, usize)>,
+    /// The shape of an input whose dimensions have no names, such as ids=1,128
+    #[arg(long = "shape", value_name = "INPUT=N,N...", value_parser = shape)]
+    shapes: Vec<(String, Vec<usize>)>,
+    /// An input whose values decide a shape, in a .npy, .npz or .pb file
+    #[arg(long = "input", value_name = "NAME=FILE", value_hint = ValueHint::FilePath)]
+    inputs: Vec<OsString>,
+}
+
+fn dim(text: &str) -> Result<(String, usize)> {
+    let (name, size) = text.rsplit_once('=').context("write it as NAME=N")?;
+    Ok((name.into(), size.parse()?))
+}
+
+fn shape(text: &str) -> Result<(String, Vec<usize>)> {
+    let (name, sizes) = text.rsplit_once('=').context("write it as INPUT=N,N")?;
+    let sizes = sizes.split_terminator(',').map(|size| size.trim().parse());
+    Ok((name.into(), sizes.collect::<Result<_, _>>()?))
+}
+
+impl ShapeFlags {
+    pub(crate) fn are_given(&self) -> bool {
+        !(self.dims.is_empty() && self.shapes.is_empty() && self.inputs.is_empty())
+    }
+
+    pub(crate) fn graph(&self, model: &Model) -> Result<Graph> {
+        let inputs = read_inputs(model, &self.inputs)?;
+        let all = self.dims.iter().fold(Shapes::new(), |all, (name, size)| all.dim(name, *size));
+        let all = self.shapes.iter().fold(all, |all, (name, shape)| all.shape(name, shape));
+        let all = inputs.iter().fold(all, |all, (name, array)| all.array(name, array));
+        model.graph(&all).map_err(|error| match &error {
+            ir::Error::Onnx(ir::onnx::OnnxError::Dimension { .. }) => {
+                anyhow::anyhow!("{error}\ngive each named dimension a size with --dim NAME=N")
+            }
+            _ => error.into(),
+        })
+    }
+}
