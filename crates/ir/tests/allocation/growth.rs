@@ -15,9 +15,16 @@ const STAGES: [&str; 4] =
     ["load and import", "compile for the host", "compile for 16 tiles", "compile for training"];
 
 fn timed<T>(work: impl FnOnce() -> ir::Result<T>) -> Result<(T, (Usage, Duration))> {
-    let start = Instant::now();
+    let (start, busy) = (Instant::now(), time_on_cpu());
     let (result, usage) = measure(work);
-    Ok((result?, (usage, start.elapsed())))
+    let time = time_on_cpu().zip(busy).map_or(start.elapsed(), |(now, before)| now - before);
+    Ok((result?, (usage, time)))
+}
+
+/// This thread's, where Linux tells it. Unlike the clock, it leaves out what else the machine does.
+fn time_on_cpu() -> Option<Duration> {
+    let figures = std::fs::read_to_string("/proc/thread-self/schedstat").ok()?;
+    Some(Duration::from_nanos(figures.split(' ').next()?.parse().ok()?))
 }
 
 /// The model's nodes, and the cost of each stage.
