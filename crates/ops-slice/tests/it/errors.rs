@@ -29,7 +29,7 @@ fn bad_arguments_are_explained_and_add_nothing() -> Outcome {
         dynamic_slice(graph, &table, &one, [0], [6], program, "x").err(),
         dynamic_slice(graph, &table, &two, [0], [1], program, "x").err(),
         dynamic_slice(graph, &unmapped, &one, [0], [1], program, "x").err(),
-        dynamic_update(graph, &table, &rows, &one, [0], program, "x").err(),
+        dynamic_update(graph, &table, &narrow, &one, [0], program, "x").err(),
         dynamic_update(graph, &repeated, &rows, &one, [0], program, "x").err(),
         sequence_slice(graph, &rows, &narrow, &two, &two, &two, program, "x").err(),
         sequence_slice(graph, &rows, &table, &two, &one, &two, program, "x").err(),
