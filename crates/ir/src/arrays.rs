@@ -20,7 +20,7 @@ use crate::{Error, Result};
 /// # Ok::<(), ir::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct NamedArrays(IndexMap<Arc<str>, Array>);
+pub struct NamedArrays(IndexMap<Arc<str>, Array, foldhash::fast::RandomState>);
 
 impl NamedArrays {
     pub(crate) fn new(names: &[Arc<str>], arrays: Vec<Array>) -> Self {

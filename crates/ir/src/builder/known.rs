@@ -1,8 +1,8 @@
 //! Values that are known before anything runs.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 
+use foldhash::HashSet;
 use formats::Array;
 
 use crate::error::require;
@@ -56,7 +56,8 @@ impl Builder {
 
     /// The nodes between `value` and constants, each after those that it reads.
     fn nodes_to_evaluate(&self, value: Value) -> Option<Vec<NodeId>> {
-        let (mut order, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![(value, false)]);
+        let (mut order, mut seen, mut pending) =
+            (Vec::new(), HashSet::default(), vec![(value, false)]);
         while let Some((value, expanded)) = pending.pop() {
             if self.data(value).is_some() {
                 continue;

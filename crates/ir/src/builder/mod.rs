@@ -5,10 +5,10 @@ mod marks;
 mod rewrite;
 mod subgraph;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use ops_elementwise::Scalar;
 use subgraph::Frame;
 pub use subgraph::Function;
@@ -45,8 +45,8 @@ impl Builder {
             graph,
             frames: vec![Frame::new(BodyId::MAIN)],
             tags: Tags::default(),
-            evaluated: HashMap::new(),
-            depths: HashMap::new(),
+            evaluated: HashMap::default(),
+            depths: HashMap::default(),
         }
     }
 

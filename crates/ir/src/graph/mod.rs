@@ -32,7 +32,7 @@ pub struct Graph {
     nodes: Vec<Node>,
     bodies: Vec<Body>,
     /// The values that users know by name. Passes do not keep this up to date for nodes' outputs.
-    pub(crate) names: IndexMap<Arc<str>, Value>,
+    pub(crate) names: IndexMap<Arc<str>, Value, foldhash::fast::RandomState>,
     /// One for each output of the main body.
     pub(crate) output_names: Vec<Arc<str>>,
     /// For a graph from a file, how many of each operator that file has. Checkpoints store it.
@@ -84,7 +84,7 @@ impl Graph {
             values: Vec::new(),
             nodes: Vec::new(),
             bodies: vec![Body { name: "main".into(), ..Body::default() }],
-            names: IndexMap::new(),
+            names: IndexMap::default(),
             output_names: Vec::new(),
             census: None,
             not_in_place: Vec::new(),

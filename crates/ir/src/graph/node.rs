@@ -108,7 +108,10 @@ pub(crate) struct OpKey {
 
 impl OpKey {
     pub(crate) fn of(op: &dyn Op) -> Self {
-        Self { kind: (op as &dyn Any).type_id(), text: format!("{op:?}").into() }
+        // Room for the usual text saves growing it piece by piece.
+        let mut text = String::with_capacity(128);
+        _ = std::fmt::write(&mut text, format_args!("{op:?}"));
+        Self { kind: (op as &dyn Any).type_id(), text: text.into() }
     }
 }
 

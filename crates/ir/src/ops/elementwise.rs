@@ -3,9 +3,10 @@
 use ops_elementwise::{BinaryOp, Expr, UnaryOp};
 use tilegraph::DType;
 
-use super::derivative;
+use super::{derivative, formula};
+use crate::info::broadcast_shape;
 use crate::onnx::{Wire, Writer, export};
-use crate::{Backward, Builder, Op, Result, Value};
+use crate::{Backward, Builder, Op, Result, Value, ValueInfo};
 
 #[derive(Debug)]
 pub(crate) struct Unary(pub(crate) UnaryOp);
@@ -35,6 +36,16 @@ pub(crate) struct Binary(pub(crate) BinaryOp);
 impl Op for Binary {
     fn name(&self) -> &str {
         self.0.name()
+    }
+
+    fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        // Most nodes of a model come this way, so the formula is made only to explain a refusal.
+        match inputs {
+            [x, y] if x.dtype() == y.dtype() => self.0.result_type(x.dtype()).ok(),
+            _ => None,
+        }
+        .map(|dtype| Ok(vec![ValueInfo::new(dtype, broadcast_shape(inputs)?)]))
+        .unwrap_or_else(|| formula::infer((self as &dyn Op).formula_of(inputs), inputs))
     }
 
     fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {

@@ -1,7 +1,8 @@
 //! Merges equal constants, and nodes that apply the same operator to the same inputs.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+
+use foldhash::HashMap;
 
 use crate::graph::Phase;
 use crate::{Data, Graph, Result, SessionOptions, ValueInfo};
@@ -25,7 +26,7 @@ impl Contents {
 }
 
 pub(super) fn run(graph: &mut Graph, _: &SessionOptions) -> Result<()> {
-    let (mut constants, mut nodes) = (HashMap::new(), HashMap::new());
+    let (mut constants, mut nodes) = (HashMap::default(), HashMap::default());
     graph.rewrite(|b, id| {
         let mut inputs = b.graph()[id].inputs.clone();
         for input in &mut inputs {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use formats::Array;
+use smallvec::{SmallVec, smallvec};
 use tilegraph::DType;
 
 use super::order::take_rows;
@@ -72,8 +73,8 @@ impl<'a> Batch<'a> {
     }
 
     /// The weight of each row's terms in a run of this many samples.
-    pub(super) fn row_weights(&self, samples: usize) -> Vec<f64> {
-        let mut weights = vec![self.term_weight; samples];
+    pub(super) fn row_weights(&self, samples: usize) -> SmallVec<[f64; 8]> {
+        let mut weights = smallvec![self.term_weight; samples];
         weights.resize(self.plan.rows.filter(|_| self.plan.pads).unwrap_or(1), 0.0);
         weights
     }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use formats::Array;
 use indexmap::IndexMap;
+use ops_elementwise::Scalar;
 use tilegraph::profile::TilePeak;
+use tilegraph::with_element;
 
 use super::batch::Batch;
 use super::checkpoint::Untrained;
@@ -335,7 +337,10 @@ impl fmt::Debug for Trainer {
 }
 
 fn scalar(outputs: &NamedArrays, name: &str) -> Result<f64> {
-    Ok(outputs.get(name)?.to_f64().into_iter().sum())
+    let array = outputs.get(name)?;
+    Ok(with_element!(array.dtype(), T => {
+        array.as_slice::<T>()?.iter().map(|&value| Scalar::from(value).to_f64()).sum()
+    }))
 }
 
 /// A session, and what its settings were last set to.

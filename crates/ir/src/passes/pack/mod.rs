@@ -17,10 +17,10 @@ mod layout;
 mod part;
 mod rules;
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use analysis::{Analysis, Condition};
+use foldhash::HashMap;
 use indexmap::IndexSet;
 pub(crate) use layout::{Batch, Layout};
 use part::Part;
@@ -106,7 +106,7 @@ impl<'a> Splitter<'a> {
         let each = [capacity.sequences];
         let sequences = [("tokens", &[][..]), ("offsets", &each), ("lengths", &each)]
             .map(|(name, shape)| core.input(Some(name), ValueInfo::new(DType::U32, shape)));
-        let (masks, packed, feeds) = (HashMap::new(), HashMap::new(), Vec::new());
+        let (masks, packed, feeds) = (HashMap::default(), HashMap::default(), Vec::new());
         Self { analysis, graph, capacity, before, core, sequences, masks, packed, feeds }
     }
 

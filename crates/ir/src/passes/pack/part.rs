@@ -1,6 +1,6 @@
 //! A new graph that is made from parts of another.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::graph::{BodyId, Origin, Values};
 use crate::{Builder, Graph, Result, Value, ValueInfo};
@@ -14,7 +14,7 @@ pub(super) struct Part<'a> {
 
 impl<'a> Part<'a> {
     pub(super) fn new(whole: &'a Graph) -> Self {
-        Self { whole, b: Builder::new(), copies: HashMap::new() }
+        Self { whole, b: Builder::new(), copies: HashMap::default() }
     }
 
     /// A part that starts with all the inputs of the whole.
