@@ -29,6 +29,7 @@ mod reduce;
 mod rows;
 mod simd;
 mod sparse;
+mod streaming;
 mod view;
 
 pub use copy::copy;
@@ -48,8 +49,10 @@ pub use view::{Layout, MAX_RANK, View, ViewMut};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cache::CacheSizes;
+    pub use crate::gemm::peak::multiply_add_at_peak;
     pub use crate::nn::{Attention, RowFn, RowOperands};
     pub use crate::reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
     pub use crate::rows::{RowOp, Rows};
     pub use crate::sparse::{Bucket, BucketWriter, Spmm, Window};
+    pub use crate::streaming::is_worth_streaming;
 }

@@ -28,7 +28,8 @@ pub(crate) struct MatMul {
     pub(crate) is_column: bool,
     pub(crate) constant_scale: Option<f32>,
     pub(crate) epilogue: Option<MapProgram>,
-    /// The operand that has no field, since it is what `out` held. That is set aside in scratch.
+    /// The operand that has no field, since it is what `out` holds. The product then goes to
+    /// scratch, and is the epilogue's first input.
     pub(crate) old_output: Option<usize>,
 }
 
@@ -36,11 +37,12 @@ impl MatMul {
     /// The number and type of each of the epilogue's operands that is a field.
     pub(crate) fn operand_fields(&self) -> impl Iterator<Item = (usize, DType)> {
         let types = self.epilogue.as_ref().map_or(&[][..], MapProgram::input_types);
-        types.iter().copied().enumerate().filter(|&(index, _)| Some(index) != self.old_output)
+        let numbers = (0..).filter(|&number| Some(number) != self.old_output);
+        numbers.zip(types.iter().copied().skip(usize::from(self.old_output.is_some())))
     }
 
-    /// The words of scratch for one group of the output's old values.
-    fn old_words(&self, out: &[usize]) -> usize {
+    /// The words of scratch for one group of the product.
+    fn product_words(&self, out: &[usize]) -> usize {
         let bytes = self.old_output.map_or(0, |_| out[1] * out[2] * self.types.output.size());
         bytes.div_ceil(size_of::<u64>())
     }
@@ -49,32 +51,28 @@ impl MatMul {
         OUT + 1 + usize::from(self.constant_scale.is_none())
     }
 
-    /// Runs the epilogue on one group of `out`, whose `old` values it may use.
-    #[inline(never)]
-    fn finish(
+    /// Runs the epilogue on `out`, which is one group, with the `product` if that lies elsewhere.
+    #[inline(always)]
+    fn finish<'a>(
         &self,
-        epilogue: &MapProgram,
-        vertex: &Vertex<'_>,
+        vertex: &'a Vertex<'_>,
         group: usize,
-        old: Option<&View<'_>>,
-        out: &mut ViewMut<'_>,
+        product: Option<View<'a>>,
+        out: ViewMut<'_>,
         scratch: &mut [u8],
     ) -> Result<(), CodeletError> {
-        let is_whole = out.shape()[0] == 1 && old.is_none();
-        let mut operands = SmallVec::<[View<'_>; Epilogue::MAX_OPERANDS]>::new();
-        for field in (self.first_epilogue_field()..).take(self.operand_fields().count()) {
-            operands.push(vertex.view(field)?);
+        let Some(epilogue) = &self.epilogue else { return Ok(()) };
+        let mut inputs = SmallVec::<[View<'_>; Epilogue::MAX_OPERANDS]>::new();
+        if let Some(product) = product {
+            inputs.push(product);
         }
-        if is_whole {
-            return Ok(epilogue.run(vertex.simd(), &operands, out.reborrow(), scratch)?);
+        for field in
+            (self.first_epilogue_field()..).take(epilogue.input_types().len() - inputs.len())
+        {
+            inputs.push(vertex.view(field)?);
+            inputs.last_mut().map(|input| keep_group(input, group)).transpose()?;
         }
-        for operand in &mut operands {
-            *operand = operand.index(0, group)?;
-        }
-        if let Some((index, &old)) = self.old_output.zip(old) {
-            operands.insert(index, old);
-        }
-        Ok(epilogue.run(vertex.simd(), &operands, out.reborrow().index(0, group)?, scratch)?)
+        Ok(epilogue.run(vertex.simd(), &inputs, out, scratch)?)
     }
 }
 
@@ -104,17 +102,32 @@ impl Codelet for MatMul {
             .scale(scale)
             .accumulate(self.accumulate)
             .interleaved(self.is_column);
-        let (room, scratch) = vertex.scratch::<u64>()?.split_at_mut(self.old_words(out.shape()));
+        let (room, scratch) =
+            vertex.scratch::<u64>()?.split_at_mut(self.product_words(out.shape()));
         let scratch = bytemuck::cast_slice_mut(scratch);
         for group in 0..out.shape()[0] {
-            let old = match self.old_output {
-                Some(_) => Some(set_aside(vertex, &out.reborrow().index(0, group)?, room)?),
-                None => None,
-            };
-            gemm.run_group(group, &lhs, &rhs, &mut out, scratch)?;
-            if let Some(epilogue) = &self.epilogue {
-                self.finish(epilogue, vertex, group, old.as_ref(), &mut out, scratch)?;
+            if self.old_output.is_none() {
+                gemm.run_group(group, &lhs, &rhs, &mut out, scratch)?;
+                if self.epilogue.is_some() {
+                    self.finish(
+                        vertex,
+                        group,
+                        None,
+                        out.reborrow().slice(0, group..group + 1)?,
+                        scratch,
+                    )?;
+                }
+                continue;
             }
+            let (mut lhs, mut rhs, shape) = (lhs, rhs, [1, out.shape()[1], out.shape()[2]]);
+            keep_group(&mut lhs, group)?;
+            keep_group(&mut rhs, group)?;
+            let mut product = with_element!(out.dtype(), T => {
+                ViewMut::new(bytemuck::cast_slice_mut::<u64, T>(room), &shape)?
+            });
+            gemm.run_group(0, &lhs, &rhs, &mut product, scratch)?;
+            let out = out.reborrow().slice(0, group..group + 1)?;
+            self.finish(vertex, group, Some(product.as_view()), out, scratch)?;
         }
         Ok(())
     }
@@ -123,7 +136,8 @@ impl Codelet for MatMul {
         let PerDim([_, m, k, n]) = block(vertex);
         let gemm = Gemm::new(vertex.target().simd()).scratch_bytes(m, k, n);
         let shared = gemm.max(self.epilogue.as_ref().map_or(0, MapProgram::scratch_bytes));
-        (self.old_words(vertex.shape(OUT)) + shared.div_ceil(size_of::<u64>())) * size_of::<u64>()
+        (self.product_words(vertex.shape(OUT)) + shared.div_ceil(size_of::<u64>()))
+            * size_of::<u64>()
     }
 
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
@@ -139,17 +153,13 @@ impl Codelet for MatMul {
     }
 }
 
-/// A copy of `out` in `room`.
-fn set_aside<'a>(
-    vertex: &Vertex<'_>,
-    out: &ViewMut<'_>,
-    room: &'a mut [u64],
-) -> kernels::Result<View<'a>> {
-    with_element!(out.dtype(), T => {
-        let room = &mut bytemuck::cast_slice_mut::<u64, T>(room)[..out.len()];
-        kernels::copy(vertex.simd(), out.as_view(), ViewMut::new(room, out.shape())?)?;
-        View::new(room, out.shape())
-    })
+/// Cuts a view down to one of its groups, unless it has no more than one.
+#[inline(always)]
+fn keep_group(view: &mut View<'_>, group: usize) -> kernels::Result<()> {
+    if view.shape()[0] > 1 {
+        *view = view.slice(0, group..group + 1)?;
+    }
+    Ok(())
 }
 
 fn block(vertex: &VertexInfo<'_>) -> PerDim {

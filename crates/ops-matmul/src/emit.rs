@@ -58,7 +58,13 @@ impl Product {
             self.operands[index] = old;
         }
         let MatMulPlan { problem, split, .. } = &self.plan;
-        let epilogue = self.epilogue.as_ref().map(|(_, fused)| fused.clone());
+        let epilogue = match (&self.epilogue, self.old_output) {
+            (Some((expr, _)), Some(operand)) => {
+                let tensors = std::iter::once(&self.output).chain(&self.operands);
+                Some(expr.compile_over(1 + operand, &Vec::from_iter(tensors.map(Tensor::dtype)))?)
+            }
+            (epilogue, _) => epilogue.as_ref().map(|(_, fused)| fused.clone()),
+        };
         if self.output.is_empty() {
             return Ok(program);
         }

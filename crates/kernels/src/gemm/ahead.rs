@@ -14,6 +14,15 @@ use super::vector::{LINE, Vector};
 /// The most strips that share a prepacked sweep. Fetched any earlier, it would crowd the cache.
 const SHARERS: usize = 16;
 
+/// What fetches the strip of `lhs` from this row and column on, if its rows are dense.
+#[inline(always)]
+pub(super) fn strip_of<V: Vector>(lhs: &Matrix, row: usize, column: usize) -> Option<Ahead> {
+    let stride = (UNROLL * lhs.dtype.size()) as isize;
+    let (addresses, spread) = (Rows { first: lhs.at(row, column), stride }, lhs.row_stride);
+    let panel_stride = spread.wrapping_mul(prefetches::<V>() as isize);
+    lhs.has_dense_rows().then_some(Ahead { addresses, spread, panel_stride })
+}
+
 /// The prefetches of one sweep.
 pub(super) struct Schedule {
     /// What fetches the strip at row 0 of the left operand.
@@ -42,12 +51,7 @@ impl Schedule {
         if strips == 1 {
             return schedule;
         }
-        if reads_lhs && lhs.has_dense_rows() {
-            let stride = (UNROLL * lhs.dtype.size()) as isize;
-            let addresses = Rows { first: lhs.at(0, inner.start), stride };
-            let (spread, panel_stride) = (lhs.row_stride, lhs.row_stride.wrapping_mul(lines));
-            schedule.lhs = Some(Ahead { addresses, spread, panel_stride });
-        }
+        schedule.lhs = reads_lhs.then(|| strip_of::<V>(lhs, 0, inner.start)).flatten();
 
         let (row, column) = if columns.end < block.columns.end {
             (inner.start, columns.end)

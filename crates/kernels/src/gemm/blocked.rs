@@ -246,6 +246,7 @@ impl Product {
             }
             let tiles = Tiles {
                 count,
+                strips: 1,
                 depth,
                 lhs,
                 rhs: panels.rows.shift(panels.stride.wrapping_mul(panel as isize)),

@@ -1,5 +1,6 @@
 //! Products of `f32` whose right operand fits the first-level cache, and so need no plan.
 
+use super::ahead::strip_of;
 use super::matrix::Matrix;
 use super::microkernel::{self, Ahead, Rows, Tiles, next_tiles};
 use super::output::Output;
@@ -9,15 +10,20 @@ use super::strips::strips;
 use super::vector::Vector;
 use crate::DType;
 
+/// Up to this many lines of an operand are read side by side without a plan's prefetches.
+const STREAMS: usize = 16;
+
 /// Whether a product is one for [`multiply`].
 #[inline(always)]
 pub(super) fn suits<V: Vector>(limits: Limits, lhs: &Matrix, rhs: &Matrix, out: &Output) -> bool {
+    // Such a product reads and writes its memory once, and in order.
+    let is_slender = rhs.rows <= STREAMS && rhs.columns <= 2 * V::WIDTH;
     [lhs.dtype, rhs.dtype] == [DType::F32; 2]
         && out.is_direct()
         && limits.is_small(rhs)
         && limits.holds_packed::<V>(rhs)
-        && limits.is_small(&out.matrix)
-        && (lhs.has_dense_rows() || limits.is_small(lhs))
+        && (is_slender || limits.is_small(&out.matrix))
+        && (is_slender || lhs.has_dense_rows() || limits.is_small(lhs))
         && rhs.panels.is_none_or(|panels| panels.width == V::WIDTH)
         && !out.prefers_columns::<V>(lhs)
 }
@@ -65,13 +71,18 @@ unsafe fn multiply_columns<V: Vector>(
     first: usize,
     end: usize,
 ) {
-    for rows in strips::<V>(0..lhs.rows) {
+    // All but the last two strips are a whole tile high, and one call does them all.
+    let whole = lhs.rows.div_ceil(V::TILE_ROWS).saturating_sub(2);
+    let last = strips::<V>(whole * V::TILE_ROWS..lhs.rows).map(|rows| (rows, 1));
+    for (rows, strips) in (whole > 0).then_some((0..V::TILE_ROWS, whole)).into_iter().chain(last) {
+        let ahead = (strips > 1).then(|| strip_of::<V>(lhs, rows.end, 0)).flatten();
         let mut column = first;
         while column < end {
             let (count, vectors) = next_tiles::<V>(rows.len(), end - column, DType::F32);
             let next = column + count * vectors * V::LANES;
             let tiles = Tiles {
                 count,
+                strips,
                 depth: lhs.columns,
                 lhs: lhs.strip_at(rows.start, 0),
                 rhs: panels.shift(panel_stride * ((column - first) / V::WIDTH) as isize),
@@ -79,7 +90,7 @@ unsafe fn multiply_columns<V: Vector>(
                 carried: None,
                 sums: output.matrix.rows_at(rows.start, column),
                 finish: output.finish_for::<V>(next.saturating_sub(end)),
-                ahead: Ahead::idle(panels.first),
+                ahead: ahead.unwrap_or(Ahead::idle(panels.first)),
             };
             // SAFETY: the panels hold whole vectors, and only lanes before `end` are stored.
             unsafe { microkernel::run::<V>(&tiles, DType::F32, rows.len(), vectors) };

@@ -7,11 +7,13 @@ use crate::DType;
 pub(super) const UNROLL: usize = 4;
 const F32: isize = size_of::<f32>() as isize;
 
-/// A row of tiles, for one call of a microkernel. Strides are in bytes.
+/// Rows of tiles, for one call of a microkernel. Strides are in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Tiles {
     /// Tiles side by side.
     pub(super) count: usize,
+    /// Rows of them. The left operand, the sums and the prefetches all move down for each.
+    pub(super) strips: usize,
     /// Steps along the inner dimension.
     pub(super) depth: usize,
     pub(super) lhs: Strip,
@@ -215,15 +217,20 @@ unsafe fn with_known_strides<V: Vector, const ROWS: usize, const VECTORS: usize>
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
 unsafe fn multiply<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles) {
-    for tile in 0..tiles.count {
+    // The first row of a tile, and its number within that row.
+    let mut next = (0, 0);
+    for _ in 0..tiles.strips * tiles.count {
+        let (top, tile) = next;
+        next = if tile + 1 < tiles.count { (top, tile + 1) } else { (top + ROWS, 0) };
         let Tiles { depth, lhs, panel_stride, carried, sums: to, ahead, .. } = *tiles;
-        let (Strip { rows: mut lhs, step: lhs_step }, spread) = (lhs, ahead.spread);
+        let (mut lhs, lhs_step, spread) = (lhs.rows.skip(top), lhs.step, ahead.spread);
         let panel = tile * VECTORS / V::TILE_VECTORS;
         let mut rhs = tiles.rhs.shift(panel_stride.wrapping_mul(panel as isize));
-        let mut ahead = ahead.skip(panel).addresses;
-        let at = |rows: Rows, row, vector| {
-            rows.row(row).cast::<f32>().wrapping_add((tile * VECTORS + vector) * V::LANES)
+        let mut ahead = ahead.skip(panel).shift(spread.wrapping_mul(top as isize)).addresses;
+        let of_tile = |(top, tile): (usize, usize), rows: Rows, row: usize, vector: usize| {
+            rows.row(top + row).cast::<f32>().wrapping_add((tile * VECTORS + vector) * V::LANES)
         };
+        let at = |rows, row, vector| of_tile((top, tile), rows, row, vector);
         // SAFETY: the caller vouches for the instructions and for every address within the tiles.
         unsafe {
             let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
@@ -234,13 +241,14 @@ unsafe fn multiply<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>
                     }
                 }
             }
-            // The next tile's sums, unless this one is too short to repay it.
+            // The next tile's sums, unless this one is too short to repay it. After the last in a
+            // row comes the first below, in this call or the next.
             if depth > 4 * UNROLL {
                 for row in 0..ROWS {
                     for vector in (0..VECTORS).step_by((LINE / size_of::<V>()).max(1)) {
-                        prefetch(at(to, row, vector + VECTORS));
+                        prefetch(of_tile(next, to, row, vector));
                         if let Some(carried) = carried {
-                            prefetch(at(carried, row, vector + VECTORS));
+                            prefetch(of_tile(next, carried, row, vector));
                         }
                     }
                 }

@@ -8,6 +8,7 @@ pub(crate) mod matrix;
 pub(crate) mod microkernel;
 mod output;
 pub(crate) mod pack;
+pub(crate) mod peak;
 mod plan;
 mod scalar;
 mod small;

@@ -1,7 +1,8 @@
 //! Building an expression: checking its types and sharing what repeats.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::HashMap;
 
 use super::cast::{self, computed_in};
 use super::kernel::Kernel;
@@ -93,7 +94,7 @@ impl MapBuilder {
     pub fn new() -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self { id, inputs: Vec::new(), nodes: Vec::new(), known: HashMap::new() }
+        Self { id, inputs: Vec::new(), nodes: Vec::new(), known: HashMap::default() }
     }
 
     /// The program's next input. [`MapProgram::run`] takes a view for each, in this order.

@@ -3,6 +3,10 @@
 use super::transfer::{Grid, transfer, transpose};
 use super::walk::{Patch, Walk};
 use crate::SimdLevel;
+use crate::gemm::vector::{LINE, prefetch_far};
+
+/// How many short rows cover the latency of memory.
+pub(super) const ROWS_AHEAD: usize = 3;
 
 /// A view during a run. Kernels use its memory where a patch is one run, and otherwise its register.
 #[repr(C)]
@@ -34,6 +38,16 @@ impl Operand {
     pub(super) fn is_run(&self, rows: usize, cols: usize) -> bool {
         (cols == 1 || self.grid.col_stride == self.size as isize)
             && (rows == 1 || self.grid.row_stride == (cols * self.size) as isize)
+    }
+
+    /// Prefetches a patch's columns of a later row, if the rows are runs with gaps between them.
+    #[inline]
+    pub(super) fn fetch_later_row(&self, patch: Patch) {
+        let bytes = patch.cols * self.size;
+        if self.is_run(1, patch.cols) && self.grid.row_stride.unsigned_abs() > bytes {
+            let first = self.grid.at(patch.row + ROWS_AHEAD, patch.col);
+            (0..bytes).step_by(LINE).for_each(|at| prefetch_far(first.wrapping_add(at)));
+        }
     }
 
     /// A patch in memory, and as the register holds it.

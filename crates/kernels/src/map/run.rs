@@ -3,9 +3,9 @@
 use std::slice;
 
 use super::kernel::Block;
-use super::operand::Operand;
+use super::operand::{Operand, ROWS_AHEAD};
 use super::program::{Body, CACHE_LINE, MapProgram, Step};
-use super::transfer::{Grid, fill};
+use super::transfer::{Grid, fill, transfer};
 use super::walk::{Patch, Walk};
 use crate::{Error, Layout, MAX_RANK, Result, SimdLevel, View, ViewMut};
 
@@ -19,6 +19,7 @@ impl MapProgram {
     /// Evaluates the expression for every element of `output`. Each input has the output's shape,
     /// with any strides. `scratch` has at least [`scratch_bytes`](Self::scratch_bytes) bytes, of
     /// any value. Positions count from 0 in row-major order.
+    #[inline]
     pub fn run(
         &self,
         level: SimdLevel,
@@ -50,15 +51,14 @@ impl MapProgram {
             _ if output.is_empty() => {}
             Body::Copy { input } => crate::copy(level, inputs[input], output)?,
             Body::Fill(pattern) => fill_view(level, pattern, &mut output),
-            Body::Steps(ref steps) if self.is_flat(inputs, &output) => {
-                // SAFETY: the arguments passed `check` and `is_flat`, and the output has elements.
-                unsafe { self.interpret_flat(level, steps, inputs, &mut output, scratch) }
-            }
-            Body::Steps(ref steps) => {
-                let positions = (first_position, position_strides);
-                // SAFETY: the arguments passed `check`, and the output has elements.
-                unsafe { self.interpret(level, steps, inputs, &mut output, positions, scratch) }
-            }
+            // SAFETY: the arguments passed `check`, and the output has elements.
+            Body::Steps(ref steps) => unsafe {
+                let (output, positions) = (&mut output, (first_position, position_strides));
+                match self.flat_scalars(inputs, output) {
+                    Some(mask) => self.interpret_flat(level, steps, inputs, mask, output, scratch),
+                    None => self.interpret(level, steps, inputs, output, positions, scratch),
+                }
+            },
         }
         Ok(())
     }
@@ -100,39 +100,60 @@ impl MapProgram {
         Ok(())
     }
 
-    /// Whether every view is one run, and no positions are needed.
+    /// If no positions are needed and every view is one run or repeats one element, a bit for each
+    /// of the [loads](Self::loads) that repeats one.
     #[inline]
-    fn is_flat(&self, inputs: &[View<'_>], output: &ViewMut<'_>) -> bool {
-        self.position.is_none()
-            && output.layout().is_contiguous()
-            && inputs.iter().all(|input| input.strides().iter().eq(output.strides()))
+    fn flat_scalars(&self, inputs: &[View<'_>], output: &ViewMut<'_>) -> Option<u64> {
+        let is_flat = self.position.is_none() && output.layout().is_contiguous();
+        let mut scalars = (is_flat && self.loads.len() <= u64::BITS as usize).then_some(0)?;
+        for (load, &input) in self.loads.iter().enumerate() {
+            let (mut is_run, mut repeats) = (true, true);
+            let strides = inputs[input].strides().iter().zip(output.strides());
+            for (&size, (&stride, &dense)) in output.shape().iter().zip(strides) {
+                is_run &= size == 1 || stride == dense;
+                repeats &= size == 1 || stride == 0;
+            }
+            scalars |= u64::from((is_run || repeats).then_some(!is_run)?) << load;
+        }
+        Some(scalars)
     }
 
     /// The commonest case of [`Self::interpret`], which has no walk to set up.
     ///
     /// # Safety
-    /// As there, and the arguments must pass [`Self::is_flat`].
+    /// As there, and `scalars` must come from [`Self::flat_scalars`].
     #[inline]
     unsafe fn interpret_flat(
         &self,
         level: SimdLevel,
         steps: &[Step],
         inputs: &[View<'_>],
+        scalars: u64,
         output: &mut ViewMut<'_>,
         scratch: &mut [u8],
     ) {
+        let is_scalar = |load: usize| scalars >> load & 1 == 1;
         let total = output.len();
         // SAFETY: as in `interpret`, with each patch a part of the views' runs.
         unsafe {
             let (runs, _) = self.lay_out(scratch);
-            self.fill_constants(level, runs, total.min(self.block));
-            let block = if self.has_only_views() { total } else { self.block };
+            let len = total.min(self.block);
+            self.fill_constants(level, runs, len);
+            for load in (0..self.loads.len()).filter(|&load| is_scalar(load)) {
+                let view = &inputs[self.loads[load]];
+                let (first, size) = (view.as_ptr().cast_mut(), view.dtype().size());
+                let element = Grid { first, row_stride: 0, col_stride: 0 };
+                transfer(level, element, Grid::packed(runs[1 + load], len, size), (1, len), size);
+            }
+            let block = if self.has_only_views() && scalars == 0 { total } else { self.block };
             let mut at = 0;
             while at < total {
                 runs[0] = output.as_mut_ptr().add(at * self.result.size());
-                for (run, &input) in runs[1..].iter_mut().zip(&self.loads) {
-                    let view = &inputs[input];
-                    *run = view.as_ptr().add(at * view.dtype().size()).cast_mut();
+                for (load, (run, &input)) in runs[1..].iter_mut().zip(&self.loads).enumerate() {
+                    if !is_scalar(load) {
+                        let view = &inputs[input];
+                        *run = view.as_ptr().add(at * view.dtype().size()).cast_mut();
+                    }
                 }
                 run_steps(level, steps, runs, block.min(total - at), total >= LONG_RUN);
                 at += block;
@@ -191,6 +212,9 @@ impl MapProgram {
             size.1 = walk.plane_size().1;
         }
 
+        let (all_rows, all_cols) = walk.plane_size();
+        // The hardware foresees no short row, and the kernels prefetch only along long ones.
+        let fetches_rows = size.0 == 1 && all_cols < LONG_RUN;
         let mut plane = [0; MAX_RANK];
         loop {
             operands[0].enter(output_first, walk.offset(&plane, output.strides()));
@@ -200,6 +224,9 @@ impl MapProgram {
             // SAFETY: each patch lies in the views and fits any register that is used. No input
             // overlaps the output, which is borrowed exclusively.
             walk.for_each_patch(size, |patch| unsafe {
+                if fetches_rows && patch.row + ROWS_AHEAD < all_rows {
+                    operands.iter().for_each(|operand| operand.fetch_later_row(patch));
+                }
                 runs[0] = operands[0].destination(level, patch, self.reads_output);
                 for (run, operand) in runs[1..].iter_mut().zip(&mut operands[1..]) {
                     *run = operand.source(level, patch);
@@ -211,13 +238,7 @@ impl MapProgram {
                     let register = slice::from_raw_parts_mut(runs[register].cast(), len);
                     write_positions(register, &walk, patch, positions);
                 }
-                run_steps(
-                    level,
-                    steps,
-                    runs,
-                    len,
-                    patch.rows == 1 && walk.plane_size().1 >= LONG_RUN,
-                );
+                run_steps(level, steps, runs, len, patch.rows == 1 && all_cols >= LONG_RUN);
                 operands[0].write_back(level, patch);
             });
             if !walk.advance(&mut plane) {

@@ -11,7 +11,8 @@ use crate::gemm::vector::{LINE, prefetch};
 
 /// The elements in a piece: a whole number of registers of `f16` at every level.
 const PIECE: usize = 32;
-/// How far ahead both slices are fetched, in bytes. The hardware alone stops at each page.
+/// How far ahead the source is fetched, in bytes. The hardware alone stops at each page. Fetching
+/// the destination too is slower.
 const LEAD: usize = 1024;
 
 /// Defines a conversion by what it does to one piece. The tail is padded to a piece.
@@ -33,7 +34,6 @@ macro_rules! conversion {
                         for line in (0..size_of_val(from)).step_by(LINE) {
                             prefetch(from.as_ptr().wrapping_byte_add(line + LEAD));
                         }
-                        prefetch(to.as_ptr().wrapping_byte_add(LEAD));
                         piece(from, to, isa);
                     }
                     if !from_tail.is_empty() {

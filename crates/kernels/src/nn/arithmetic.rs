@@ -5,8 +5,9 @@ use std::ops::{Add, Div, Mul, Sub};
 use rten_simd::ops::BitOps;
 use rten_simd::{Isa, Simd, SimdOp};
 
+use crate::gemm::vector::LINE;
 use crate::math::{self, Lanes};
-use crate::{DType, Element, Error, Result, SimdLevel};
+use crate::{DType, Element, Error, Result, SimdLevel, streaming};
 
 /// A type that arithmetic is done in.
 pub(super) trait Real: Element + Into<f64> {
@@ -60,6 +61,13 @@ pub(super) trait Arithmetic: Copy {
     fn load(self, from: &[Self::Scalar]) -> Self::Vector;
     /// Writes as many lanes as `to` has room for.
     fn store(self, x: Self::Vector, to: &mut [Self::Scalar]);
+    /// Like [`Self::store`], past the caches if `to` is whole lines.
+    ///
+    /// # Safety
+    /// A [`fence`](crate::streaming::fence) must come before any other use of `to`.
+    unsafe fn stream(self, x: Self::Vector, to: &mut [Self::Scalar]) {
+        self.store(x, to);
+    }
     /// `x` in the first `count` lanes, of which there is at least one, and `fill` in the others.
     fn keep(self, x: Self::Vector, count: usize, fill: f64) -> Self::Vector;
     /// `then` where `x` equals `value`, and `otherwise` elsewhere.
@@ -169,6 +177,18 @@ impl<I: Isa, const N: usize> Arithmetic for Registers<I, N> {
     }
 
     #[inline(always)]
+    unsafe fn stream(self, x: Lanes<I, N>, to: &mut [f32]) {
+        if to.len() < Self::LEN || !to.as_ptr().addr().is_multiple_of(LINE) {
+            return self.store(x, to);
+        }
+        let to = to.as_mut_ptr().cast::<u8>();
+        for (index, register) in x.registers.into_iter().enumerate() {
+            // SAFETY: the slice is aligned and holds every register, and the caller will fence.
+            unsafe { streaming::stream::<I>(register, to.add(index * size_of::<I::F32>())) };
+        }
+    }
+
+    #[inline(always)]
     fn keep(self, x: Lanes<I, N>, count: usize, fill: f64) -> Lanes<I, N> {
         const LANE_NUMBERS: [f32; 64] = {
             let (mut numbers, mut lane) = ([0.0; 64], 0);
@@ -226,9 +246,8 @@ impl<I: Isa, const N: usize> Arithmetic for Registers<I, N> {
 
     #[inline(always)]
     fn prefetch(self, address: *const f32) {
-        const LINE: usize = 16;
-        for line in 0..Self::LEN.div_ceil(LINE) {
-            self.0.f32().prefetch(address.wrapping_add(line * LINE));
+        for line in 0..(Self::LEN * size_of::<f32>()).div_ceil(LINE) {
+            self.0.f32().prefetch(address.wrapping_byte_add(line * LINE));
         }
     }
 }

@@ -83,7 +83,9 @@ impl Rows {
             8 => copy_runs(&walk, 8),
             16 => copy_runs(&walk, 16),
             32 => copy_runs(&walk, 32),
-            bytes if self.streams && stream::suits(bytes) => stream::copy_runs(&walk, bytes),
+            bytes if self.streams && stream::suits(bytes) => {
+                self.level.dispatch(stream::StreamRuns { walk: &walk, bytes })
+            }
             bytes => copy_runs(&walk, bytes),
         }
         Ok(())

@@ -136,15 +136,6 @@ impl Strip<'_> {
         self.addresses(pair)
     }
 
-    /// Like [`Self::visit`], but prefetches only the source.
-    #[inline(always)]
-    pub(super) fn visit_source(&self, pair: usize) -> (*const u8, *mut u8) {
-        if let Some(&[from, _]) = self.pairs.get(pair + self.ahead) {
-            self.columns[0].fetch(from);
-        }
-        self.addresses(pair)
-    }
-
     /// The starts of a pair's two runs. That of a row of zeros means nothing.
     #[inline(always)]
     pub(super) fn addresses(&self, pair: usize) -> (*const u8, *mut u8) {

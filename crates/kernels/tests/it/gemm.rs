@@ -139,6 +139,16 @@ proptest! {
 }
 
 #[test]
+fn tall_and_slender_products_keep_their_bits() {
+    let random = &mut Random(5);
+    for (level, extents) in
+        SimdLevel::available().flat_map(|l| [(l, [701, 3, 16]), (l, [1203, 16, 7])])
+    {
+        (0..40).for_each(|_| check_bits(level, extents, random));
+    }
+}
+
+#[test]
 fn products_larger_than_a_block_keep_their_bits() {
     let random = &mut Random(3);
     let columns = [[600, 300, 1], [4200, 17, 1], [2, 40_000, 1]];

@@ -57,13 +57,11 @@ fn rows_move_through_any_strides() {
 
 #[test]
 fn streamed_rows_arrive_at_any_alignment_and_the_later_of_two_wins() {
-    let rows = Rows::new(SimdLevel::detect(), 1).streaming(true);
     let source: Vec<u8> = (0..3000).map(|i| (i % 251) as u8 + 1).collect();
     for (len, offset) in
         [255, 256, 257, 1000].into_iter().flat_map(|n| (0..64).map(move |at| (n, at)))
     {
-        let mut found = vec![u8::MAX; offset + 5 * len];
-        let mut expected = found.clone();
+        let mut expected = vec![u8::MAX; offset + 5 * len];
         let pairs = [[2, 0], [0, 3], [1, 0], [1, 2], [Rows::ZEROS, 2]];
         for [from, to] in pairs {
             let row = &mut expected[offset + to as usize * len..][..len];
@@ -72,9 +70,13 @@ fn streamed_rows_arrive_at_any_alignment_and_the_later_of_two_wins() {
                 _ => row.copy_from_slice(&source[from as usize * len..][..len]),
             }
         }
-        let to = ViewMut::new(&mut found[offset..], &[4, len]).unwrap();
-        rows.copy(View::new(&source, &[3, len]).unwrap(), to, &pairs).unwrap();
-        assert!(found == expected, "{len} bytes from {offset}");
+        for level in SimdLevel::available() {
+            let (rows, mut found) =
+                (Rows::new(level, 1).streaming(true), vec![u8::MAX; expected.len()]);
+            let to = ViewMut::new(&mut found[offset..], &[4, len]).unwrap();
+            rows.copy(View::new(&source, &[3, len]).unwrap(), to, &pairs).unwrap();
+            assert!(found == expected, "{level}: {len} bytes from {offset}");
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Giving an expression types, and handing it to the kernels' builder.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use kernels::{BinaryOp, MapBuilder, MapProgram, MapValue, Scalar, UnaryOp};
 use tilegraph::DType;
 
@@ -24,8 +24,15 @@ impl Expr {
     /// Like [`compile`](Self::compile), where input 0 is the output's old value. The program is
     /// run with a view for each of the other inputs.
     pub fn compile_in_place(&self, input_types: &[DType]) -> Result<MapProgram> {
-        let output = input_types.first().copied();
-        let (builder, result) = self.lower(input_types, |index| index == 0, output)?;
+        self.compile_over(0, input_types)
+    }
+
+    /// Like [`compile_in_place`](Self::compile_in_place), for any of the inputs. It is public only
+    /// for the epilogues of `ops-matmul`.
+    #[doc(hidden)]
+    pub fn compile_over(&self, input: usize, input_types: &[DType]) -> Result<MapProgram> {
+        let output = input_types.get(input).copied();
+        let (builder, result) = self.lower(input_types, |index| index == input, output)?;
         Ok(builder.finish(result)?)
     }
 
@@ -41,7 +48,7 @@ impl Expr {
             if is_output(index) { builder.old_output(dtype) } else { builder.input(dtype) }
         });
         let inputs = inputs.collect();
-        let mut lowering = Lowering { builder, inputs, done: HashMap::new() };
+        let mut lowering = Lowering { builder, inputs, done: HashMap::default() };
         let root = Task::new(self, output_type);
         // An explicit stack, since an expression made in a loop can be very deep.
         let mut pending = vec![root];

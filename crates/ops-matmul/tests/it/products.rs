@@ -286,15 +286,19 @@ fn one_shared_weight_serves_any_number_of_rows_without_gathers() {
 fn an_epilogue_can_read_the_old_output() -> ops_matmul::Result<()> {
     let tiles = Target::mk2().with_tiles_per_chip(16)?;
     // The second shape is summed in parts.
-    for [m, k, n] in [[70, 3, 50], [2, 30_000, 3]] {
+    for [g, m, k, n] in [[1, 70, 3, 50], [1, 2, 30_000, 3], [5, 2, 3, 4], [2, 9, 2, 700]] {
         for target in [Target::host(), tiles.clone()] {
             let (mut graph, mut program) = (Graph::new(target), Sequence::new());
-            let lhs = graph.add_constant([m, k], &vec![1.0f32; m * k], "lhs")?;
-            let rhs = graph.add_constant([k, n], &vec![2.0f32; k * n], "rhs")?;
-            let w = graph.add_mapped_variable(DType::F32, [m, n], "w")?;
-            let old = Vec::from_iter((0..m * n).map(|i| i as f32));
+            let of_group = |len| Vec::from_iter((0..g * len).map(|i| (1 + i / len) as f32));
+            let lhs = graph.add_constant([g, m, k], &of_group(m * k), "lhs")?;
+            let rhs = graph.add_constant([g, k, n], &of_group(k * n), "rhs")?;
+            let rate = graph.add_constant([], &[0.5f32], "rate")?;
+            let push = graph.add_constant([g, 1, 1], &of_group(1), "push")?;
+            let w = graph.add_mapped_variable(DType::F32, [g, m, n], "w")?;
+            let old = Vec::from_iter((0..g * m * n).map(|i| i as f32));
             graph.set_initial_value(&w, &old)?;
-            let descend = Epilogue::new().map([&w], |gradient, [w]| w - 0.5 * gradient);
+            let descend = Epilogue::new()
+                .map([&rate, &w, &push], |gradient, [rate, w, push]| w - rate * gradient + push);
             let options = MatMulOptions::new().epilogue(descend);
             matmul_into_with(&mut graph, &lhs, &rhs, &w, &options, &mut program, "update")?;
 
@@ -302,7 +306,9 @@ fn an_epilogue_can_read_the_old_output() -> ops_matmul::Result<()> {
             let poisoned = CompileOptions::new().poison(true);
             let mut engine = Engine::new(&graph.compile_with(program, &poisoned)?)?;
             engine.run()?;
-            let new = Vec::from_iter(old.iter().map(|old| old - k as f32));
+            let new = Vec::from_iter(
+                old.iter().zip(of_group(m * n)).map(|(old, x)| old - 0.5 * k as f32 * x * x + x),
+            );
             assert_eq!(engine.read::<f32>(&result)?, new);
         }
     }

@@ -1,6 +1,6 @@
 //! The vertex of every row-wise operation.
 
-use kernels::internal::{RowFn, RowOperands};
+use kernels::internal::{RowFn, RowOperands, is_worth_streaming};
 use tilegraph::{Codelet, CodeletError, DType, Field, Tensor, Vertex, VertexInfo};
 
 use super::try_map;
@@ -69,6 +69,8 @@ struct Slot {
 pub(super) struct Rows {
     op: RowFn,
     slots: Slots<Slot>,
+    /// Whether the whole output is too large for the CPU's caches.
+    streams: bool,
 }
 
 impl Rows {
@@ -78,7 +80,10 @@ impl Rows {
             fields += 1;
             Ok(Slot { field: fields - 1, dtype: tensor.dtype() })
         });
-        Self { op, slots: slots.expect("numbering cannot fail") }
+        // Under an extent, most runs write far less.
+        let output = tensors.output.as_ref().filter(|output| !output.has_extents());
+        let streams = output.is_some_and(|it| is_worth_streaming(it.len() * it.dtype().size()));
+        Self { op, slots: slots.expect("numbering cannot fail"), streams }
     }
 
     /// The fields that hold whole rows.
@@ -164,6 +169,7 @@ impl Codelet for Rows {
         operands.results = [lend(results[0])?, lend(results[1])?];
         operands.new_sums = lend(new_sums)?;
         operands.in_place = in_place;
+        operands.streams = self.streams;
         operands.first_column = vertex.args()[0] as usize;
         Ok(self.op.run(vertex.simd(), operands, vertex.scratch()?)?)
     }

@@ -40,3 +40,26 @@ fn operands_that_do_not_agree_are_refused() -> Outcome {
     insta::assert_snapshot!(messages.join("\n"));
     Ok(())
 }
+
+#[test]
+fn a_streamed_norm_is_right_at_any_alignment() -> Outcome {
+    let norm = RowFn::Norm { centred: true, unbiased: false, epsilon: 0.0 };
+    let x = Vec::from_iter((0..3 * 150).map(|i| (i * i % 17) as f32));
+    let expected = x.chunks(150).flat_map(|row| {
+        let mean = row.iter().map(|&x| f64::from(x)).sum::<f64>() / 150.0;
+        let squares: f64 = row.iter().map(|&x| (f64::from(x) - mean).powi(2)).sum();
+        row.iter().map(move |&x| (f64::from(x) - mean) / (squares / 150.0).sqrt())
+    });
+    let mut scratch = vec![0; RowFn::scratch_bytes(DType::F32, 2, 150)];
+    for (level, offset) in SimdLevel::available().flat_map(|l| (0..16).map(move |at| (l, at))) {
+        let (mut y, mut operands) = (vec![f32::NAN; offset + x.len() + 1], RowOperands::default());
+        operands.inputs[0] = Some(View::new(&x, &[3, 150])?);
+        operands.output = Some(ViewMut::new(&mut y[offset..], &[3, 150])?);
+        operands.streams = true;
+        norm.run(level, operands, &mut scratch)?;
+        assert_eq!(y.iter().filter(|y| y.is_nan()).count(), offset + 1);
+        let mut pairs = y[offset..].iter().zip(expected.clone());
+        assert!(pairs.all(|(&y, expected)| (f64::from(y) - expected).abs() < 1e-6), "{level}");
+    }
+    Ok(())
+}

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use kernels::internal::CacheSizes;
+use kernels::internal::is_worth_streaming;
 use tilegraph::{Codelet, CodeletError, DType, Field, Graph, Sequence, Vertex, VertexInfo};
 
 use super::pairs::{Block, ROW_NUMBERS, SLICES, TABLE, in_batches, measure};
@@ -14,9 +14,6 @@ use super::work::{Task, Work, matrices_on_tiles, stacked};
 use crate::embedding::{Cell, part_of};
 use crate::strip::{Strip, staged};
 use crate::{Result, cost};
-
-/// A result as large as this many second-level caches would not stay in the last level either.
-const STREAMED_CACHES: usize = 32;
 
 /// What becomes of slices that get no row of the table.
 #[derive(Clone, Copy, Debug)]
@@ -64,8 +61,7 @@ fn add_direct(
     let (grid, mut set) = (&work.grid, graph.compute_set("gather"));
     let dtype = grid.problem.dtype;
     let elements: usize = work.blocks.iter().map(|block| block.slices.len()).sum();
-    let streams =
-        elements.saturating_mul(dtype.size()) >= STREAMED_CACHES * CacheSizes::detect().l2();
+    let streams = is_worth_streaming(elements.saturating_mul(dtype.size()));
     let codelet = Arc::new(MultiSlice { dtype, unlisted, candidates: None, streams });
     for cell in grid.split.cells().filter(|&cell| !grid.lookups(cell, pass).is_empty()) {
         let (rows, lookups) = (grid.rows(cell), grid.lookups(cell, pass));

@@ -5,6 +5,7 @@ use bytemuck::Zeroable;
 
 use super::Attention;
 use super::blocks::{LANES, ROWS, Side, Workspace, cut, scale_columns};
+use crate::gemm::vector::{LINE, prefetch_far};
 use crate::nn::arithmetic::{Arithmetic, Job, Real};
 use crate::{Result, ViewMut};
 
@@ -53,7 +54,10 @@ impl Job for Forward<'_, '_, '_> {
                     }
                     let shift = a.if_equal(maximum, f64::NEG_INFINITY, 0.0, maximum);
                     let mut sum = a.splat(0.0);
-                    for row in scores.chunks_exact_mut(pitch) {
+                    // Memory is idle meanwhile, so each vector fetches a line of its key's value.
+                    let values = attention.values_at(keys.start, at.start / A::LEN * LINE);
+                    for (key, row) in scores.chunks_exact_mut(pitch).enumerate() {
+                        prefetch_far(values.row(key));
                         let vector = &mut row[at.clone()];
                         let power = a.exp_of_gap(a.load(vector) - shift);
                         sum = sum + power;

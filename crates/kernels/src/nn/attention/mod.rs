@@ -13,6 +13,7 @@ use blocks::Sizes;
 use forward::Forward;
 
 use super::arithmetic::{Job, check_computed_in, computed_in};
+use crate::gemm::microkernel::Rows;
 use crate::{DType, Error, Result, SimdLevel, View, ViewMut};
 
 const KERNEL: &str = "attention";
@@ -164,6 +165,14 @@ impl<'a> Attention<'a> {
             return Err(Error::ShapeMismatch { kernel: KERNEL, left, right });
         }
         check_computed_in(KERNEL, self.dtype, view.dtype())
+    }
+
+    /// Addresses to prefetch: `bytes` into the value of each key from `first` on, or its last element.
+    fn values_at(&self, first: usize, bytes: usize) -> Rows {
+        let size = self.v.dtype().size();
+        let stride = self.v.strides()[0].wrapping_mul(size as isize);
+        let within = bytes.min(self.value_size().saturating_sub(1) * size);
+        Rows { first: self.v.as_ptr().cast_mut().wrapping_add(within), stride }.skip(first)
     }
 
     fn queries(&self) -> usize {

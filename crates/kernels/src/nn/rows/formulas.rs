@@ -22,6 +22,8 @@ pub(super) struct Row<'a, S> {
     /// The next row. Passes over this one are in cache, so they leave memory free to prefetch it.
     pub(super) next_inputs: [*const S; 2],
     pub(super) next_output: *const S,
+    /// Whether the output may be written past the caches. Whoever sets this fences afterwards.
+    pub(super) streams: bool,
 }
 
 impl<S> Row<'_, S> {
@@ -231,10 +233,16 @@ fn normalise<A: Arithmetic>(
 ) {
     let ([x, scale, bias], mean, inv_std_dev) = (row.inputs, a.splat(mean), a.splat(inv_std_dev));
     for_vectors!(A, y.len(), |at| {
-        a.prefetch(row.next_output.wrapping_add(at.start));
         let whitened = (a.load(&x[at.clone()]) - mean) * inv_std_dev;
         let scale = load_or(a, scale.get(at.clone()), 1.0);
-        a.store(a.mul_add(whitened, scale, load_or(a, bias.get(at.clone()), -0.0)), &mut y[at]);
+        let result = a.mul_add(whitened, scale, load_or(a, bias.get(at.clone()), -0.0));
+        if row.streams {
+            // SAFETY: this is the last use of these elements before the fence.
+            unsafe { a.stream(result, &mut y[at]) };
+        } else {
+            a.prefetch(row.next_output.wrapping_add(at.start));
+            a.store(result, &mut y[at]);
+        }
     });
 }
 

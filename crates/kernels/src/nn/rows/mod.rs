@@ -87,6 +87,8 @@ pub struct RowOperands<'a> {
     pub in_place: bool,
     /// Where in the whole row the inputs start.
     pub first_column: usize,
+    /// Whether a norm may write its output past the caches.
+    pub streams: bool,
 }
 
 impl RowFn {

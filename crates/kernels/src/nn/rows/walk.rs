@@ -189,6 +189,7 @@ impl Job for Walk<'_, '_> {
                 let direct = output.and_then(|output| output.direct(start));
                 let staged = Runs { first: staged_output.as_mut_ptr(), stride: len as isize };
                 let target = output.map(|_| direct.unwrap_or(staged));
+                let streams = operands.streams && direct.is_some() && !in_place;
 
                 for index in 0..count {
                     let next = |runs: Option<Runs<A::Scalar>>| {
@@ -207,6 +208,7 @@ impl Job for Walk<'_, '_> {
                             first_column,
                             next_inputs: [next(sources[0]), next(sources[1])],
                             next_output: next(target),
+                            streams,
                         };
                         let known = sums.map(|sums| {
                             let part = |part: usize| -> Sums {
@@ -225,6 +227,9 @@ impl Job for Walk<'_, '_> {
                     }
                 }
 
+                if streams {
+                    crate::streaming::fence();
+                }
                 if let (Some(output), None) = (output, direct) {
                     let (first, layout) = (output.at(start, 0), output.layout(count, len)?);
                     // SAFETY: these are rows of the output, which is exclusively borrowed.
