@@ -34,6 +34,7 @@ Data = dict[str, Array]
 Step = Callable[[], Any]  # Does the timed work once and returns its result.
 
 MIN_RUNS, SLOW_RUNS, SLOW_SECONDS = 7, 3, 0.3  # Steps slower than SLOW_SECONDS get SLOW_RUNS.
+LONG_SECONDS = 2.0  # A step this long is an average in itself, and is timed once.
 TOLERANCE = 2e-3  # Largest difference between peers, relative to the largest sampled value.
 
 # ---------------------------------------------------------------------------------- workloads
@@ -876,7 +877,7 @@ def measure(workload: Workload, chosen: Peer, threads: int, seconds: float) -> R
         if page_faults() - faults < 16 or times[0] > SLOW_SECONDS:
             break
     calls = math.ceil(1e-3 / times[0])  # Very short steps are timed in batches.
-    runs = SLOW_RUNS if times[0] > SLOW_SECONDS else MIN_RUNS
+    runs = 1 if times[0] > LONG_SECONDS else SLOW_RUNS if times[0] > SLOW_SECONDS else MIN_RUNS
     while len(times) < runs or sum(times) * calls < seconds:
         times.append(timed(step, calls))
     peak_kib = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
@@ -951,6 +952,7 @@ def compare(workload: Workload, args: argparse.Namespace) -> Result:
     return {
         "workload": workload.name,
         "threads": args.threads,
+        "work": workload.work,
         "unit": workload.unit,
         "tolerance": TOLERANCE,
         "fastest": next((name for name in ranked if seconds(name) < math.inf), None),

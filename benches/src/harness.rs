@@ -7,6 +7,8 @@ use crate::Result;
 /// A step that takes longer is timed [`SLOW_RUNS`] times rather than [`MIN_RUNS`].
 const SLOW_SECONDS: f64 = 0.3;
 const SLOW_RUNS: usize = 3;
+/// A step this long is an average in itself, and is timed once.
+const LONG_SECONDS: f64 = 2.0;
 const MIN_RUNS: usize = 7;
 /// Shorter steps are timed in batches of about this length.
 const BATCH_SECONDS: f64 = 1e-3;
@@ -18,6 +20,11 @@ pub trait Prepared {
 
     /// Applies [`data::sample`](crate::data::sample) to the last step's output. It is not timed.
     fn sample(&mut self) -> Result<Vec<f64>>;
+
+    /// If this measures a limit of the machine, the operations or bytes of the last step.
+    fn work(&self) -> Option<f64> {
+        None
+    }
 }
 
 /// Something to time.
@@ -35,6 +42,8 @@ pub struct Measurement {
     pub median_s: f64,
     /// Values of the output after the warm-up.
     pub sample: Vec<f64>,
+    /// The [work](Prepared::work), in billions a second.
+    pub rate: Option<f64>,
 }
 
 impl Workload {
@@ -63,7 +72,12 @@ impl Workload {
             (0..calls).try_for_each(|_| prepared.step())?;
             Ok(start.elapsed().as_secs_f64().max(1e-9) / calls as f64)
         };
-        Ok(Measurement { median_s: median_time(timed, page_faults, seconds)?, sample })
+        let median_s = median_time(timed, page_faults, seconds)?;
+        Ok(Measurement {
+            median_s,
+            sample,
+            rate: prepared.work().map(|work| work / median_s / 1e9),
+        })
     }
 }
 
@@ -83,7 +97,11 @@ fn median_time(
         }
     }
     let calls = (BATCH_SECONDS / first).ceil() as usize;
-    let runs = if first > SLOW_SECONDS { SLOW_RUNS } else { MIN_RUNS };
+    let runs = match first {
+        LONG_SECONDS.. => 1,
+        SLOW_SECONDS.. => SLOW_RUNS,
+        _ => MIN_RUNS,
+    };
     let mut times = vec![first];
     while times.len() < runs || times.iter().sum::<f64>() * (calls as f64) < seconds {
         times.push(timed(calls)?);
@@ -119,8 +137,9 @@ mod tests {
     }
 
     #[test]
-    fn slow_steps_run_three_times_or_until_the_time_is_spent() {
-        assert_eq!(run(&[9.0, 1.0, 2.0], 0.., 0.4), (2.0, vec![1; 3]));
+    fn slow_steps_run_once_or_three_times_or_until_the_time_is_spent() {
+        assert_eq!(run(&[1.5, 0.5, 1.0], 0.., 0.4), (1.0, vec![1; 3]));
+        assert_eq!(run(&[9.0, 1.0, 2.0], 0.., 0.4), (9.0, vec![1]));
         assert_eq!(run(&[9.0, 1.0, 2.0, 4.0], 0.., 13.0), (3.0, vec![1; 4]));
     }
 

@@ -62,7 +62,7 @@ fn run(options: &Options) -> Result<()> {
             writeln!(io::stdout(), "{name}")?;
             continue;
         }
-        let Measurement { median_s, sample } = workload
+        let Measurement { median_s, sample, rate } = workload
             .measure(options.threads.get(), options.seconds)
             .map_err(|error| format!("{name}: {error}"))?;
         let line = serde_json::json!({
@@ -70,6 +70,7 @@ fn run(options: &Options) -> Result<()> {
             "threads": options.threads,
             "median_s": median_s,
             "peak_rss_mib": peak_rss_mib(),
+            "rate": rate,
             "sample": sample,
         });
         writeln!(io::stdout(), "{line}")?;

@@ -48,6 +48,8 @@ enum Task {
     Install(install::Args),
     /// Time the workloads, alone or against other libraries.
     Bench(bench::Args),
+    /// Draw the README's chart from the table in docs/performance.md.
+    Chart,
     /// Check the error bounds of the element-wise functions over the range of `f32`.
     Accuracy(accuracy::Args),
     /// Feed damaged input to the parsers: search with libFuzzer, or try seeded corruptions.
@@ -77,6 +79,7 @@ fn main() -> ExitCode {
         Task::Deny(args) => release::deny(&args),
         Task::Install(args) => install::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Chart => bench::chart::run(),
         Task::Accuracy(args) => accuracy::run(&args),
         Task::Fuzz(args) => fuzz::run(&args),
         Task::Calibrate(args) => calibrate::run(&args),

@@ -1,10 +1,10 @@
 //! The list of workloads. Each family has a file beside this one.
 
 mod attention;
-mod copy;
 mod elementwise;
 mod embedding;
 mod gemm;
+mod limits;
 mod minilm;
 mod rows;
 mod spmm;
@@ -52,5 +52,6 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("train-mlp", train::mlp),
     Workload::new("train-tiny", train::tiny),
     Workload::new("train-distilbert", train::distilbert),
-    Workload::new("limit-copy", copy::prepare),
+    Workload::new("limit-copy", limits::copy),
+    Workload::new("limit-fma", limits::multiply_add),
 ];

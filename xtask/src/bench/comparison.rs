@@ -17,6 +17,8 @@ pub(super) struct Comparison {
     /// The extremes within single rounds.
     pub ratio_min: f64,
     pub ratio_max: f64,
+    /// Our rate of arithmetic, or of moving bytes, over the machine's.
+    pub share_of_limit: Option<f64>,
 }
 
 /// Each side's time in each round.
@@ -24,6 +26,8 @@ pub(super) struct Comparison {
 pub(super) struct Rounds {
     ours: Vec<f64>,
     theirs: BTreeMap<String, Vec<f64>>,
+    /// The time that the work would take at the machine's limit.
+    ideal: Vec<f64>,
 }
 
 impl Rounds {
@@ -34,7 +38,7 @@ impl Rounds {
         sample: &[Option<f64>],
         theirs: Results,
     ) -> Result<()> {
-        let Results { tolerance, peers } = theirs;
+        let Results { tolerance, peers, .. } = theirs;
         for (name, timing) in peers {
             let difference = difference(sample, &timing.sample);
             ensure!(
@@ -45,6 +49,11 @@ impl Rounds {
         }
         self.ours.push(seconds);
         Ok(())
+    }
+
+    /// Records that the machine did `rate` billions a second of what a step needs `work` of.
+    pub(super) fn add_limit(&mut self, work: f64, rate: f64) {
+        self.ideal.push(work / (rate * 1e9));
     }
 
     /// Our median, and how it compares.
@@ -58,6 +67,8 @@ impl Rounds {
             ratio: median(times) / median(&self.ours),
             ratio_min: ratios().fold(f64::INFINITY, f64::min),
             ratio_max: ratios().fold(0.0, f64::max),
+            share_of_limit: (!self.ideal.is_empty())
+                .then(|| median(&self.ideal) / median(&self.ours)),
         };
         Ok((median(&self.ours), comparison))
     }
@@ -89,7 +100,7 @@ mod tests {
     fn results(times: &[(&str, f64)]) -> Results {
         let timing = |median_s| Timing { median_s, sample: SAMPLE.to_vec() };
         let peers = times.iter().map(|&(name, time)| (name.to_owned(), timing(time))).collect();
-        Results { tolerance: 2e-3, peers }
+        Results { tolerance: 2e-3, work: 0.0, unit: String::new(), peers }
     }
 
     #[test]
@@ -97,10 +108,17 @@ mod tests {
         let mut rounds = Rounds::default();
         for (ours, a, b) in [(1.0, 0.5, 4.0), (2.0, 5.0, 3.0), (4.0, 5.0, 2.0)] {
             rounds.add(ours, &SAMPLE, results(&[("a", a), ("b", b)])).unwrap();
+            rounds.add_limit(4e9, b * 2.0 - 2.0);
         }
         let (peer, peer_median_s) = ("b".to_owned(), 3.0);
-        let expected =
-            Comparison { peer, peer_median_s, ratio: 1.5, ratio_min: 0.5, ratio_max: 4.0 };
+        let expected = Comparison {
+            peer,
+            peer_median_s,
+            ratio: 1.5,
+            ratio_min: 0.5,
+            ratio_max: 4.0,
+            share_of_limit: Some(0.5),
+        };
         assert_eq!(rounds.summarise().unwrap(), (2.0, expected));
     }
 

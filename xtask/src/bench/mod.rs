@@ -1,5 +1,6 @@
 //! Times the workloads of `benches/`, alone or in alternation with other libraries.
 
+pub(crate) mod chart;
 mod comparison;
 mod peers;
 
@@ -14,6 +15,9 @@ use serde::{Deserialize, Serialize};
 use self::comparison::{Comparison, Rounds};
 use self::peers::{Peers, Selection};
 use crate::process;
+
+/// For how long a limit of the machine is measured in each round.
+const LIMIT_SECONDS: f64 = 0.1;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -60,6 +64,9 @@ struct Report {
     threads: usize,
     median_s: f64,
     peak_rss_mib: Option<u64>,
+    /// For a workload that measures a limit of the machine, its GFLOP/s or GB/s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rate: Option<f64>,
     #[serde(flatten, skip_deserializing)]
     comparison: Option<Comparison>,
     sample: Sample,
@@ -78,7 +85,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     for name in names {
         let report = match &peers {
             Some(peers) if peers.have(name) => alternate(&program, name, peers, args),
-            _ => time(&program, name, args),
+            _ => time(&program, name, args, args.seconds),
         };
         match report {
             Ok(report) if args.json => {
@@ -104,10 +111,10 @@ fn select<'a>(wanted: &'a [String], known: Vec<&'a str>) -> Result<Vec<&'a str>>
 }
 
 /// Times our side in a fresh process, as each peer is.
-fn time(program: &Path, name: &str, args: &Args) -> Result<Report> {
+fn time(program: &Path, name: &str, args: &Args, seconds: f64) -> Result<Report> {
     let mut command = Command::new(program);
     command.args([name, "--threads", &args.threads.to_string()]);
-    let line = process::stdout(command.args(["--seconds", &args.seconds.to_string()]))?;
+    let line = process::stdout(command.args(["--seconds", &seconds.to_string()]))?;
     serde_json::from_str(&line).context("cannot understand the workload's output")
 }
 
@@ -118,11 +125,16 @@ fn alternate(program: &Path, name: &str, peers: &Peers<'_>, args: &Args) -> Resu
     let mut play = |round: usize| {
         // Taking turns to go first cancels a steady drift in the machine's speed.
         let (ours, theirs) = if round.is_multiple_of(2) {
-            (time(program, name, args)?, peers.time(name, &selection)?)
+            (time(program, name, args, args.seconds)?, peers.time(name, &selection)?)
         } else {
             let theirs = peers.time(name, &selection)?;
-            (time(program, name, args)?, theirs)
+            (time(program, name, args, args.seconds)?, theirs)
         };
+        // The machine's speed drifts, so its limit is measured in every round too.
+        if let Some((work, limit)) = theirs.work_and_limit() {
+            let rate = time(program, limit, args, LIMIT_SECONDS)?.rate;
+            rounds.add_limit(work, rate.with_context(|| format!("{limit} gave no rate"))?);
+        }
         rounds.add(ours.median_s, &ours.sample, theirs)?;
         anyhow::Ok(ours)
     };
@@ -133,12 +145,17 @@ fn alternate(program: &Path, name: &str, peers: &Peers<'_>, args: &Args) -> Resu
 }
 
 fn describe(report: &Report, peers_wanted: bool) -> String {
-    let ours = format!("{:18} {:>9}", report.workload, duration(report.median_s));
+    let mut ours = format!("{:18} {:>9}", report.workload, duration(report.median_s));
+    ours.extend(report.rate.map(|rate| format!(" ({rate:.1} G/s)")));
     match &report.comparison {
-        Some(Comparison { peer, peer_median_s, ratio, ratio_min, ratio_max }) => format!(
-            "{ours}   {peer:18} {:>9}   speed {ratio:.2}x (rounds {ratio_min:.2} to {ratio_max:.2})",
-            duration(*peer_median_s),
-        ),
+        Some(Comparison { peer, peer_median_s, ratio, ratio_min, ratio_max, share_of_limit }) => {
+            let share = share_of_limit.map(|share| format!(", {:.0}% of the limit", 100.0 * share));
+            format!(
+                "{ours}   {peer:18} {:>9}   speed {ratio:.2}x (rounds {ratio_min:.2} to {ratio_max:.2}){}",
+                duration(*peer_median_s),
+                share.unwrap_or_default(),
+            )
+        }
         None if peers_wanted => format!("{ours}   no peer has this workload"),
         None => ours,
     }

@@ -31,7 +31,18 @@ pub(super) enum Selection<'a> {
 pub(super) struct Results<T = Timing> {
     /// The largest difference between samples, relative to the largest sampled value.
     pub tolerance: f64,
+    /// The operations or bytes of a step, as `unit` says, or 0 if they are not counted.
+    pub work: f64,
+    pub unit: String,
     pub peers: BTreeMap<String, T>,
+}
+
+impl Results {
+    /// The work, and the workload that measures how fast the machine can do that kind.
+    pub(super) fn work_and_limit(&self) -> Option<(f64, &'static str)> {
+        let limit = if self.unit == "GB/s" { "limit-copy" } else { "limit-fma" };
+        (self.work > 0.0).then_some((self.work, limit))
+    }
 }
 
 #[derive(Deserialize)]
@@ -86,7 +97,8 @@ impl<'a> Peers<'a> {
             Selection::Named(names) => ("--peer", *names),
             Selection::Exactly(names) => ("--only", &names[..]),
         };
-        let Results { tolerance, peers } = self.run(workload, self.args.seconds, flag, names)?;
+        let Results { tolerance, work, unit, peers } =
+            self.run(workload, self.args.seconds, flag, names)?;
         ensure!(!peers.is_empty(), "it has no peer named {}", names.join(" or "));
         let timings = peers.into_iter().map(|(name, outcome)| match outcome {
             Outcome::Timed(timing) => Ok((name, timing)),
@@ -94,7 +106,7 @@ impl<'a> Peers<'a> {
                 bail!("peer {name}: {why}")
             }
         });
-        Ok(Results { tolerance, peers: timings.collect::<Result<_>>()? })
+        Ok(Results { tolerance, work, unit, peers: timings.collect::<Result<_>>()? })
     }
 
     fn run(
