@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use formats::{Array, DType, mtx};
-use ops_sparse::{Coo, Plan, Problem, SparseOptions, create_dense, create_sparse, sparse_dense};
+use ops_sparse::{Coo, SparseOptions, SparsePlan, SparseProblem, sparse_dense};
 use tilegraph::{Engine, Graph, Sequence, Target};
 
 use crate::{Input, Kind, mutate};
@@ -38,10 +38,10 @@ fn consume(input: &Input<'_>) -> Result<()> {
     let shape = file.shape();
     let matrix = Coo::from_entries(shape, file.into_entries())?;
     let (mut graph, mut program) = (Graph::new(Target::host()), Sequence::new());
-    let problem = Problem::new(DType::F32, shape, COLUMNS);
-    let plan = Plan::for_pattern(&graph, &problem, &[&matrix], &SparseOptions::new())?;
-    let sparse = create_sparse(&mut graph, &plan, "lhs")?;
-    let dense = create_dense(&mut graph, &sparse, "rhs")?;
+    let problem = SparseProblem::new(DType::F32, shape, COLUMNS);
+    let plan = SparsePlan::for_pattern(&graph, &problem, &[&matrix], &SparseOptions::new())?;
+    let sparse = plan.create_sparse(&mut graph, "lhs")?;
+    let dense = sparse.create_dense(&mut graph, "rhs")?;
     let product = sparse_dense(&mut graph, &sparse, &dense, &mut program, "product")?;
     let (lhs, rhs) = (sparse.host_write(&mut graph, "lhs")?, graph.host_write(&dense, "rhs")?);
     let result = graph.host_read(&product, "product")?;

@@ -34,7 +34,7 @@ enum Task {
     Browser(browser::Args),
     /// Check the manual's links, and run its commands to their ends with a release build.
     Manual(manual::Args),
-    /// Run the tests on an emulated CPU with NEON or with AVX-512.
+    /// Run the tests on an emulated AArch64 CPU, which has NEON.
     Cross(cross::Args),
     /// Run the tests under Valgrind.
     Sanitize(suite::Suite),

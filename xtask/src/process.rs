@@ -68,28 +68,25 @@ fn build(selection: &[&str], program: &str) -> Result<PathBuf> {
 }
 
 /// A program that Cargo built.
+#[derive(Deserialize)]
 pub(crate) struct Executable {
+    #[serde(rename = "executable")]
     pub path: PathBuf,
-    /// The folder of its package.
-    pub package: PathBuf,
+    /// That of its package.
+    #[serde(rename = "manifest_path")]
+    pub manifest: PathBuf,
+    pub profile: Profile,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Profile {
+    pub test: bool,
 }
 
 /// Runs a Cargo command that builds programs, and lists them.
 pub(crate) fn executables(build: &mut Command) -> Result<Vec<Executable>> {
-    #[derive(Deserialize)]
-    struct Message {
-        executable: PathBuf,
-        manifest_path: PathBuf,
-    }
-
     build.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
-    let messages = stdout(build)?;
-    let built = messages.lines().filter_map(|line| serde_json::from_str(line).ok());
-    let built = built.map(|Message { executable, manifest_path }| Executable {
-        path: executable,
-        package: manifest_path.with_file_name(""),
-    });
-    Ok(built.collect())
+    Ok(stdout(build)?.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
 }
 
 /// Runs a program of the benchmarks' package in place of this one. It makes its own complaints, so

@@ -1,5 +1,7 @@
 //! `cargo xtask sanitize` and `cargo xtask stress`: checks of the `unsafe` code as it runs.
 
+use std::process::Command;
+
 use anyhow::{Context, Result};
 
 use crate::process::{self, cargo};
@@ -20,10 +22,16 @@ const VALGRIND: &[&str] = &[
 ];
 
 pub(crate) fn valgrind(suite: &Suite) -> Result<()> {
-    process::stdout(std::process::Command::new(VALGRIND[0]).arg("--version"))
+    process::stdout(Command::new(VALGRIND[0]).arg("--version"))
         .context("this task needs Valgrind")?;
-    let runner = format!("target.'cfg(all())'.runner = {VALGRIND:?}");
-    process::run(suite.cargo_test().args(["--config", &runner, "--"]).args(&suite.args))
+    for test in suite.programs()? {
+        eprintln!("== {}", test.path.display());
+        let mut valgrind = Command::new(VALGRIND[0]);
+        valgrind.args(&VALGRIND[1..]).arg(&test.path).args(&suite.args);
+        let package = test.manifest.with_file_name("");
+        process::run(valgrind.current_dir(&package).env("CARGO_MANIFEST_DIR", package))?;
+    }
+    Ok(())
 }
 
 #[derive(clap::Args)]
@@ -34,7 +42,7 @@ pub(crate) struct StressArgs {
 }
 
 pub(crate) fn stress(args: &StressArgs) -> Result<()> {
-    let mut test = cargo(&["test", "--locked", "--package", "tilegraph", "--test", "it"]);
+    let mut test = cargo(&["test", "--locked", "--workspace", "--test", "it"]);
     test.args(["--", "--include-ignored", "stress::"]);
     process::run(test.env("TILEGRAPH_CASES", args.scale.to_string()))
 }

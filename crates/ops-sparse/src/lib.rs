@@ -14,7 +14,7 @@
 //! the sparse one lacks, and on groups.
 //!
 //! ```
-//! use ops_sparse::{Csr, SparsePlan, SparseProblem, SparseOptions, create_sparse, sparse_dense, create_dense, sparse_dense_into, sparse_dense_into_with, dense_sparse_into};
+//! use ops_sparse::{Csr, SparseOptions, SparsePlan, SparseProblem, sparse_dense};
 //! use tilegraph::{DType, Engine, Graph, Sequence, Target};
 //!
 //! let (mut graph, mut program) = (Graph::new(Target::mk2()), Sequence::new());
