@@ -25,7 +25,7 @@ fn stored(name: &str) -> PathBuf {
 fn runs() -> Result<[(&'static str, Optimizer, DataOrder); 2]> {
     let order = DataOrder::new(5, 2)?;
     Ok([
-        ("adamw.safetensors", Optimizer::adamw(0.1), order.shuffle(11)),
+        ("adamw.safetensors", Optimizer::adamw(0.1), order.clone().shuffle(11)),
         ("momentum.safetensors", Optimizer::sgd(0.1).momentum(0.9), order),
     ])
 }
@@ -45,7 +45,7 @@ fn trainer(optimizer: Optimizer, target: Target) -> Result<Trainer> {
     Ok(Trainer::new(&graph, &training, &SessionOptions::new().target(target))?)
 }
 
-fn train_until(trainer: &mut Trainer, order: DataOrder, steps: u64) -> Result {
+fn train_until(trainer: &mut Trainer, order: &DataOrder, steps: u64) -> Result {
     let ramp = |width: u8| {
         let values = (0..5 * width).map(|at| f32::from(at * 7 % 11) / 8.0 - 0.5);
         Array::from_vec(&[5, width.into()], values.collect())
@@ -73,7 +73,9 @@ fn checkpoints_of_version_1_open_whole_and_resume() -> Result {
             let mut progress = resumed.progress();
             (progress.seed, progress.loss_scale) = (0, 1.0);
             resumed.set_progress(progress)?;
-            assert!(resumed.restore_checkpoint(stored(file), Some(&order.shuffle(12))).is_err());
+            assert!(
+                resumed.restore_checkpoint(stored(file), Some(&order.clone().shuffle(12))).is_err()
+            );
             resumed.restore_checkpoint(stored(file), Some(&order))?;
             let it = resumed.progress();
             assert_eq!([it.steps, it.updates, it.steps_at_scale, it.seed], [4, 4, 4, 7]);
@@ -89,8 +91,8 @@ fn checkpoints_of_version_1_open_whole_and_resume() -> Result {
 
             // This also holds the order of the samples, and what the optimiser's state means.
             let mut unbroken = trainer(optimizer, target)?;
-            train_until(&mut resumed, order, 2 * STEPS)?;
-            train_until(&mut unbroken, order, 2 * STEPS)?;
+            train_until(&mut resumed, &order, 2 * STEPS)?;
+            train_until(&mut unbroken, &order, 2 * STEPS)?;
             for name in &names {
                 let [got, expected] =
                     [resumed.read_weight(name)?.to_f64(), unbroken.read_weight(name)?.to_f64()];
@@ -201,7 +203,7 @@ fn write_the_files_that_are_missing() -> Result {
     for (file, optimizer, order) in runs()? {
         if let Some(path) = missing(file) {
             let mut trainer = trainer(optimizer, Target::host())?;
-            train_until(&mut trainer, order, STEPS)?;
+            train_until(&mut trainer, &order, STEPS)?;
             trainer.save_checkpoint(path, Some(&order))?;
         }
     }

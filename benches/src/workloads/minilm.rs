@@ -75,7 +75,7 @@ fn model() -> Result<Model> {
 }
 
 fn options(threads: usize) -> RunnerOptions {
-    RunnerOptions::new().session(SessionOptions::new().threads(threads))
+    RunnerOptions::new().session_options(SessionOptions::new().threads(threads))
 }
 
 fn repeated(

@@ -118,11 +118,11 @@ impl Array {
         &mut bytemuck::cast_slice_mut(&mut self.storage)[..count]
     }
 
-    fn expect_type(&self, requested: DType) -> Result<()> {
-        if requested == self.dtype {
+    fn expect_type(&self, expected: DType) -> Result<()> {
+        if expected == self.dtype {
             Ok(())
         } else {
-            Err(Error::WrongType { actual: self.dtype, requested })
+            Err(Error::TypeMismatch { expected, found: self.dtype })
         }
     }
 }
@@ -140,7 +140,7 @@ pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
 fn check_len(dtype: DType, shape: &[usize], given: usize) -> Result<()> {
     match byte_count(dtype, shape)? / dtype.size() {
         expected if expected == given => Ok(()),
-        expected => Err(Error::Length { shape: shape.to_vec(), expected, given }),
+        expected => Err(Error::LengthMismatch { shape: shape.to_vec(), expected, given }),
     }
 }
 

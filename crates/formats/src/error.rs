@@ -43,12 +43,12 @@ pub enum Error {
     /// The values given for an array do not fill its shape.
     #[error("shape {shape:?} has {expected} elements, but {given} were given")]
     #[non_exhaustive]
-    Length { shape: Vec<usize>, expected: usize, given: usize },
+    LengthMismatch { shape: Vec<usize>, expected: usize, given: usize },
 
     /// Elements were borrowed as a type that they do not have.
-    #[error("the array holds {actual}, not {requested}; convert it first")]
+    #[error("the array holds {found}, not {expected}; convert it first")]
     #[non_exhaustive]
-    WrongType { actual: DType, requested: DType },
+    TypeMismatch { expected: DType, found: DType },
 
     /// A conversion would change the kind of the elements.
     #[error(

@@ -17,7 +17,7 @@ use tilegraph::{DType, Tensor};
 /// let x = graph.add_constant([1, 2], &[1.0f32, 2.0], "x")?;
 /// let w = graph.add_constant([2, 2], &[1.0f32, -1.0, 1.0, -1.0], "w")?;
 /// let bias = graph.add_constant([2], &[0.5f32, 0.5], "bias")?;
-/// let layer = MatMulOptions::new().epilogue(Epilogue::new().add(&bias).activation(UnaryOp::Relu));
+/// let layer = MatMulOptions::new().epilogue(Epilogue::new().add(&bias).unary(UnaryOp::Relu));
 /// let y = matmul_with(&mut graph, &x, &w, &layer, &mut program, "layer")?;
 ///
 /// let result = graph.host_read(&y, "y")?;
@@ -50,9 +50,9 @@ impl Epilogue {
         self.map([tensor], |x, [addend]| x + addend)
     }
 
-    /// Applies a function, such as [`UnaryOp::Relu`]. For an activation of `ops-nn` that has
-    /// parameters, give its expression to [`map`](Self::map).
-    pub fn activation(self, op: UnaryOp) -> Self {
+    /// Applies a function, such as [`UnaryOp::Relu`]. For an `Activation` of `ops-nn`, give its
+    /// expression to [`map`](Self::map).
+    pub fn unary(self, op: UnaryOp) -> Self {
         self.map([], |x, []| x.unary(op))
     }
 
@@ -75,6 +75,7 @@ impl Epilogue {
     }
 
     /// The tensors that the steps use, in order.
+    #[doc(hidden)] // For `ops-sparse`, whose products take the same epilogues.
     pub fn operands(&self) -> &[Tensor] {
         &self.operands
     }

@@ -70,7 +70,7 @@ impl MatMulPlan {
         let whole = flat.slice(1, 0..packed)?.reshape([groups, panels, inner, width])?;
         let whole = whole.permute([0, 2, 1, 3])?.flatten_dims(2..4)?;
         let rest = flat.slice(1, packed..inner * columns)?.reshape([groups, inner, rest])?;
-        Ok(Tensor::concat(2, [&whole, &rest])?.reshape(storage.shape())?)
+        Ok(Tensor::concat([&whole, &rest], 2)?.reshape(storage.shape())?)
     }
 
     /// An output that lies on the tiles that finish it.

@@ -77,7 +77,7 @@ pub fn pad(
             Some(constant) => added.map(|len| block_of(constant, &padded, dim, len)),
             None => repeats(&padded, dim, added, padding)?.map(Ok),
         };
-        padded = Tensor::concat(dim, [&head?, &padded, &tail?])?;
+        padded = Tensor::concat([&head?, &padded, &tail?], dim)?;
     }
     Ok(padded)
 }
@@ -106,14 +106,14 @@ fn repeats(
                 if len < size {
                     back
                 } else {
-                    Tensor::concat(dim, [&back, &tensor.slice(dim, 1..size)?])?
+                    Tensor::concat([&back, &tensor.slice(dim, 1..size)?], dim)?
                 }
             }
             Padding::Wrap => tensor.clone(),
             _ => tensor.slice(dim, size - 1..size)?,
         };
         let (whole, rest) = (len / period.shape()[dim], len % period.shape()[dim]);
-        Ok(Tensor::concat(dim, [&period.repeat(dim, whole)?, &period.slice(dim, 0..rest)?])?)
+        Ok(Tensor::concat([&period.repeat(dim, whole)?, &period.slice(dim, 0..rest)?], dim)?)
     };
     Ok([sequel(&tensor.reverse(dim)?, before)?.reverse(dim)?, sequel(tensor, after)?])
 }

@@ -21,7 +21,7 @@ use crate::{ComputeSet, DebugName, Error, InputStream, OutputStream, Result, Ten
 ///
 /// let mut rotate = Sequence::new();
 /// rotate.add(Program::copy(&ring, &spare)?);
-/// rotate.add(Program::copy(&spare.slice(0, 1..3)?.append(0, &spare.index(0, 0)?)?, &ring)?);
+/// rotate.add(Program::copy(&spare.slice(0, 1..3)?.append(&spare.index(0, 0)?, 0)?, &ring)?);
 ///
 /// let result = graph.host_read(&ring, "ring")?;
 /// let mut engine = Engine::new(&graph.compile(Program::repeat(2, rotate))?)?;

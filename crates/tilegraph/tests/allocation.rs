@@ -165,7 +165,7 @@ fn append(count: usize, dim: usize) -> Result<()> {
     let mut graph = Graph::new(Target::mk2());
     let mut all = graph.add_variable(DType::F32, [2, 2], "all")?;
     for _ in 0..count {
-        all = all.append(dim, &graph.add_variable(DType::F32, [2], "item")?)?;
+        all = all.append(&graph.add_variable(DType::F32, [2], "item")?, dim)?;
     }
     graph.map_linearly(&all)
 }

@@ -79,7 +79,7 @@ fn consume(input: &Input<'_>) -> Result<()> {
 
     let arrays = ports().map(|(port, shape)| values(port, shape)).collect::<Result<Vec<_>>>()?;
     let inputs = Vec::from_iter(model.inputs().iter().map(Port::name).zip(&arrays));
-    let options_of_runs = RunnerOptions::new().session(options.clone());
+    let options_of_runs = RunnerOptions::new().session_options(options.clone());
     Runner::new(&model, &options_of_runs.pack_sequences(choice & 8 == 0))?.run(&inputs)?;
     if choice & 48 == 0 && model.weights().next().is_some() {
         let shapes = inputs.iter().fold(Shapes::new(), |all, (name, array)| all.array(name, array));

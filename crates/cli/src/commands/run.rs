@@ -43,7 +43,7 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
         let options = RunnerOptions::new()
-            .session(self.job.session_options(self.job.target()?, &self.fusion));
+            .session_options(self.job.session_options(self.job.target()?, &self.fusion));
         let mut job = Job::start(&self.job, out);
         let model = Model::load(&self.model)?;
         let inputs = read_inputs(&model, &self.inputs)?;

@@ -88,7 +88,7 @@ fn attention(b: &mut Builder, inputs: &mut Inputs) -> Result<()> {
         ("cross", AttentionOptions::new().key_sequences(offsets, key_lengths)),
     ];
     for (name, options) in variants {
-        b.attention_with([q, k, v], offsets, lengths, &options).and_then(|y| b.output(name, y))?;
+        b.attention_with(q, k, v, offsets, lengths, &options).and_then(|y| b.output(name, y))?;
     }
     Ok(())
 }

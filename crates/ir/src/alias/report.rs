@@ -111,6 +111,7 @@ impl AliasReport {
 
 impl Transfer {
     /// Tells the nodes apart that make transfers, and counts them from 0.
+    #[doc(hidden)] // For our own tests: the numbering follows the schedule, which may change.
     pub fn site(&self) -> usize {
         self.site
     }
@@ -141,6 +142,7 @@ impl Transfer {
     }
 
     /// Its source and its destination in the lowered graph.
+    #[doc(hidden)] // For our own tests: nothing else gives access to that graph.
     pub fn tensors(&self) -> (&Tensor, &Tensor) {
         (&self.ends[0], &self.ends[1])
     }

@@ -26,7 +26,7 @@ fn add_together(copies: &[&[Tensor; 2]], program: &mut Sequence) -> Result<()> {
         return Ok(());
     }
     let joined = |end: usize| {
-        Tensor::concat(0, &Vec::from_iter(copies.iter().map(|copy| copy[end].flatten())))
+        Tensor::concat(&Vec::from_iter(copies.iter().map(|copy| copy[end].flatten())), 0)
     };
     let (from, to) = (joined(0)?, joined(1)?);
     if to.is_writable() && !from.intersects(&to) {

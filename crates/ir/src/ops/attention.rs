@@ -11,7 +11,7 @@ use crate::onnx::{Wire, Writer, export};
 use crate::{Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
 
 /// The options of [`Builder::attention_with`].
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct AttentionOptions {
     scale: Option<f64>,
@@ -227,14 +227,23 @@ impl Builder {
     /// `[tokens, key_heads, value_size]`. Each run of `heads / key_heads` heads shares a key head.
     /// Sequence `i` is `lengths[i]` tokens from `offsets[i]`. Tokens in no sequence get zeros, and
     /// so does a query for which the mask is minus infinity throughout.
-    pub fn attention(&mut self, qkv: [Value; 3], offsets: Value, lengths: Value) -> Result<Value> {
-        self.attention_with(qkv, offsets, lengths, &AttentionOptions::new())
+    pub fn attention(
+        &mut self,
+        q: Value,
+        k: Value,
+        v: Value,
+        offsets: Value,
+        lengths: Value,
+    ) -> Result<Value> {
+        self.attention_with(q, k, v, offsets, lengths, &AttentionOptions::new())
     }
 
     /// Like [`attention`](Self::attention), with a scale, a mask or other options.
     pub fn attention_with(
         &mut self,
-        [q, k, v]: [Value; 3],
+        q: Value,
+        k: Value,
+        v: Value,
         offsets: Value,
         lengths: Value,
         options: &AttentionOptions,
@@ -271,12 +280,13 @@ impl Builder {
             batch == key_batch && values == [batch, keys],
             "the batches and lengths {sizes:?} of queries, keys and values do not agree"
         );
-        let mut options = options.max_length(queries.max(keys));
+        let mut options = options.clone().max_length(queries.max(keys));
         if keys != queries {
             options.key_sequences = Some(self.equal_sequences(batch, keys)?);
         }
         let [offsets, lengths] = self.equal_sequences(batch, queries)?;
-        let y = self.attention_with(operands, offsets, lengths, &options)?;
+        let [q, k, v] = operands;
+        let y = self.attention_with(q, k, v, offsets, lengths, &options)?;
         let shape = [&[batch, queries], &self.info(y)?.shape()[1..]].concat();
         let y = self.reshape(y, shape)?;
         self.permute(y, [0, 2, 1, 3])

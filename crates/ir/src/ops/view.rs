@@ -254,14 +254,14 @@ impl Op for Concat {
     }
 
     fn view(&self, _: &mut Graph, parts: &[Tensor]) -> Result<Tensor> {
-        let joined = Tensor::concat(self.dim, parts);
+        let joined = Tensor::concat(parts, self.dim);
         let unpaired = matches!(joined, Err(tilegraph::Error::ConcatExtents { .. }));
         if !unpaired || parts.iter().any(|part| part.has_extent_along(self.dim)) {
             return Ok(joined?);
         }
         // Parts that came by different routes state the same live rows in different ways.
         let whole = Vec::from_iter(parts.iter().map(Tensor::without_extents));
-        let mut joined = Tensor::concat(self.dim, &whole)?;
+        let mut joined = Tensor::concat(&whole, self.dim)?;
         for part in parts.iter().filter(|part| !part.is_empty()) {
             joined = joined.with_extents_of(&part.slice(self.dim, 0..1)?)?;
         }

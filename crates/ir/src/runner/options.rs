@@ -18,7 +18,7 @@ impl RunnerOptions {
     }
 
     /// The target, the threads and all else about each program. A run is always one batch.
-    pub fn session(self, session: SessionOptions) -> Self {
+    pub fn session_options(self, session: SessionOptions) -> Self {
         Self { session, ..self }
     }
 

@@ -103,9 +103,9 @@ impl Trainer {
         }
         let (saved, own) = (notes.get::<String>("optimizer")?, self.optimizer_name());
         require!(saved == own, "it is for the optimiser {saved}, not {own}");
-        if let Some((saved, &given)) = notes.data_order()?.zip(order) {
-            let [then, now] = [saved, given].map(|order| order.describe());
-            require!(saved == given, "its data came as {then}, but now as {now}; use the same");
+        if let Some((saved, given)) = notes.data_order()?.zip(order) {
+            let [then, now] = [&saved, given].map(DataOrder::describe);
+            require!(&saved == given, "its data came as {then}, but now as {now}; use the same");
         }
         // A scale means something only to training that scales its loss, both then and now.
         let scales = self.plan.loss_scale.is_some() && notes.0.contains_key("loss_scale");

@@ -7,7 +7,7 @@ use crate::error::require;
 use crate::{Error, Result};
 
 /// What training minimises: the mean over a batch of some terms of the graph's first output.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Loss {
     pub(super) terms: Terms,

@@ -16,7 +16,7 @@ use crate::random::mix;
 /// assert_eq!([0, 1, 2, 3].map(|step| order.rows(step)), [&[0, 1][..], &[2, 3], &[4], &[0, 1]]);
 /// # Ok::<(), ir::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct DataOrder {
     pub(super) samples: usize,

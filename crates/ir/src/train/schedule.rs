@@ -7,7 +7,7 @@
 /// let factors = [0, 1, 2, 3, 4, 5, 6].map(|step| schedule.factor(step));
 /// assert_eq!(factors, [0.5, 1.0, 1.0, 0.75, 0.5, 0.25, 0.0]);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Schedule {
     warm_up: u64,

@@ -108,7 +108,7 @@ fn attention(tokens: usize) -> Result<Graph> {
     let w = b.weight("w", Data::uniform(DType::F32, [WIDTH, WIDTH], -1.0..1.0, 1)?)?;
     let projected = b.matmul(x, w)?;
     let heads = b.reshape(projected, [tokens, 4, WIDTH / 4])?;
-    let mixed = b.attention([heads; 3], offsets, lengths)?;
+    let mixed = b.attention(heads, heads, heads, offsets, lengths)?;
     let y = b.softmax(mixed, 2)?;
     b.output("y", y)?;
     Ok(b.finish()?)

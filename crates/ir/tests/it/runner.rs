@@ -121,7 +121,8 @@ impl Encoder {
             b.constant(offsets)?,
             b.constant(Array::from_vec(&[batch], vec![length as i64; batch])?)?,
         );
-        let y = b.attention_with(qkv, offsets, lengths, &AttentionOptions::new().mask(bias))?;
+        let [q, k, v] = qkv;
+        let y = b.attention_with(q, k, v, offsets, lengths, &AttentionOptions::new().mask(bias))?;
         let y = b.reshape(y, [batch, length, WIDTH]).and_then(|y| project(b, "out", y))?;
         let (y, scale) = (b.add(x, y)?, weight(b, &format!("{name}.scale"), &[WIDTH])?);
         let y = b.layer_norm(y, scale, scale, 1e-5)?;
@@ -187,7 +188,7 @@ fn shapes_share_a_program_and_give_the_padded_results() -> Result<()> {
     for encoder in
         [PLAIN, Encoder { relative: true, ..PLAIN }, Encoder { head: Head::PlainMean, ..PLAIN }]
     {
-        let runner = encoder.runner(&RunnerOptions::new().session(host.clone()));
+        let runner = encoder.runner(&RunnerOptions::new().session_options(host.clone()));
         for (rows, compilations) in [
             ("110 101", 1),
             ("11111110 00000000", 1),
@@ -209,8 +210,9 @@ fn packing_keeps_real_positions_and_zeroes_the_rest() -> Result<()> {
     let heads = [Head::FirstToken, Head::MaskedMean].map(|head| Encoder { head, ..PLAIN });
     for options in each_target() {
         for encoder in [PLAIN, Encoder { relative: true, ..PLAIN }].into_iter().chain(heads) {
-            let runner =
-                encoder.runner(&RunnerOptions::new().session(options.clone()).pack_sequences(true));
+            let runner = encoder.runner(
+                &RunnerOptions::new().session_options(options.clone()).pack_sequences(true),
+            );
             let left = if encoder.head == Head::FirstToken { "11110" } else { "00110" };
             for rows in [format!("11111 {left} 10000"), format!("11000 11100 {left}")] {
                 let batch = Batch::new(&rows);
@@ -239,8 +241,8 @@ fn what_cannot_be_packed_runs_padded_and_says_why() -> Result<()> {
         (Encoder { head: Head::PlainMean, ..PLAIN }, "1110 1100"),
         (Encoder { mixes: true, ..PLAIN }, "1110 1100"),
     ] {
-        let runner =
-            encoder.runner(&RunnerOptions::new().session(host.clone()).pack_sequences(true));
+        let runner = encoder
+            .runner(&RunnerOptions::new().session_options(host.clone()).pack_sequences(true));
         let batch = Batch::new(rows);
         let prepared = runner.prepare(&batch.inputs())?;
         assert_close(&prepared.run()?["y"], &batch.expected(encoder, &host)?["y"]);

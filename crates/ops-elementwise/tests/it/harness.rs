@@ -108,7 +108,7 @@ impl Case {
             0 => inner(&resized(size + 3)).slice(dim, 1..size + 1),
             1 => inner(&resized(size * 2)).subsample(dim, 2),
             2 => inner(shape).reverse(dim),
-            3 => Tensor::concat(dim, [&inner(&resized(cut)), &inner(&resized(size - cut))]),
+            3 => Tensor::concat([&inner(&resized(cut)), &inner(&resized(size - cut))], dim),
             4 | 5 => {
                 let mut before = shape.to_vec();
                 before.remove(dim);

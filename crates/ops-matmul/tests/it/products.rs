@@ -114,7 +114,7 @@ impl Builder {
             Layout::Patched => {
                 let (left, right) =
                     (new([groups, rows, columns / 3]), new([groups, rows, columns - columns / 3]));
-                Tensor::concat(2, [&left, &right.reverse(1).unwrap()]).unwrap()
+                Tensor::concat([&left, &right.reverse(1).unwrap()], 2).unwrap()
             }
         }
     }
@@ -177,7 +177,7 @@ fn check(case: &Case) {
     if case.fused {
         let row = b.graph.add_mapped_variable(case.dtype, [n], "bias").unwrap();
         b.set(&row, &bias);
-        options = options.epilogue(Epilogue::new().add(&row).activation(UnaryOp::Abs));
+        options = options.epilogue(Epilogue::new().add(&row).unary(UnaryOp::Abs));
     }
     let factor = b.graph.add_constant([1], &[-2.0f32], "factor").unwrap();
     let Builder { graph, program } = &mut b;
@@ -240,7 +240,7 @@ fn layer(target: &Target, layout: Layout, fused: bool, threads: usize) -> Vec<u6
     let Builder { graph, program } = &mut b;
     let y = if fused {
         let options =
-            MatMulOptions::new().epilogue(Epilogue::new().add(&bias).activation(UnaryOp::Tanh));
+            MatMulOptions::new().epilogue(Epilogue::new().add(&bias).unary(UnaryOp::Tanh));
         matmul_with(graph, &x, &w, &options, program, "y").unwrap()
     } else {
         let y = matmul(graph, &x, &w, program, "y").unwrap();

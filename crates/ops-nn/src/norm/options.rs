@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// let like_poplibs = ops_nn::Norm::group(4).strided_groups(true).unbiased(true).epsilon(1e-3);
 /// assert_ne!(like_poplibs, ops_nn::Norm::group(4));
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Norm {
     over: Over,

@@ -110,7 +110,7 @@ impl Case {
                 inner[dim] /= 2;
                 let first = self.view(dtype, &inner);
                 inner[dim] = shape[dim] - inner[dim];
-                Tensor::concat(dim, [&first, &self.view(dtype, &inner)])
+                Tensor::concat([&first, &self.view(dtype, &inner)], dim)
             }
             _ => Ok(self.variable(dtype, shape)),
         };

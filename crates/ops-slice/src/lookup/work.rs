@@ -171,5 +171,5 @@ pub(super) fn matrices_on_tiles(
 /// Matrices of one shape, along a new first dimension.
 pub(super) fn stacked(matrices: &[Tensor]) -> Result<Tensor> {
     let shape = [&[matrices.len()], matrices[0].shape()].concat();
-    Ok(Tensor::concat(0, matrices)?.reshape(shape)?)
+    Ok(Tensor::concat(matrices, 0)?.reshape(shape)?)
 }

@@ -129,7 +129,7 @@ impl Case {
                 inner[dim] = self.below(size + 1);
                 let first = self.view(dtype, &inner, depth - 1)?;
                 inner[dim] = size - inner[dim];
-                Tensor::concat(dim, [&first, &self.view(dtype, &inner, depth - 1)?])?
+                Tensor::concat([&first, &self.view(dtype, &inner, depth - 1)?], dim)?
             }
         })
     }

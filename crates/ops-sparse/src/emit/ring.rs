@@ -34,7 +34,7 @@ impl<'a> Ring<'a> {
         let each = len / self.layout.groups.len() / buckets;
         let ring = tensor.reshape([tensor.len() / buckets / each, buckets, each])?;
         let cut = if back { buckets - 1 } else { 1 };
-        let shifted = Tensor::concat(1, [&ring.slice(1, cut..buckets)?, &ring.slice(1, 0..cut)?])?;
+        let shifted = Tensor::concat([&ring.slice(1, cut..buckets)?, &ring.slice(1, 0..cut)?], 1)?;
         let received = graph.clone_tensor(&ring, "received")?;
         body.add(Program::copy(&shifted, &received)?);
         body.add(Program::copy(&received, &ring)?);

@@ -119,7 +119,7 @@ proptest! {
         let (x, xs) = case.dense(&mut rig, 1, if on_right { [n, m] } else { [k, n] }, by_columns);
         let biases = numbers(9, if on_right { k } else { n });
         let bias = rig.tensor(case.dtype, &[biases.len()], &biases);
-        let epilogue = if with_epilogue { Epilogue::new().add(&bias).activation(UnaryOp::Relu) } else { Epilogue::new() };
+        let epilogue = if with_epilogue { Epilogue::new().add(&bias).unary(UnaryOp::Relu) } else { Epilogue::new() };
         let (graph, program, options) = (&mut rig.graph, &mut rig.program, SparseOptions::new().epilogue(epilogue));
         let y = match on_right {
             true => dense_sparse_with(graph, &x, &a, &options, program, "y")?,

@@ -124,7 +124,7 @@ impl Graph {
                 to.push(clone.without_extents().select(&positions)?.flatten());
             }
         }
-        program.add(Program::copy(&Tensor::concat(0, &from)?, &Tensor::concat(0, &to)?)?);
+        program.add(Program::copy(&Tensor::concat(&from, 0)?, &Tensor::concat(&to, 0)?)?);
         Ok(clone)
     }
 

@@ -37,7 +37,7 @@ pub(crate) type Shape = SmallVec<[usize; 6]>;
 /// let mut graph = Graph::new(Target::host());
 /// let a = graph.add_variable(DType::F32, [100_000, 30_000], "a")?;
 /// let b = graph.add_variable(DType::F32, [7, 100_000], "b")?;
-/// let both = Tensor::concat(0, [&a.transpose()?, &b])?.reshape([30_007, 1000, 100])?;
+/// let both = Tensor::concat([&a.transpose()?, &b], 0)?.reshape([30_007, 1000, 100])?;
 /// assert!(both.is_writable() && both.intersects(&a.index(0, 5)?));
 /// # Ok::<(), tilegraph::Error>(())
 /// ```

@@ -189,7 +189,7 @@ impl Tensor {
         let reorder = |tensor: &Tensor| {
             let parts = regions.iter().map(|region| Ok(tensor.select(region)?.flatten()));
             let parts = parts.collect::<Result<Vec<_>>>()?;
-            if parts.is_empty() { Ok(tensor.flatten()) } else { Tensor::concat(0, &parts) }
+            if parts.is_empty() { Ok(tensor.flatten()) } else { Tensor::concat(&parts, 0) }
         };
         std::iter::once(self).chain(others.iter().copied()).map(reorder).collect()
     }

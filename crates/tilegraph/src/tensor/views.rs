@@ -229,7 +229,7 @@ impl Tensor {
 
     /// Joins tensors of one type along `dim`. Their other dimensions agree. They may be views of
     /// different variables or of constants, and may overlap.
-    pub fn concat<'a>(dim: usize, parts: impl IntoIterator<Item = &'a Tensor>) -> Result<Tensor> {
+    pub fn concat<'a>(parts: impl IntoIterator<Item = &'a Tensor>, dim: usize) -> Result<Tensor> {
         let parts: Vec<&Tensor> = parts.into_iter().collect();
         let first = *parts.first().ok_or(Error::EmptyConcat)?;
         first.dim(dim)?;
@@ -269,8 +269,8 @@ impl Tensor {
     }
 
     /// Adds `item`, which lacks dimension `dim`, as one more position at the end of it.
-    pub fn append(&self, dim: usize, item: &Tensor) -> Result<Tensor> {
-        Tensor::concat(dim, [self, &item.unsqueeze([dim])?])
+    pub fn append(&self, item: &Tensor, dim: usize) -> Result<Tensor> {
+        Tensor::concat([self, &item.unsqueeze([dim])?], dim)
     }
 
     /// The same bits as another type of the same size.

@@ -111,7 +111,7 @@ impl<T: Copy> Twin<T> {
     pub(crate) fn concat(dim: usize, parts: &[Self]) -> Result<Self> {
         let first = parts[0].array.clone();
         let array = parts[1..].iter().fold(first, |all, part| all.concat(dim, &part.array));
-        Ok(Self::new(Tensor::concat(dim, parts.iter().map(|part| &part.tensor))?, array))
+        Ok(Self::new(Tensor::concat(parts.iter().map(|part| &part.tensor), dim)?, array))
     }
 
     /// Any `len` neighbouring flat positions.
@@ -282,7 +282,7 @@ impl<T: Copy> Twin<T> {
             3 if size > 0 => {
                 let at = rng.below(size);
                 let item = self.slice(dim, at..at + 1)?;
-                let tensor = tensor.append(dim, &item.tensor.squeeze([dim])?)?;
+                let tensor = tensor.append(&item.tensor.squeeze([dim])?, dim)?;
                 Self::new(tensor, array.concat(dim, &item.array))
             }
             _ => {

@@ -37,7 +37,7 @@ impl BlockedCopy {
         let mut graph = Graph::new(Target::mk2());
         let left = graph.add_variable(DType::F16, [rows, width / 2], "left")?;
         let right = graph.add_variable(DType::F16, [width - width / 2, rows], "right")?;
-        let view = Tensor::concat(1, [&left, &right.transpose()?])?;
+        let view = Tensor::concat([&left, &right.transpose()?], 1)?;
         let mapped = if self.map_through_view { vec![&view] } else { vec![&left, &right] };
         mapped.into_iter().try_for_each(|tensor| self.view.apply(&mut graph, tensor))?;
         let plain = graph.add_variable(DType::F16, [width, rows], "plain")?;

@@ -132,7 +132,7 @@ fn runs_that_write_shared_tensors_exclude_all_others() -> Result<()> {
     let user = |number: usize| -> Result<()> {
         let mut graph = Graph::new(Target::mk2());
         let parts = [graph.import(&shared[number % 2])?, graph.import(&shared[1 - number % 2])?];
-        let both = Tensor::concat(0, &parts)?;
+        let both = Tensor::concat(&parts, 0)?;
         let snapshot = graph.clone_tensor(&both, "snapshot")?;
         let (mut program, result) = (Sequence::new(), graph.host_read(&snapshot, "snapshot")?);
         for part in parts.iter().filter(|_| number < 2) {

@@ -57,11 +57,11 @@ fn bad_views() -> Result<()> {
     log.note("a partial reshape of another length", x.reshape_partial(1..2, [2, 2]));
     log.note("a broadcast that does not fit", x.broadcast_to([5, 2, 4]));
     log.note("a step of zero", x.subsample(0, 0));
-    log.note("joining nothing", Tensor::concat(0, []));
-    log.note("joining other shapes", Tensor::concat(0, [&x, &y]));
-    log.note("joining other types", Tensor::concat(0, [&y, &n]));
-    log.note("joining another graph's tensor", Tensor::concat(0, [&x, &foreign]));
-    log.note("joining other extents", Tensor::concat(0, [&x, &x.with_extent(1, &n)?]));
+    log.note("joining nothing", Tensor::concat([], 0));
+    log.note("joining other shapes", Tensor::concat([&x, &y], 0));
+    log.note("joining other types", Tensor::concat([&y, &n], 0));
+    log.note("joining another graph's tensor", Tensor::concat([&x, &foreign], 0));
+    log.note("joining other extents", Tensor::concat([&x, &x.with_extent(1, &n)?], 0));
     log.note("reinterpreting as another size", x.reinterpret(DType::F16));
     log.note("counts in the wrong shape", x.with_extent(0, &n));
     log.note("a count that is a float", x.with_extent(0, &y.index(0, 0)?));
@@ -94,7 +94,7 @@ fn bad_mappings_and_storage() -> Result<()> {
     log.note("initial values of another type", graph.set_initial_value(&n, &[1u32, 2]));
     log.note("a host write through aliases", graph.host_write(&x.repeat(0, 2)?, "twice"));
     log.note("binding a permuted view", graph.bind_input(&x.transpose()?));
-    log.note("sharing two variables", graph.share(&Tensor::concat(0, [&y, &bare])?));
+    log.note("sharing two variables", graph.share(&Tensor::concat([&y, &bare], 0)?));
     let input = graph.bind_input(&y)?;
     log.note("binding twice", graph.bind_output(&y));
     log.note("reading a bound tensor", graph.host_read(&y, "y"));

@@ -68,7 +68,7 @@ fn ten_thousand_appends_in_a_row() -> Result<()> {
         let mut graph = Graph::new(Target::mk2());
         let pairs = graph.add_constant([COUNT, 2], &values, "pairs")?;
         let none = pairs.slice(0, 0..0)?.move_dim(0, dim)?;
-        let all = order().try_fold(none, |all, item| all.append(dim, &pairs.index(0, item)?))?;
+        let all = order().try_fold(none, |all, item| all.append(&pairs.index(0, item)?, dim))?;
         let result = graph.host_read(&all.move_dim(dim, 0)?, "all")?;
         let read = Engine::new(&graph.compile(Sequence::new())?)?.read::<i32>(&result)?;
         assert!(
@@ -84,7 +84,7 @@ fn sequences_nest_to_any_depth() -> Result<()> {
     let ring = graph.add_mapped_variable(DType::I32, [7], "ring")?;
     let spare = graph.clone_tensor(&ring, "spare")?;
     graph.set_initial_value(&ring, &[0, 1, 2, 3, 4, 5, 6])?;
-    let turned = Tensor::concat(0, &spare.slices(0, &[1..7, 0..1])?)?;
+    let turned = Tensor::concat(&spare.slices(0, &[1..7, 0..1])?, 0)?;
     let turn = Program::from(Sequence::from_iter([
         Program::copy(&ring, &spare)?,
         Program::copy(&turned, &ring)?,

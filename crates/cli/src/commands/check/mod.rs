@@ -71,7 +71,8 @@ impl Check {
         );
         let options = self.job.session_options(self.job.target()?, &self.fusion);
         let options = options.compile_options(self.job.strict_compile_options());
-        let options = RunnerOptions::new().session(options).pack_sequences(self.pack_sequences);
+        let options =
+            RunnerOptions::new().session_options(options).pack_sequences(self.pack_sequences);
         let mut job = Job::start(&self.job, out);
         let (mut verdicts, mut failed, mut times) = (Vec::new(), 0, Times::default());
         for folder in &self.cases {

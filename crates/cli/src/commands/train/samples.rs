@@ -116,7 +116,7 @@ impl Samples {
         let order = count.map(|count| DataOrder::new(count, batch_size)).transpose()?;
         let order =
             order.map(|order| if flags.no_shuffle { order } else { order.shuffle(flags.seed()) });
-        let epoch = order.map_or(1, |order| order.steps_per_epoch());
+        let epoch = order.as_ref().map_or(1, DataOrder::steps_per_epoch);
         let steps = flags.steps.unwrap_or(epoch.saturating_mul(flags.epochs.unwrap_or(1)));
         let rows = fixed.unwrap_or(batch_size.div_ceil(parts));
         Ok(Self { arrays, inputs, order, batch_size, rows, steps })
@@ -154,7 +154,7 @@ impl Samples {
 
     /// Checks each rank's share of the first batch, and of an epoch's last if the run gets there.
     pub(super) fn check_batch_sizes(&self, trainer: &Trainer, ranks: usize) -> ir::Result<()> {
-        let Some(order) = self.order else { return Ok(()) };
+        let Some(order) = &self.order else { return Ok(()) };
         let steps = [0, order.steps_per_epoch() - 1].into_iter().filter(|&step| step < self.steps);
         let sizes = steps.map(|step| order.rows(step).len());
         let mut shares = sizes.flat_map(|size| [size / ranks, size.div_ceil(ranks)]);
@@ -169,7 +169,7 @@ impl Samples {
     ) -> ir::Result<T> {
         let mut arrays = Vec::new();
         for (name, all) in &self.arrays {
-            let batch = self.order.map(|order| order.batch(step, all)).transpose()?;
+            let batch = self.order.as_ref().map(|order| order.batch(step, all)).transpose()?;
             arrays.push((&**name, batch.map_or(Cow::Borrowed(all), Cow::Owned)));
         }
         take(&Vec::from_iter(arrays.iter().map(|(name, array)| (*name, &**array))))

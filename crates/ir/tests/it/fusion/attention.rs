@@ -234,7 +234,7 @@ fn the_operator_has_the_gradients_of_the_spelled_out_form() {
                 let offsets = b.constant(Array::from_vec(&[2], vec![0, LEN as i32])?)?;
                 let lengths = b.full(DType::I32, [2], LEN as i32)?;
                 let options = AttentionOptions::new().scale(0.7).causal(true).mask(mask);
-                b.attention_with(x, offsets, lengths, &options)?
+                b.attention_with(q, k, v, offsets, lengths, &options)?
             };
             let loss = b.mul(y, y)?;
             let grads = Vec::from_iter(b.gradients(loss, &x)?.into_iter().flatten());

@@ -49,7 +49,7 @@ fn layer(matrices: Matrices, batch: usize, length: usize) -> Result<Graph> {
 }
 
 fn runner(matrices: Matrices, options: SessionOptions, packs: bool) -> Result<Runner> {
-    let options = RunnerOptions::new().session(options).pack_sequences(packs);
+    let options = RunnerOptions::new().session_options(options).pack_sequences(packs);
     let build = move |inputs: &[(&str, ValueInfo)]| {
         let (_, x) = inputs.iter().find(|input| input.0 == "x").unwrap();
         layer(matrices, x.dim(0)?, x.dim(1)?)

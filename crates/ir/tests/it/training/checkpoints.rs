@@ -58,31 +58,31 @@ fn a_refused_checkpoint_changes_nothing() -> anyhow::Result<()> {
     writer.save_checkpoint(&path, Some(&order))?;
     let good = fs::read(&path)?;
 
-    let refusal = |trainer: &mut Trainer, bytes: &[u8], order: DataOrder| {
+    let refusal = |trainer: &mut Trainer, bytes: &[u8], order: &DataOrder| {
         fs::write(&path, bytes).unwrap();
         let before = (trainer.progress(), trainer.read_weight("w").unwrap());
-        let error = trainer.restore_checkpoint(&path, Some(&order)).unwrap_err();
+        let error = trainer.restore_checkpoint(&path, Some(order)).unwrap_err();
         assert_eq!((trainer.progress(), trainer.read_weight("w").unwrap()), before);
         error.to_string().replace(path.to_str().unwrap(), "FILE")
     };
     let flipped = |at: usize| [&good[..at], &[good[at] ^ 1], &good[at + 1..]].concat();
     let mut same = trainer(3, 1.0, adam(), &options)?;
     for at in 0..good.len() {
-        refusal(&mut same, &good[..at], order);
-        refusal(&mut same, &flipped(at), order);
+        refusal(&mut same, &good[..at], &order);
+        refusal(&mut same, &flipped(at), &order);
     }
 
     let mut newer = good.clone();
     newer[good.windows(11).position(|it| it == br#""version":""#).unwrap() + 11] = b'2';
     let sgd = Training::new(Loss::l1_norm(), Optimizer::sgd(0.1));
     let errors = [
-        refusal(&mut same, &good[..good.len() - 9], order),
-        refusal(&mut same, &flipped(good.len() - 9), order),
-        refusal(&mut same, &newer, order),
-        refusal(&mut same, &good, order.shuffle(4)),
-        refusal(&mut trainer(4, 1.0, adam(), &options)?, &good, order),
-        refusal(&mut trainer(3, 2.0, adam(), &options)?, &good, order),
-        refusal(&mut trainer(3, 1.0, sgd, &options)?, &good, order),
+        refusal(&mut same, &good[..good.len() - 9], &order),
+        refusal(&mut same, &flipped(good.len() - 9), &order),
+        refusal(&mut same, &newer, &order),
+        refusal(&mut same, &good, &order.clone().shuffle(4)),
+        refusal(&mut trainer(4, 1.0, adam(), &options)?, &good, &order),
+        refusal(&mut trainer(3, 2.0, adam(), &options)?, &good, &order),
+        refusal(&mut trainer(3, 1.0, sgd, &options)?, &good, &order),
     ];
     insta::assert_snapshot!(errors.join("\n"));
 

@@ -70,7 +70,7 @@ fn each_loss_is_the_mean_over_a_short_batch() -> Result<()> {
     ];
     let (ids, labels) = (integers(&tokens), array(DType::F64, &[3, TOKENS], &targets));
     for (options, (loss, has_labels, term)) in each_target().iter().cycle().zip(losses) {
-        let training = Training::new(loss, Optimizer::sgd(0.5));
+        let training = Training::new(loss.clone(), Optimizer::sgd(0.5));
         let mut trainer = Trainer::new(&model.graph(DType::F32, 4)?, &training, options)?;
         let got = trainer
             .step(&[("tokens", &ids), ("labels", &labels)][..1 + usize::from(has_labels)])?;

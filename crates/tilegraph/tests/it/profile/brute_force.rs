@@ -110,7 +110,7 @@ impl World {
             6 => {
                 let other = self.operand(except, depth - 1);
                 let flat = [view.elements(), other.elements()].concat();
-                let both = Tensor::concat(0, [&x.flatten(), &other.tensor.flatten()]).unwrap();
+                let both = Tensor::concat([&x.flatten(), &other.tensor.flatten()], 0).unwrap();
                 View::new(both.reshape([flat.len(), 1]), |i, _| flat[i])
             }
             _ => {

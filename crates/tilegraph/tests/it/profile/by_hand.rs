@@ -86,7 +86,7 @@ fn links_carry_an_element_once_to_each_chip_that_needs_it() {
     let shares = (0..100).map(|tile| (tile, tile * 1000..(tile + 1) * 1000));
     graph.set_tile_mapping(&x, &TileMapping::from_intervals(100_000, shares).unwrap()).unwrap();
     let copies = [1, 2].map(|chip| graph.clone_to_chip(&x, chip, Default::default(), "y").unwrap());
-    let both = Tensor::concat(0, &copies).unwrap();
+    let both = Tensor::concat(&copies, 0).unwrap();
     let profile = profile(&graph, copy(&x.repeat(0, 2).unwrap(), &both));
 
     let exchange = &profile.steps()[0].inputs;
