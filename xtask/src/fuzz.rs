@@ -13,7 +13,7 @@ use crate::process;
 pub(crate) struct Args {
     /// The kinds of input [default: onnx, mtx, checkpoint, target and flags; all with --corruptions]
     targets: Vec<Target>,
-    /// How long to search for each. It needs a C++ compiler, for libFuzzer.
+    /// The processor time of the search for each. It needs a C++ compiler, for libFuzzer.
     #[arg(long, value_name = "N", default_value_t = 600)]
     seconds: u64,
     /// In place of searching, try every truncation of each seed and this many seeded corruptions.
@@ -85,9 +85,9 @@ fn search(program: &Path, name: &str, folder: &Path, seconds: u64) -> Result<boo
     let [corpus, findings, figures, stop, log] =
         ["corpus", "findings", "figures", "stop", "log"].map(|file| folder.join(file));
     fs::create_dir_all(&corpus).and_then(|()| fs::create_dir_all(&findings))?;
-    let (log_file, mut totals) = (File::create(&log)?, [0u64; 3]);
+    let (log_file, mut totals) = (File::create(&log)?, [0u64; 2]);
     while totals[1] < seconds {
-        fs::write(&figures, "0 1 0").and_then(|()| fs::write(&stop, ""))?;
+        fs::write(&figures, "0 1").and_then(|()| fs::write(&stop, ""))?;
         let mut command = capped(program);
         command.env("TILEGRAPH_FUZZ_KIND", name).env("TILEGRAPH_FUZZ_FOLDER", folder);
         command.env("TILEGRAPH_FUZZ_SECONDS", (seconds - totals[1]).to_string());
@@ -107,10 +107,9 @@ fn search(program: &Path, name: &str, folder: &Path, seconds: u64) -> Result<boo
             *total += figure.parse().unwrap_or(0);
         }
     }
-    let ([inputs, running, processor], found) = (totals, findings.read_dir()?.count());
+    let ([inputs, seconds], found) = (totals, findings.read_dir()?.count());
     println!(
-        "{name}: {inputs} inputs in {running} s, of which {processor} s on the processor; {found} \
-         findings in {}",
+        "{name}: {inputs} inputs in {seconds} s of processor time; {found} findings in {}",
         findings.display()
     );
     Ok(found == 0)

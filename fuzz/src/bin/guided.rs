@@ -6,6 +6,7 @@
 
 #![no_main]
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
@@ -44,14 +45,16 @@ impl Search {
         let (figures, stop) = (folder.join("figures"), folder.join("stop"));
         tilegraph::memory::set_limit(MEMORY_LIMIT);
         record_panics();
+        let reported = Cell::new(0);
         watchdog::start(move |now| {
-            let (running, processor) = (now.running.as_secs(), now.processor.as_secs());
-            if now.running.subsec_millis() == 0 {
-                let _ = fs::write(&figures, format!("{} {running} {processor}", now.inputs));
-            }
-            if running == seconds && now.running.subsec_millis() == 0 {
-                // libFuzzer takes this as its cue to stop between inputs.
-                let _ = fs::write(&stop, "stop");
+            // The clock would shorten the search on a busy machine.
+            let spent = now.processor.as_secs();
+            if spent > reported.replace(spent) {
+                let _ = fs::write(&figures, format!("{} {spent}", now.inputs));
+                if spent >= seconds {
+                    // libFuzzer takes this as its cue to stop between inputs.
+                    let _ = fs::write(&stop, "stop");
+                }
             }
         });
         Ok(Self { kind, seeds, folder, found: Mutex::default() })
