@@ -57,7 +57,8 @@ fn baseline(lhs: &View<'_>, rhs: &View<'_>, out: &mut ViewMut<'_>) {
 /// The median seconds of ours and of the baseline, which take turns and must agree.
 fn time(lhs: View<'_>, rhs: View<'_>) -> Result<[f64; 2]> {
     let (m, k, n) = (lhs.shape()[0], lhs.shape()[1], rhs.shape()[1]);
-    let gemm = Gemm::new(SimdLevel::detect()).interleaved(n == 1);
+    let dense = [lhs.strides()[1] == 1, rhs.strides()[0] == 1];
+    let gemm = Gemm::new(SimdLevel::detect()).interleaved(Gemm::gains_by_interleaving(m, n, dense));
     let mut scratch = vec![0; gemm.scratch_bytes(m, k, n)];
     let (mut ours, mut theirs) = (vec![0f32; m * n], vec![0f32; m * n]);
     let mut outs = [ViewMut::new(&mut ours, &[m, n])?, ViewMut::new(&mut theirs, &[m, n])?];

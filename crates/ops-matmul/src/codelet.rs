@@ -24,9 +24,9 @@ pub(crate) struct MatMul {
     /// Which operands a tile has to turn round first. The host's kernel follows any strides.
     pub(crate) transposed: [bool; 2],
     pub(crate) accumulate: bool,
-    /// Whether the whole product has one column, and so may sum in the order that suits that.
-    pub(crate) is_column: bool,
-    pub(crate) constant_scale: Option<f32>,
+    /// The order of the sums, which is one for the whole product.
+    pub(crate) interleaved: bool,
+    pub(crate) constant_scale: Option<f64>,
     pub(crate) epilogue: Option<MapProgram>,
     /// The operand that has no field, since it is what `out` holds. The product then goes to
     /// scratch, and is the epilogue's first input.
@@ -96,12 +96,12 @@ impl Codelet for MatMul {
         let mut out = vertex.view_mut(OUT)?;
         let scale = match self.constant_scale {
             Some(scale) => scale,
-            None => vertex.view(OUT + 1)?.get(&[])?,
+            None => vertex.view(OUT + 1)?.get::<f32>(&[])?.into(),
         };
         let gemm = Gemm::new(vertex.simd())
             .scale(scale)
             .accumulate(self.accumulate)
-            .interleaved(self.is_column);
+            .interleaved(self.interleaved);
         let (room, scratch) =
             vertex.scratch::<u64>()?.split_at_mut(self.product_words(out.shape()));
         let scratch = bytemuck::cast_slice_mut(scratch);

@@ -31,7 +31,7 @@ pub(crate) struct Product {
 
 /// What an accumulating product is multiplied by.
 pub(crate) enum Factor {
-    Constant(f32),
+    Constant(f64),
     /// An `f32` of rank 0.
     Tensor(Tensor),
 }
@@ -73,13 +73,13 @@ impl Product {
             Some(Factor::Constant(scale)) => Some(scale),
             Some(Factor::Tensor(_)) => None,
         };
-        let transposed = self.transposed_operands()?;
+        let (transposed, interleaved) = (self.transposed_operands()?, self.is_interleaved());
         let codelet = |output, accumulate, epilogue| {
             Arc::new(MatMul {
                 types: Types { output, ..problem.types },
                 transposed,
                 accumulate,
-                is_column: problem.sizes[Dim::Columns] == 1,
+                interleaved,
                 constant_scale,
                 epilogue,
                 old_output: self.old_output,
@@ -115,6 +115,17 @@ impl Product {
             map_in_place(graph, expr, &tensors, &mut program, "epilogue")?;
         }
         Ok(program)
+    }
+
+    /// Whether dot products suit the product. A tile's vertices read copies, which lie by rows.
+    fn is_interleaved(&self) -> bool {
+        let problem = &self.plan.problem;
+        let step = |operand: &Tensor, inner: usize| {
+            operand.strides().filter(|_| problem.target.is_host()).map(|strides| strides[inner])
+        };
+        let dense =
+            [step(&self.lhs, 2).is_none_or(|step| step == 1), step(&self.rhs, 1) == Some(1)];
+        Gemm::gains_by_interleaving(problem.sizes[Dim::Rows], problem.sizes[Dim::Columns], dense)
     }
 
     /// Which operands lie by columns on a tile machine, going by the last block of each.

@@ -62,7 +62,7 @@ pub fn matmul_into_with(
 
 /// `output += scale × lhs · rhs`, with an output as for [`matmul_into`].
 ///
-/// `scale` is a number, which is rounded to `f32`, or a tensor of one `f32` that each run reads.
+/// `scale` is a number, or a tensor of one `f32` that each run reads.
 /// For a product of integers it must be whole.
 pub fn matmul_accumulate(
     graph: &mut Graph,
@@ -193,10 +193,10 @@ fn factor(scale: &Operand, dtype: DType, name: &DebugName) -> Result<Factor> {
         return Ok(Factor::Tensor(scale.without_extents().reshape([])?));
     }
     let scale = scale.number().expect("an operand that is no tensor is a number");
-    let rounded = scale.to_element::<f32>();
+    let rounded = scale.to_f64();
     let is_exact = match scale.to_integer() {
         Some(whole) => rounded as i128 == whole,
-        None => rounded.fract() == 0.0 && f64::from(rounded) == scale.to_f64(),
+        None => rounded.fract() == 0.0,
     };
     if dtype.is_integer() && !is_exact {
         return Err(Error::InexactScale { name: name.clone(), dtype, scale });

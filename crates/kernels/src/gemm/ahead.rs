@@ -7,20 +7,27 @@ use std::ops::Range;
 
 use super::blocked::Block;
 use super::matrix::Matrix;
-use super::microkernel::{Ahead, Rows, UNROLL, prefetches};
+use super::microkernel::{Ahead, FEW_LINES, Rows, UNROLL, many_lines};
 use super::plan::FEW_STRIPS;
 use super::vector::{LINE, Vector};
 
 /// The most strips that share a prepacked sweep. Fetched any earlier, it would crowd the cache.
 const SHARERS: usize = 16;
 
+/// The lines that each turn must fetch to cover `lines` in `turns`, or to come nearest.
+#[inline(always)]
+fn pace<V: Vector>(lines: usize, turns: usize) -> usize {
+    if lines <= turns.saturating_mul(FEW_LINES) { FEW_LINES } else { many_lines::<V>() }
+}
+
 /// What fetches the strip of `lhs` from this row and column on, if its rows are dense.
 #[inline(always)]
-pub(super) fn strip_of<V: Vector>(lhs: &Matrix, row: usize, column: usize) -> Option<Ahead> {
+pub(super) fn strip_of(lhs: &Matrix, row: usize, column: usize) -> Option<Ahead> {
+    let lines = FEW_LINES;
     let stride = (UNROLL * lhs.dtype.size()) as isize;
     let (addresses, spread) = (Rows { first: lhs.at(row, column), stride }, lhs.row_stride);
-    let panel_stride = spread.wrapping_mul(prefetches::<V>() as isize);
-    lhs.has_dense_rows().then_some(Ahead { addresses, spread, panel_stride })
+    let panel_stride = spread.wrapping_mul(lines as isize);
+    lhs.has_dense_rows().then_some(Ahead { addresses, lines, spread, panel_stride })
 }
 
 /// The prefetches of one sweep.
@@ -46,12 +53,12 @@ impl Schedule {
     ) -> Self {
         let Block { rows, inner, .. } = block;
         let (strips, depth) = (rows.len().div_ceil(V::TILE_ROWS), inner.len());
-        let (turns, lines) = ((depth / UNROLL).max(1), prefetches::<V>() as isize);
+        let turns = (depth / UNROLL).max(1);
         let mut schedule = Self { lhs: None, rhs: Ahead::idle(lhs.at(0, 0)), sharers: 0, share: 0 };
         if strips == 1 {
             return schedule;
         }
-        schedule.lhs = reads_lhs.then(|| strip_of::<V>(lhs, 0, inner.start)).flatten();
+        schedule.lhs = strip_of(lhs, 0, inner.start).filter(|_| reads_lhs);
 
         let (row, column) = if columns.end < block.columns.end {
             (inner.start, columns.end)
@@ -70,9 +77,10 @@ impl Schedule {
             schedule.sharers = strips.min(SHARERS);
             let share = depth * V::WIDTH * size / schedule.sharers;
             schedule.share = share as isize;
-            let spread = share.div_ceil(turns * lines as usize).min(LINE) as isize;
-            let addresses = Rows { first, stride: spread * lines };
-            schedule.rhs = Ahead { addresses, spread, panel_stride };
+            let lines = pace::<V>(share / LINE, turns);
+            let spread = share.div_ceil(turns * lines).min(LINE) as isize;
+            let addresses = Rows { first, stride: spread * lines as isize };
+            schedule.rhs = Ahead { addresses, lines, spread, panel_stride };
         } else if rhs.panels.is_some() || column >= rhs.columns {
             return schedule;
         } else if strips > FEW_STRIPS && (rhs.has_dense_rows() || rhs.has_dense_columns()) {
@@ -83,18 +91,20 @@ impl Schedule {
             };
             let (tiles, stride) = (columns.len().div_ceil(V::WIDTH), (len * size).div_ceil(turns));
             let addresses = Rows { first: rhs.at(row, column), stride: stride.min(LINE) as isize };
-            let panel_stride = spread.wrapping_mul(lines);
-            schedule.sharers = strips.min(runs.div_ceil(tiles * lines as usize));
+            let lines = pace::<V>(runs, tiles * strips);
+            let panel_stride = spread.wrapping_mul(lines as isize);
+            schedule.sharers = strips.min(runs.div_ceil(tiles * lines));
             schedule.share = panel_stride.wrapping_mul(tiles as isize);
-            schedule.rhs = Ahead { addresses, spread, panel_stride };
+            schedule.rhs = Ahead { addresses, lines, spread, panel_stride };
         } else if rhs.has_dense_rows() {
             // Each tile fetches its own columns of half of the rows.
-            let (spread, stride) = (rhs.row_stride, rhs.row_stride.wrapping_mul(lines));
+            let (lines, spread) = (many_lines::<V>(), rhs.row_stride);
+            let stride = spread.wrapping_mul(lines as isize);
             schedule.sharers = 2;
             schedule.share = stride.wrapping_mul(turns as isize);
             let addresses = Rows { first: rhs.at(row, column), stride };
             schedule.rhs =
-                Ahead { addresses, spread, panel_stride: rhs.stride_of_panels(V::WIDTH) };
+                Ahead { addresses, lines, spread, panel_stride: rhs.stride_of_panels(V::WIDTH) };
         }
         schedule
     }

@@ -49,10 +49,9 @@ fn orient<V: Vector>(lhs: Matrix, rhs: Matrix, output: Output) -> (Matrix, Matri
     let out = output.matrix;
     let scattered = !out.has_dense_rows() && out.has_dense_columns() && out.rows >= V::WIDTH;
     if (output.prefers_columns::<V>(&lhs) || scattered)
-        && let (Some(left), Some(right), Some(matrix)) =
-            (rhs.transposed(), lhs.transposed(), out.transposed())
+        && let Some(transposed) = output.of_transposed(&lhs, &rhs)
     {
-        return (left, right, Output { matrix, ..output });
+        return transposed;
     }
     let prepacked = rhs.panels.is_some_and(|panels| panels.width == V::WIDTH);
     (lhs, if prepacked { rhs } else { rhs.without_panels().unwrap_or(rhs) }, output)
@@ -255,6 +254,7 @@ impl Product {
                 sums,
                 finish,
                 ahead: ahead.skip(panel),
+                fetches_panel: self.plan.fetches_panels,
             };
             // SAFETY: a tile may pass `end` only within a padded panel, and is then stored
             // in part, or else in the sums, whose rows are whole panels.

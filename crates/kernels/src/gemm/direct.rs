@@ -75,7 +75,7 @@ unsafe fn multiply_columns<V: Vector>(
     let whole = lhs.rows.div_ceil(V::TILE_ROWS).saturating_sub(2);
     let last = strips::<V>(whole * V::TILE_ROWS..lhs.rows).map(|rows| (rows, 1));
     for (rows, strips) in (whole > 0).then_some((0..V::TILE_ROWS, whole)).into_iter().chain(last) {
-        let ahead = (strips > 1).then(|| strip_of::<V>(lhs, rows.end, 0)).flatten();
+        let ahead = (strips > 1).then(|| strip_of(lhs, rows.end, 0)).flatten();
         let mut column = first;
         while column < end {
             let (count, vectors) = next_tiles::<V>(rows.len(), end - column, DType::F32);
@@ -91,6 +91,7 @@ unsafe fn multiply_columns<V: Vector>(
                 sums: output.matrix.rows_at(rows.start, column),
                 finish: output.finish_for::<V>(next.saturating_sub(end)),
                 ahead: ahead.unwrap_or(Ahead::idle(panels.first)),
+                fetches_panel: false,
             };
             // SAFETY: the panels hold whole vectors, and only lanes before `end` are stored.
             unsafe { microkernel::run::<V>(&tiles, DType::F32, rows.len(), vectors) };

@@ -162,6 +162,7 @@ impl Matrix {
     }
 
     /// The same matrix without panels, if two strides can describe it.
+    #[inline(always)]
     pub(super) fn without_panels(self) -> Option<Self> {
         let Some(Panels { width, stride }) = self.panels else { return Some(self) };
         let column_stride = if width == 1 { stride } else { self.column_stride };
@@ -170,6 +171,7 @@ impl Matrix {
     }
 
     /// The transpose, if two strides can describe it.
+    #[inline(always)]
     pub(super) fn transposed(self) -> Option<Self> {
         self.without_panels().map(|plain| Self {
             rows: plain.columns,

@@ -27,6 +27,16 @@ pub(super) struct Tiles {
     /// What is done to them on the way, unless they are stored whole and as they are.
     pub(super) finish: Option<Finish>,
     pub(super) ahead: Ahead,
+    /// Whether to prefetch the panel itself, where the vector has a lead for that.
+    pub(super) fetches_panel: bool,
+}
+
+impl Tiles {
+    /// Whether the fewest prefetches will do.
+    #[inline(always)]
+    fn is_lean(&self) -> bool {
+        !self.fetches_panel && self.ahead.lines == FEW_LINES
+    }
 }
 
 /// Rows of `f32`s of the left operand.
@@ -59,7 +69,9 @@ pub(super) struct Finish {
 pub(super) struct Ahead {
     /// The first tile takes one of these in each turn of its loop.
     pub(super) addresses: Rows,
-    /// A turn fetches [`prefetches`] lines from its address, this far apart.
+    /// How many lines a turn fetches from its address: [`FEW_LINES`] or [`many_lines`].
+    pub(super) lines: usize,
+    /// How far apart they are.
     pub(super) spread: isize,
     /// How far they move for each panel after that.
     pub(super) panel_stride: isize,
@@ -69,7 +81,8 @@ impl Ahead {
     /// Fetches only `address`, again and again, which is cheaper than a test in the loop.
     #[inline(always)]
     pub(super) fn idle(address: *mut u8) -> Self {
-        Self { addresses: Rows { first: address, stride: 0 }, spread: 0, panel_stride: 0 }
+        let addresses = Rows { first: address, stride: 0 };
+        Self { addresses, lines: FEW_LINES, spread: 0, panel_stride: 0 }
     }
 
     /// What the tiles from `panel` on fetch.
@@ -110,8 +123,12 @@ impl Rows {
     }
 }
 
-/// How many lines a tile prefetches in a turn: half as many as it reads of a panel.
-pub(super) const fn prefetches<V: Vector>() -> usize {
+/// How many lines a tile usually prefetches in a turn. Each costs as much as a load, which counts
+/// whenever two threads share a core.
+pub(super) const FEW_LINES: usize = 2;
+
+/// The most lines that a tile prefetches in a turn: half as many as it reads of a panel.
+pub(super) const fn many_lines<V: Vector>() -> usize {
     UNROLL * V::WIDTH * size_of::<f32>() / LINE / 2
 }
 
@@ -153,13 +170,17 @@ pub(super) unsafe fn run<V: Vector>(tiles: &Tiles, dtype: DType, rows: usize, ve
                 $($(($rows, $vectors) => {
                     if const { $rows == V::TILE_ROWS && $vectors == V::TILE_VECTORS }
                         && dtype == DType::F32
-                        && with_known_strides::<V, $rows, $vectors>(tiles)
+                        && if const { V::PREFETCH_STEPS.is_some() } && tiles.is_lean() {
+                            with_known_strides::<V, $rows, $vectors, true>(tiles)
+                        } else {
+                            with_known_strides::<V, $rows, $vectors, false>(tiles)
+                        }
                     {
                         return;
                     }
                     if const { $rows <= V::TILE_ROWS && $vectors < V::TILE_VECTORS } {
                         return V::enter(
-                            #[inline(always)] || multiply::<V, f32, $rows, $vectors>(tiles)
+                            #[inline(always)] || multiply::<V, f32, $rows, $vectors, false>(tiles)
                         );
                     }
                     if const {
@@ -167,7 +188,7 @@ pub(super) unsafe fn run<V: Vector>(tiles: &Tiles, dtype: DType, rows: usize, ve
                             && ($vectors == V::TILE_VECTORS || $vectors == widest::<V>($rows))
                     } {
                         return with_float!(dtype, T => V::enter(
-                            #[inline(always)] || multiply::<V, T, $rows, $vectors>(tiles)
+                            #[inline(always)] || multiply::<V, T, $rows, $vectors, false>(tiles)
                         ));
                     }
                 })*)*
@@ -185,7 +206,12 @@ pub(super) unsafe fn run<V: Vector>(tiles: &Tiles, dtype: DType, rows: usize, ve
 /// Computes whole tiles if their strides are the usual ones, and says whether it did. Constant
 /// strides save instructions, which are the limit whenever two threads share a core.
 #[inline(always)]
-unsafe fn with_known_strides<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn with_known_strides<
+    V: Vector,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const LEAN: bool,
+>(
     tiles: &Tiles,
 ) -> bool {
     macro_rules! run_with {
@@ -193,7 +219,7 @@ unsafe fn with_known_strides<V: Vector, const ROWS: usize, const VECTORS: usize>
             // SAFETY: the caller vouches for the tiles, and each new value equals the old.
             unsafe {
                 V::enter(#[inline(always)] || {
-                    multiply::<V, f32, ROWS, VECTORS>(&Tiles { $($field: $value,)* ..*tiles })
+                    multiply::<V, f32, ROWS, VECTORS, LEAN>(&Tiles { $($field: $value,)* ..*tiles })
                 })
             }
         };
@@ -213,10 +239,19 @@ unsafe fn with_known_strides<V: Vector, const ROWS: usize, const VECTORS: usize>
 }
 
 /// Each sum is one chain of multiply-adds in the order of the inner dimension, so its bits do not
-/// depend on the tile's shape.
+/// depend on the tile's shape. A `LEAN` loop prefetches only [`FEW_LINES`]: as a test within the
+/// loop, that choice makes the compiler spill the sums.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
-unsafe fn multiply<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles) {
+unsafe fn multiply<
+    V: Vector,
+    T: Float,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const LEAN: bool,
+>(
+    tiles: &Tiles,
+) {
     // The first row of a tile, and its number within that row.
     let mut next = (0, 0);
     for _ in 0..tiles.strips * tiles.count {
@@ -254,12 +289,12 @@ unsafe fn multiply<V: Vector, T: Float, const ROWS: usize, const VECTORS: usize>
                 }
             }
             for _ in 0..depth / UNROLL {
-                for line in 0..prefetches::<V>() {
+                for line in 0..if LEAN { FEW_LINES } else { many_lines::<V>() } {
                     prefetch_far(Rows { stride: spread, ..ahead }.row(line));
                 }
                 ahead = ahead.skip(1);
                 // Prefetches between the steps would make the compiler spill the sums.
-                if let Some(lead) = V::PREFETCH_STEPS {
+                if let Some(lead) = V::PREFETCH_STEPS.filter(|_| !LEAN) {
                     for index in lead..lead + UNROLL {
                         for vector in (0..VECTORS).step_by(LINE / size_of::<T>() / V::LANES) {
                             prefetch(across::<V, T>(rhs.row(index), panel_stride, vector));

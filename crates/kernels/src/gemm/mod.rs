@@ -2,8 +2,9 @@
 
 mod ahead;
 mod blocked;
-mod column;
 mod direct;
+mod dots;
+mod interleaved;
 pub(crate) mod matrix;
 pub(crate) mod microkernel;
 mod output;
@@ -70,7 +71,7 @@ pub(crate) use with_vector;
 pub struct Gemm {
     level: SimdLevel,
     caches: CacheSizes,
-    scale: f32,
+    scale: f64,
     accumulate: bool,
     interleaved: bool,
 }
@@ -87,8 +88,9 @@ impl Gemm {
         }
     }
 
-    /// Multiplies each finished sum by `scale`, which for integers must be a whole number.
-    pub fn scale(self, scale: f32) -> Self {
+    /// Multiplies each finished sum by `scale`, rounded to the type of the sums. For integers it
+    /// must be a whole number.
+    pub fn scale(self, scale: f64) -> Self {
         Self { scale, ..self }
     }
 
@@ -97,11 +99,23 @@ impl Gemm {
         Self { accumulate: on, ..self }
     }
 
-    /// Whether a product with one column deals each sum to a vector's worth of chains, which is
-    /// several times faster. Its bits still do not depend on strides, but are no longer those that
-    /// the column has in a wider product.
+    /// Whether to deal each sum to a vector's worth of chains. That is several times faster for
+    /// one column, and for a few rows or columns if both operands are dense along the inner
+    /// dimension; otherwise it is slower. The bits differ from those of one chain, but still
+    /// depend neither on strides nor on how a product was cut.
     pub fn interleaved(self, on: bool) -> Self {
         Self { interleaved: on, ..self }
+    }
+
+    /// Whether a whole product is faster [interleaved](Self::interleaved), given which operands are
+    /// dense along the inner dimension.
+    #[doc(hidden)] // For `ops-matmul`, and the benchmark that stands in for it.
+    pub fn gains_by_interleaving(rows: usize, columns: usize, [lhs, rhs]: [bool; 2]) -> bool {
+        match columns {
+            // Many rows that lie side by side fill the vectors by themselves.
+            1 => lhs || rows <= 32,
+            _ => rhs && (rows == 1 || lhs && (rows.min(columns) <= 3 || rows.max(columns) <= 8)),
+        }
     }
 
     /// Columns in a panel of a prepacked right operand. It depends on the level alone.
@@ -110,12 +124,13 @@ impl Gemm {
     }
 
     /// Rows of the microkernel's tile. A product is best cut at multiples of it.
+    #[doc(hidden)] // For the planner of `ops-matmul`.
     pub fn tile_rows(&self) -> usize {
         with_vector!(self.level, V => V::TILE_ROWS)
     }
 
     /// Bytes of scratch, at any alignment, that serve a product of `[m, k]` by `[k, n]` or anything
-    /// smaller, with any strides and types. It stays under three times the second-level cache.
+    /// smaller, with any strides and types.
     pub fn scratch_bytes(&self, m: usize, k: usize, n: usize) -> usize {
         with_vector!(self.level, V => self.scratch_bytes_for::<V>(m, k, n))
     }
@@ -127,16 +142,17 @@ impl Gemm {
     /// strides `[_, w, 1]` are the fastest, as they need no packing.
     ///
     /// # Errors
-    /// Shapes or types that do not agree, or less scratch than [`Self::scratch_bytes`].
+    /// Shapes or types that do not agree, or too little scratch. [`Self::scratch_bytes`] is enough.
+    #[inline]
     pub fn run(
         &self,
         lhs: View<'_>,
         rhs: View<'_>,
-        out: ViewMut<'_>,
+        mut out: ViewMut<'_>,
         scratch: &mut [u8],
     ) -> Result<()> {
-        // SAFETY: holding a level proves that the CPU has its instructions.
-        unsafe { with_vector!(self.level, V => self.run_with::<V>(&lhs, &rhs, out, scratch)) }
+        // Inlined, this spares the caller a copy of each view.
+        self.run_borrowed(&lhs, &rhs, &mut out, scratch)
     }
 
     /// Runs one of several products, cut to the part that all its matrices have.
@@ -174,12 +190,23 @@ impl Gemm {
         unsafe { with_vector!(self.level, V => self.multiply::<V>(&lhs, &rhs, &out, scratch)) }
     }
 
+    fn run_borrowed(
+        &self,
+        lhs: &View<'_>,
+        rhs: &View<'_>,
+        out: &mut ViewMut<'_>,
+        scratch: &mut [u8],
+    ) -> Result<()> {
+        // SAFETY: holding a level proves that the CPU has its instructions.
+        unsafe { with_vector!(self.level, V => self.run_with::<V>(lhs, rhs, out, scratch)) }
+    }
+
     #[inline(always)]
     fn scratch_bytes_for<V: Vector>(&self, m: usize, k: usize, n: usize) -> usize {
         let limits = Limits::new::<V>(self.caches);
         // The transposed product may be the one that runs.
         let blocks = limits.scratch::<V>(m, k, n).max(limits.scratch::<V>(n, k, m));
-        (blocks + column::scratch(m)) * size_of::<f32>() + LINE
+        (blocks + interleaved::scratch(m, n)) * size_of::<f32>() + LINE
     }
 
     /// # Safety
@@ -188,13 +215,13 @@ impl Gemm {
         &self,
         lhs: &View<'_>,
         rhs: &View<'_>,
-        mut out: ViewMut<'_>,
+        out: &mut ViewMut<'_>,
         scratch: &mut [u8],
     ) -> Result<()> {
         let [_, k, n] = extents(lhs.shape(), rhs.shape(), out.shape())?;
         if out.is_empty() || k == 0 {
             self.is_vectorised([lhs.dtype(), rhs.dtype(), out.dtype()])?;
-            return if self.accumulate { Ok(()) } else { self.write_zeros(out) };
+            return if self.accumulate { Ok(()) } else { self.write_zeros(out.reborrow()) };
         }
         let lhs = Matrix::new(lhs.as_ptr(), lhs.dtype(), lhs.layout(), k);
         let rhs = Matrix::new(rhs.as_ptr(), rhs.dtype(), rhs.layout(), n);
@@ -206,6 +233,7 @@ impl Gemm {
     /// # Safety
     /// The CPU must have `V`'s instructions. The matrices must make a product and not be empty, the
     /// operands must be readable, and the output writable.
+    #[inline(always)]
     unsafe fn multiply<V: Vector>(
         &self,
         lhs: &Matrix,
@@ -213,10 +241,33 @@ impl Gemm {
         out: &Matrix,
         scratch: &mut [u8],
     ) -> Result<()> {
-        let output = Output { matrix: *out, scale: self.scale, accumulate: self.accumulate };
-        if !self.is_vectorised([lhs.dtype, rhs.dtype, out.dtype])? {
+        let output = Output { matrix: *out, scale: self.scale as f32, accumulate: self.accumulate };
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            if !self.interleaves(rhs.rows) && small::multiply::<V>(lhs, rhs, &output) {
+                return Ok(());
+            }
+            self.multiply_in_scratch::<V>(lhs, rhs, &output, scratch)
+        }
+    }
+
+    fn interleaves(&self, depth: usize) -> bool {
+        self.interleaved && depth >= interleaved::LEAST_DEPTH
+    }
+
+    /// # Safety
+    /// As for [`Self::multiply`].
+    #[inline(never)]
+    unsafe fn multiply_in_scratch<V: Vector>(
+        &self,
+        lhs: &Matrix,
+        rhs: &Matrix,
+        output: &Output,
+        scratch: &mut [u8],
+    ) -> Result<()> {
+        if !self.is_vectorised([lhs.dtype, rhs.dtype, output.matrix.dtype])? {
             // SAFETY: the caller's promise, and the types were checked.
-            unsafe { scalar::multiply(*lhs, *rhs, output) };
+            unsafe { scalar::multiply(*lhs, *rhs, *output, self.scale) };
             return Ok(());
         }
         let needed = self.scratch_bytes_for::<V>(lhs.rows, lhs.columns, rhs.columns);
@@ -228,14 +279,12 @@ impl Gemm {
         let limits = Limits::new::<V>(self.caches);
         // SAFETY: the caller's promise is the same.
         unsafe {
-            if self.interleaved && rhs.columns == 1 && rhs.rows >= column::LEAST_DEPTH {
-                column::multiply::<V>(limits, lhs, rhs, &output, scratch);
-            } else if small::suits::<V>(lhs, rhs, &output) {
-                small::multiply::<V>(lhs, rhs, &output);
-            } else if direct::suits::<V>(limits, lhs, rhs, &output) {
-                direct::multiply::<V>(lhs, rhs, &output, scratch);
+            if self.interleaves(rhs.rows) {
+                interleaved::multiply::<V>(limits, lhs, rhs, output, scratch);
+            } else if direct::suits::<V>(limits, lhs, rhs, output) {
+                direct::multiply::<V>(lhs, rhs, output, scratch);
             } else {
-                blocked::multiply::<V>(limits, *lhs, *rhs, output, scratch);
+                blocked::multiply::<V>(limits, *lhs, *rhs, *output, scratch);
             }
         }
         Ok(())

@@ -35,6 +35,30 @@ impl Output {
         self.is_narrow::<V>() && (lhs.has_dense_columns() || self.matrix.columns == 1)
     }
 
+    /// The operands and the output of the transposed product, if strides can describe them.
+    #[inline(always)]
+    pub(super) fn of_transposed(
+        &self,
+        lhs: &Matrix,
+        rhs: &Matrix,
+    ) -> Option<(Matrix, Matrix, Self)> {
+        let output = Self { matrix: self.matrix.transposed()?, ..*self };
+        Some((rhs.transposed()?, lhs.transposed()?, output))
+    }
+
+    /// Finishes one element from the first lane of `sum`.
+    ///
+    /// # Safety
+    /// The CPU must have `V`'s instructions, and `to` must be an element of an output of `f32`.
+    #[inline(always)]
+    pub(super) unsafe fn finish_one<V: Vector>(&self, sum: V, to: *mut f32) {
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            let old = if self.accumulate { to.read() } else { -0.0 };
+            sum.mul_add(V::splat(self.scale), V::splat(old)).store_first(to, 1);
+        }
+    }
+
     /// What a microkernel must do to store tiles whose last vector has `dead_lanes` past the end.
     #[inline(always)]
     pub(super) fn finish_for<V: Vector>(&self, dead_lanes: usize) -> Option<Finish> {

@@ -34,6 +34,9 @@ pub(super) struct Limits {
     lhs: usize,
     rhs: usize,
     sums: usize,
+    /// Whether the core is of those that cannot stream a panel from the second level by themselves.
+    /// They came before the first level grew past 32 KiB.
+    lags: bool,
 }
 
 impl Limits {
@@ -47,7 +50,16 @@ impl Limits {
         let lhs = l2.max(deep * V::TILE_ROWS);
         let rhs = (l2 / 4).max(deep * V::WIDTH);
         let sums = l2.max(V::TILE_ROWS * (streamed_columns + SKEW));
-        Self { shallow, deep, columns, streamed_columns, lhs, rhs, sums }
+        Self {
+            shallow,
+            deep,
+            columns,
+            streamed_columns,
+            lhs,
+            rhs,
+            sums,
+            lags: caches.l1() <= 32 << 10,
+        }
     }
 
     /// `f32`s of scratch that serve every plan for these or smaller sizes.
@@ -64,7 +76,7 @@ impl Limits {
     /// How many rows of `rhs` to read side by side: more if they are short, as a block must repay
     /// its setting up.
     fn streams(self, rhs: &Matrix) -> usize {
-        let fitting = self.shallow * LINE / rhs.row_stride.unsigned_abs().max(LINE);
+        let fitting = 4 * self.shallow * LINE / rhs.row_stride.unsigned_abs().max(LINE);
         (fitting / STREAMS * STREAMS).max(STREAMS)
     }
 
@@ -131,6 +143,8 @@ pub(super) struct Plan {
     pub(super) sweep: usize,
     pub(super) packs_lhs: bool,
     pub(super) route: Route,
+    /// Whether the microkernel prefetches the panel that it is reading.
+    pub(super) fetches_panels: bool,
     /// The columns before this one take the route, and any short panel after them is packed.
     pub(super) first_packed_column: usize,
 }
@@ -194,7 +208,9 @@ impl Plan {
             _ if rhs.panels.is_some() => n,
             _ => n / V::WIDTH * V::WIDTH,
         };
-        Self { rows, depth, columns, sweep, packs_lhs, route, first_packed_column }
+        // With few strips, a panel comes from further away, or is not one run.
+        let fetches_panels = limits.lags || (few && route != Route::Packed);
+        Self { rows, depth, columns, sweep, packs_lhs, route, fetches_panels, first_packed_column }
     }
 
     /// Panels of the right operand that scratch holds.

@@ -12,13 +12,13 @@ use crate::{DType, Error, Result};
 /// # Safety
 /// The shapes must agree, the operands must be readable and the output writable, and the type
 /// must be `f64` or an integer of 32 or 64 bits.
-pub(super) unsafe fn multiply(lhs: Matrix, rhs: Matrix, output: Output) {
+pub(super) unsafe fn multiply(lhs: Matrix, rhs: Matrix, output: Output, scale: f64) {
     // Wrapping arithmetic has the same bits for either sign.
-    let whole = output.scale as i128;
+    let whole = scale as i128;
     // SAFETY: the caller's promise is the same, and each arm has the elements' size.
     unsafe {
         match lhs.dtype {
-            DType::F64 => multiply_as(lhs, rhs, output, f64::from(output.scale)),
+            DType::F64 => multiply_as(lhs, rhs, output, scale),
             DType::I64 | DType::U64 => multiply_as(lhs, rhs, output, Wrapping(whole as u64)),
             _ => multiply_as(lhs, rhs, output, Wrapping(whole as u32)),
         }
@@ -26,7 +26,7 @@ pub(super) unsafe fn multiply(lhs: Matrix, rhs: Matrix, output: Output) {
 }
 
 /// Refuses types and scales that [`multiply`] does not take.
-pub(super) fn check(lhs: DType, rhs: DType, out: DType, scale: f32) -> Result<()> {
+pub(super) fn check(lhs: DType, rhs: DType, out: DType, scale: f64) -> Result<()> {
     let kernel = "gemm";
     if let Some(dtype) = [lhs, rhs, out].into_iter().find(|t| t.size() < 4 && !t.is_float()) {
         return Err(Error::UnsupportedType { kernel, dtype });

@@ -1,45 +1,99 @@
 //! Products of `f32` that are too small or too shallow to repay a tile of sums.
 
 use super::matrix::Matrix;
-use super::microkernel::{Rows, finish};
+use super::microkernel::{Rows, Strip, finish};
 use super::output::Output;
 use super::vector::Vector;
 use crate::DType;
 
 /// Up to this many multiply-adds of vectors cost less than starting a microkernel.
 const FEW: usize = 48;
+/// Up to this many scalar steps cost less than packing an operand. A sum costs three more.
+const FEW_SCALARS: usize = 256;
 
-/// Whether a product is one for [`multiply`].
+/// Computes a product if it is one of these, and says whether it was.
+///
+/// # Safety
+/// As for [`super::blocked::multiply`], except that the matrices may have any types.
 #[inline(always)]
-pub(super) fn suits<V: Vector>(lhs: &Matrix, rhs: &Matrix, output: &Output) -> bool {
+pub(super) unsafe fn multiply<V: Vector>(lhs: &Matrix, rhs: &Matrix, output: &Output) -> bool {
+    if [lhs.dtype, rhs.dtype, output.matrix.dtype] != [DType::F32; 3] || rhs.panels.is_some() {
+        return false;
+    }
+    macro_rules! run {
+        ($kernel:ident, $lhs:expr, $rhs:expr, $output:expr) => {
+            // SAFETY: the caller's promise is the same, and the kernel's conditions were tested.
+            unsafe {
+                V::enter(
+                    #[inline(always)]
+                    || match $rhs.rows {
+                        1 => $kernel::<V>($lhs, $rhs, $output, 1),
+                        2 => $kernel::<V>($lhs, $rhs, $output, 2),
+                        3 => $kernel::<V>($lhs, $rhs, $output, 3),
+                        depth => $kernel::<V>($lhs, $rhs, $output, depth),
+                    },
+                )
+            }
+        };
+    }
+    let (rows, depth, columns) = (lhs.rows, rhs.rows, rhs.columns);
+    let is_line = depth <= 3 && rows.min(columns) == 1;
+    let is_tiny = (rows * columns).saturating_mul(depth + 3) <= FEW_SCALARS;
+    if suits_rows::<V>(lhs, rhs, output) {
+        run!(by_rows, lhs, rhs, output);
+    } else if columns == 1
+        && rows > V::LANES
+        && let Some((lhs, rhs, output)) = &output.of_transposed(lhs, rhs)
+        && suits_rows::<V>(lhs, rhs, output)
+    {
+        run!(by_rows, lhs, rhs, output);
+    } else if is_line || is_tiny {
+        run!(by_elements, lhs, rhs, output);
+    } else {
+        return false;
+    }
+    true
+}
+
+#[inline(always)]
+fn suits_rows<V: Vector>(lhs: &Matrix, rhs: &Matrix, output: &Output) -> bool {
     let (depth, vectors) = (rhs.rows, rhs.columns.div_ceil(V::LANES));
-    let is_shallow = depth <= 2 && !output.is_narrow::<V>();
+    let is_shallow = (depth <= 2 || depth == 3 && lhs.rows == 1) && !output.is_narrow::<V>();
     (is_shallow || (lhs.rows * depth).saturating_mul(vectors) <= FEW)
-        && [lhs.dtype, rhs.dtype] == [DType::F32; 2]
+        && rhs.columns > 1
         && rhs.has_dense_rows()
-        && rhs.panels.is_none()
         && output.is_direct()
 }
 
-/// Writes the output in the order of its memory, one vector at a time.
-///
-/// # Safety
-/// As for [`super::blocked::multiply`], on a product that this [`suits`].
+/// Writes one element at a time, along the longer side.
 #[inline(always)]
-pub(super) unsafe fn multiply<V: Vector>(lhs: &Matrix, rhs: &Matrix, output: &Output) {
-    // SAFETY: the caller's promise is the same.
-    unsafe {
-        V::enter(
-            #[inline(always)]
-            || match rhs.rows {
-                1 => by_rows::<V>(lhs, rhs, output, 1),
-                2 => by_rows::<V>(lhs, rhs, output, 2),
-                depth => by_rows::<V>(lhs, rhs, output, depth),
-            },
-        );
+unsafe fn by_elements<V: Vector>(lhs: &Matrix, rhs: &Matrix, output: &Output, depth: usize) {
+    let (output, out) = (*output, &output.matrix);
+    let rows = (lhs.strip_at(0, 0), out.row_stride, out.rows);
+    let columns = Rows { first: rhs.rows_at(0, 0).first, stride: rhs.column_stride };
+    let columns = (Strip { rows: columns, step: rhs.row_stride }, out.column_stride, out.columns);
+    let ((short, down, outer), (long, along, inner)) =
+        if out.rows > out.columns { (columns, rows) } else { (rows, columns) };
+    let to = Rows { first: out.rows_at(0, 0).first, stride: down };
+    for line in 0..outer {
+        let left = Rows { first: short.rows.row(line), stride: short.step };
+        let to = Rows { first: to.row(line), stride: along };
+        for place in 0..inner {
+            let right = Rows { first: long.rows.row(place), stride: long.step };
+            // SAFETY: every position is within its matrix.
+            unsafe {
+                let mut sum = V::splat(0.0);
+                for step in 0..depth {
+                    let factor = |of: Rows| of.row(step).cast::<f32>().read();
+                    sum = V::splat(factor(left)).mul_add(V::splat(factor(right)), sum);
+                }
+                output.finish_one(sum, to.row(place).cast());
+            }
+        }
     }
 }
 
+/// Writes the output in the order of its memory, one vector at a time.
 #[inline(always)]
 unsafe fn by_rows<V: Vector>(lhs: &Matrix, rhs: &Matrix, output: &Output, depth: usize) {
     let (Output { matrix, scale, accumulate }, columns) = (*output, rhs.columns);

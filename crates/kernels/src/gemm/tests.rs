@@ -50,7 +50,7 @@ fn check<V: Vector, T: Element + Into<f32>>(
             [(&left, lhs), (&right, rhs)].map(|(data, at)| View::strided(data, 0, at).unwrap());
         let mut out = vec![f32::NAN; m * n];
         let scratch = &mut vec![0xff; gemm.scratch_bytes_for::<V>(m, k, n)];
-        let to = ViewMut::new(&mut out, &[m, n]).unwrap();
+        let to = &mut ViewMut::new(&mut out, &[m, n]).unwrap();
         // SAFETY: portable vectors need no instructions.
         unsafe { gemm.run_with::<V>(&views[0], &views[1], to, scratch).unwrap() };
         assert!(expected.eq(out), "{views:?}");

@@ -78,10 +78,11 @@ fn run(gemm: Gemm, lhs: View<'_>, rhs: View<'_>, out: ViewMut<'_>) {
 /// Checks every bit of the output's buffer against a scalar chain of multiply-adds, for random
 /// types, layouts and options.
 fn check_bits(level: SimdLevel, [m, k, n]: [usize; 3], random: &mut Random) {
-    let (scale, accumulate) = (random.pick(&[1.0, 1.0, -0.3]), random.one_in(3));
-    let interleaved = random.one_in(2);
-    let gemm = Gemm::new(level).scale(scale).accumulate(accumulate).interleaved(interleaved);
-    let chains = if interleaved && n == 1 && k >= 16 { level.lanes().min(8) } else { 1 };
+    let (scale, accumulate) = (random.pick(&[1.0f32, 1.0, -0.3]), random.one_in(3));
+    let interleaved = random.one_in(if m.min(n) <= 3 { 2 } else { 5 });
+    let gemm =
+        Gemm::new(level).scale(f64::from(scale)).accumulate(accumulate).interleaved(interleaved);
+    let chains = if interleaved && k >= 16 { level.lanes().min(8) } else { 1 };
     let native = gemm.panel_width();
     let width =
         random.pick(&[None, None, None, Some(native), Some(native), Some(1), Some(5), Some(24)]);
@@ -123,6 +124,8 @@ fn extents() -> impl Strategy<Value = [usize; 3]> {
         1 => [1..20usize, 250..600, 1..20],
         2 => [1..2usize, 1..70, 16..80],
         3 => [1..70usize, 1..200, 1..2],
+        3 => [1..12usize, 14..50, 1..12],
+        2 => [1..40usize, 1..5, 1..4],
         4 => (1..14usize, 1..12usize, 1..10usize).prop_map(|(m, k, vectors)| [m, k, 16 * vectors]),
     ]
 }
@@ -284,7 +287,7 @@ fn scratch_grows_with_each_extent_up_to_a_bound() {
 
 #[test]
 fn bad_arguments_are_refused() {
-    fn refusal<A: Element, B: Element>(scale: f32, rhs: &[usize], scratch: usize) -> Error {
+    fn refusal<A: Element, B: Element>(scale: f64, rhs: &[usize], scratch: usize) -> Error {
         let (left, right, mut out) = ([A::zeroed(); 6], [B::zeroed(); 64], [A::zeroed(); 8]);
         let (lhs, rhs) = (View::new(&left, &[2, 3]).unwrap(), View::new(&right, rhs).unwrap());
         let out = ViewMut::new(&mut out, &[2, 4]).unwrap();
@@ -300,7 +303,7 @@ fn bad_arguments_are_refused() {
         );
     }
     assert!(matches!(
-        refusal::<f32, f32>(1.0, &[3, 4], 8),
+        refusal::<f32, f16>(1.0, &[3, 4], 8),
         Error::ScratchTooSmall { given: 8, .. }
     ));
     let messages = [

@@ -42,7 +42,7 @@ fn bad_arguments_are_named_and_add_nothing() {
             graph,
             &int,
             &int,
-            (1 << 24) + 1,
+            (1i64 << 53) + 1,
             &ints.index(0, 1).unwrap(),
             program,
             "y",

@@ -28,7 +28,7 @@ impl Blocking {
         let density = stored / m / k;
         let width = problem.columns.clamp(1, panel).next_multiple_of(simd.lanes());
         let rows_in = |bytes: usize| (bytes / (width * size_of::<f32>())) as f64;
-        let (near, far) = (rows_in(caches.l1() * 3 / 4), rows_in(caches.l2() / 2));
+        let (near, far) = (rows_in(caches.l1() * 3 / 4), rows_in(caches.l2() * 3 / 4));
 
         // A band's sums stay in the second-level cache. Shorter bands give more tasks.
         let panels = problem.columns.div_ceil(panel).max(1);

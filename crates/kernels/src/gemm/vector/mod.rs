@@ -92,6 +92,19 @@ pub(crate) trait Mover: Vector {
 pub(crate) trait Float: Pod {
     unsafe fn load<V: Vector>(from: *const Self) -> V;
     unsafe fn store<V: Mover>(vector: V, to: *mut Self);
+
+    /// Loads only `count` lanes. The others are zero.
+    #[inline(always)]
+    unsafe fn load_first<V: Mover>(from: *const Self, count: usize) -> V {
+        // SAFETY: the caller vouches for `count` elements, and only `f32` has its size.
+        unsafe {
+            if size_of::<Self>() == size_of::<f32>() {
+                return V::load_first(from.cast(), count);
+            }
+            let lane = |lane| if lane < count { from.add(lane).read() } else { Self::zeroed() };
+            Self::load(std::array::from_fn::<_, MOVER_LANES, _>(lane).as_ptr())
+        }
+    }
 }
 
 macro_rules! float {

@@ -1,18 +1,19 @@
-//! A matrix times one column, with each sum dealt to several chains.
+//! Products with few rows or columns, with each sum dealt to several chains.
 //!
 //! Step `i` goes to chain `i % LANES`, and the chains are then added from the first to the last.
-//! For dense rows that is a dot product. Other layouts follow the same order, to get the same bits.
+//! At best that is a dot product. Other layouts follow the same order, to get the same bits.
 
 #![expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
 
 use std::ops::Range;
 
 use super::blocked;
+use super::dots::{self, add_in_order};
 use super::matrix::Matrix;
 use super::microkernel::Rows;
 use super::output::Output;
 use super::plan::Limits;
-use super::vector::{Float, MOVER_LANES, Mover, Vector, with_float};
+use super::vector::{MOVER_LANES, Mover, Vector};
 use crate::{DType, bf16, f16};
 
 /// Fewer steps than this stay in one chain.
@@ -22,12 +23,12 @@ const BATCH: usize = 4096;
 
 /// The `f32`s of scratch that [`multiply`] needs beyond those of a blocked product.
 #[inline(always)]
-pub(super) fn scratch(m: usize) -> usize {
-    m.min(BATCH).next_multiple_of(16)
+pub(super) fn scratch(m: usize, n: usize) -> usize {
+    m.max(n).min(BATCH).next_multiple_of(16)
 }
 
 /// # Safety
-/// As for [`blocked::multiply`], with one column and at least [`LEAST_DEPTH`] steps.
+/// As for [`blocked::multiply`], with at least [`LEAST_DEPTH`] steps.
 #[inline(never)]
 pub(super) unsafe fn multiply<V: Vector>(
     limits: Limits,
@@ -36,32 +37,57 @@ pub(super) unsafe fn multiply<V: Vector>(
     output: &Output,
     scratch: &mut [f32],
 ) {
-    let (sums, scratch) = scratch.split_at_mut(self::scratch(lhs.rows));
+    let turned = (lhs.rows < rhs.columns).then(|| output.of_transposed(lhs, rhs)).flatten();
+    let (lhs, rhs, output) = match &turned {
+        Some((lhs, rhs, output)) => (lhs, rhs, output),
+        None => (lhs, rhs, output),
+    };
+    // SAFETY: the caller's promise is the same, and each column is within the matrices.
+    unsafe {
+        if dots::suits(lhs, rhs, output) {
+            return dots::multiply::<V::Mover>(lhs, rhs, output);
+        }
+        for column in 0..rhs.columns {
+            let part = |of: &Matrix| of.every(0..of.rows, 1, column..column + 1, 1);
+            let output = Output { matrix: part(&output.matrix), ..*output };
+            one_column::<V>(limits, lhs, &part(rhs), &output, scratch);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn one_column<V: Vector>(
+    limits: Limits,
+    lhs: &Matrix,
+    rhs: &Matrix,
+    output: &Output,
+    scratch: &mut [f32],
+) {
+    let (sums, scratch) = scratch.split_at_mut(self::scratch(lhs.rows, 1));
     let (sums, lanes) = (sums.as_mut_ptr(), V::Mover::LANES);
     let column = rhs.rows_at(0, 0);
     let dense = match scratch.get_mut(..rhs.rows) {
         _ if !lhs.has_dense_rows() => None,
-        _ if rhs.dtype == DType::F32 && rhs.has_dense_columns() => {
-            Some(column.first.cast_const().cast())
-        }
+        _ if rhs.dtype == DType::F32 && rhs.has_dense_columns() => Some(*rhs),
         Some(copy) => {
             for (step, to) in copy.iter_mut().enumerate() {
                 // SAFETY: the column has this step.
                 *to = unsafe { widen(column.row(step), rhs.dtype) };
             }
-            Some(copy.as_ptr())
+            Some(Matrix::column(copy.as_mut_ptr(), rhs.rows))
         }
         None => None,
     };
     let mut first = 0;
     while first < lhs.rows {
         let rows = first..lhs.rows.min(first + BATCH);
+        let matrix = Matrix::column(sums, rows.len());
+        let staged = Output { matrix, scale: 1.0, accumulate: false };
         // SAFETY: the caller vouches for the matrices, and the sums hold whole vectors of a batch.
         unsafe {
             if let Some(column) = dense {
-                with_float!(lhs.dtype, T => V::Mover::enter(
-                    #[inline(always)] || along_rows::<V::Mover, T>(lhs, &rows, column, sums)
-                ));
+                let lhs = lhs.every(rows.clone(), 1, 0..lhs.columns, 1);
+                dots::multiply::<V::Mover>(&lhs, &column, &staged);
             } else if [lhs.dtype, rhs.dtype] == [DType::F32; 2]
                 && lhs.has_dense_columns()
                 && (limits.fits_l2(lhs) || lhs.rows <= 4 * lanes)
@@ -74,8 +100,7 @@ pub(super) unsafe fn multiply<V: Vector>(
                 for chain in 0..lanes {
                     let lhs = lhs.every(rows.clone(), 1, chain..lhs.columns, lanes);
                     let rhs = rhs.every(chain..rhs.rows, lanes, 0..1, 1);
-                    let matrix = Matrix::column(sums, rows.len());
-                    let output = Output { matrix, scale: 1.0, accumulate: chain > 0 };
+                    let output = Output { accumulate: chain > 0, ..staged };
                     blocked::multiply::<V>(limits, lhs, rhs, output, scratch);
                 }
             }
@@ -97,48 +122,6 @@ unsafe fn widen(from: *const u8, dtype: DType) -> f32 {
             DType::F16 => from.cast::<f16>().read().to_f32(),
             DType::BF16 => from.cast::<bf16>().read().to_f32(),
             _ => from.cast::<f32>().read(),
-        }
-    }
-}
-
-/// Sums dense `rows`, a vector's worth at a time, against a dense `column`.
-#[inline(always)]
-unsafe fn along_rows<V: Mover, T: Float>(
-    lhs: &Matrix,
-    rows: &Range<usize>,
-    column: *const f32,
-    sums: *mut f32,
-) {
-    let (depth, whole) = (lhs.columns, lhs.columns / V::LANES * V::LANES);
-    for first in rows.clone().step_by(V::LANES) {
-        // SAFETY: missing rows repeat the last, and no load passes the end of a row.
-        unsafe {
-            let mut starts = [std::ptr::null::<T>(); MOVER_LANES];
-            for row in 0..V::LANES {
-                starts[row] = lhs.at((first + row).min(rows.end - 1), 0).cast();
-            }
-            let mut chains = [V::splat(0.0); MOVER_LANES];
-            for step in (0..whole).step_by(V::LANES) {
-                let right = V::load(column.add(step));
-                for row in 0..V::LANES {
-                    let left: V = T::load(starts[row].add(step));
-                    chains[row] = left.mul_add(right, chains[row]);
-                }
-            }
-            let mut total = chains;
-            V::transpose(&mut total);
-            if whole < depth {
-                // Transposed, the last vector of each row is a step in each, and so of one chain.
-                for row in 0..V::LANES {
-                    chains[row] = T::load(starts[row].add(depth - V::LANES));
-                }
-                V::transpose(&mut chains);
-                for (chain, step) in (whole..depth).enumerate() {
-                    let right = V::splat(column.add(step).read());
-                    total[chain] = chains[step + V::LANES - depth].mul_add(right, total[chain]);
-                }
-            }
-            add_in_order(total).store(sums.add(first - rows.start));
         }
     }
 }
@@ -166,14 +149,4 @@ unsafe fn down_columns<V: Mover>(lhs: &Matrix, rows: &Range<usize>, column: Rows
             add_in_order(chains).store(sums.add(first - rows.start));
         }
     }
-}
-
-#[inline(always)]
-unsafe fn add_in_order<V: Mover>(chains: [V; MOVER_LANES]) -> V {
-    let mut sum = chains[0];
-    for chain in 1..V::LANES {
-        // SAFETY: the caller vouches for the instructions.
-        sum = unsafe { chains[chain].mul_add(V::splat(1.0), sum) };
-    }
-    sum
 }
