@@ -108,7 +108,7 @@ impl Kind {
         // The engine turns a codelet's panic into an error, so the hook is asked first.
         PANIC.take().unwrap_or_else(|| match result {
             Ok(Ok(())) => Outcome::Accepted,
-            Ok(Err(message)) if !is_internal(&message) => Outcome::Refused(message),
+            Ok(Err(message)) if !is_internal(&message, bytes) => Outcome::Refused(message),
             Ok(Err(message)) => Outcome::Failed { place: "an internal error".into(), message },
             Err(_) => Outcome::Failed { place: "a panic".into(), message: String::new() },
         })
@@ -116,10 +116,12 @@ impl Kind {
 }
 
 /// Whether an error blames tilegraph's own code, and not the input.
-fn is_internal(message: &str) -> bool {
+fn is_internal(message: &str, input: &[u8]) -> bool {
+    // libFuzzer learns these words, and errors quote their input.
+    let is_quoted = |words: &str| input.windows(words.len()).any(|it| it == words.as_bytes());
     ["which is a bug", "` panicked in ", "also uses; give them"]
-        .iter()
-        .any(|it| message.contains(it))
+        .into_iter()
+        .any(|words| message.contains(words) && !is_quoted(words))
 }
 
 /// Has [`Kind::try_input`] report where each panic was, in place of printing it.

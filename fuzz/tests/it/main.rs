@@ -31,6 +31,13 @@ fn damaged_input_gives_a_result_or_an_error() -> Result<()> {
 }
 
 #[test]
+fn an_error_that_quotes_its_input_is_no_bug() -> Result<()> {
+    let outcome = try_input(Kind::named("flags")?, b"which is a bug");
+    assert!(matches!(outcome, Outcome::Refused(why) if why.contains("which is a bug")));
+    Ok(())
+}
+
+#[test]
 fn the_seeds_have_every_operator() -> Result<()> {
     let (folder, mut seen) = (tempfile::tempdir()?, BTreeSet::new());
     let path = folder.path().join("model.onnx");
