@@ -15,6 +15,6 @@ mod wire;
 fn main() -> anyhow::Result<()> {
     let runs = std::env::var("TILEGRAPH_RUNS").ok().map(|runs| runs.parse()).transpose()?;
     bound::runs_allocate_nothing()?;
-    growth::costs_grow_with_the_work(runs.is_some())?;
-    endurance::changing_shapes_keep_memory_flat(runs)
+    endurance::changing_shapes_keep_memory_flat(runs)?;
+    growth::costs_grow_with_the_work(runs.is_some())
 }
