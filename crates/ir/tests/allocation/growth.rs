@@ -6,8 +6,8 @@ use anyhow::Result;
 use ir::onnx::Shapes;
 use ir::tilegraph::{CompileOptions, Engine, Sequence};
 use ir::{
-    Array, Builder, DType, Data, Graph, Loss, Model, Optimizer, Session, SessionOptions, Target,
-    Trainer, Training,
+    Array, AttentionOptions, Builder, DType, Data, Graph, Loss, Model, Optimizer, Session,
+    SessionOptions, Target, Trainer, Training,
 };
 use ops_sparse::{Coo, SparseOptions, SparsePlan, SparseProblem, sparse_dense};
 
@@ -100,7 +100,7 @@ const WIDTH: usize = 128;
 const LENGTH: usize = 64;
 
 /// A projection, attention within packed sequences, and a softmax.
-fn attention(tokens: usize) -> Result<Graph> {
+fn attention(tokens: usize, options: &AttentionOptions) -> Result<Graph> {
     let (mut b, sequences) = (Builder::new(), tokens / LENGTH);
     let x = b.input("x", DType::F32, [tokens, WIDTH])?;
     let offsets = b.input("offsets", DType::U32, [sequences])?;
@@ -108,14 +108,14 @@ fn attention(tokens: usize) -> Result<Graph> {
     let w = b.weight("w", Data::uniform(DType::F32, [WIDTH, WIDTH], -1.0..1.0, 1)?)?;
     let projected = b.matmul(x, w)?;
     let heads = b.reshape(projected, [tokens, 4, WIDTH / 4])?;
-    let mixed = b.attention(heads, heads, heads, offsets, lengths)?;
+    let mixed = b.attention_with(heads, heads, heads, offsets, lengths, options)?;
     let y = b.softmax(mixed, 2)?;
     b.output("y", y)?;
     Ok(b.finish()?)
 }
 
 fn tokens(tokens: usize, costs: &mut Costs) -> Result<()> {
-    let (graph, sequences) = (attention(tokens)?, tokens / LENGTH);
+    let (graph, sequences) = (attention(tokens, &AttentionOptions::new())?, tokens / LENGTH);
     let x = Array::zeros(DType::F32, &[tokens, WIDTH])?;
     let offsets = Array::from_vec(&[sequences], (0..tokens as u32).step_by(LENGTH).collect())?;
     let lengths = Array::from_vec(&[sequences], vec![LENGTH as u32; sequences])?;
@@ -130,9 +130,10 @@ fn tokens(tokens: usize, costs: &mut Costs) -> Result<()> {
     Ok(())
 }
 
-/// The tokens grow with the tiles, so that each has work.
+/// The tokens grow with the tiles, so that each has work. Without a longest length, every tile
+/// would be sent every key, and the program itself would grow with the square.
 fn tiles(tiles: usize, costs: &mut Costs) -> Result<()> {
-    let graph = attention(4 * tiles)?;
+    let graph = attention(4 * tiles, &AttentionOptions::new().max_length(LENGTH))?;
     let profile = costs.of("compiling and profiling", || {
         Ok(Session::new(&graph, &on_tiles(tiles)?)?.profile().clone())
     })?;
