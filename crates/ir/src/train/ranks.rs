@@ -67,7 +67,7 @@ impl Ranks {
     /// [`Trainer::step`] on a batch that every rank is given whole. The training must
     /// [accumulate](crate::Training::accumulate). If it fails on one rank, it does on all.
     pub fn step(&self, trainer: &mut Trainer, batch: &[(&str, &Array)]) -> Result<Step> {
-        let samples = trainer.check(batch);
+        let samples = trainer.check_batch(batch);
         let size = *samples.as_ref().unwrap_or(&0);
         let edge = |rank: usize| size * rank / self.count();
         let share = edge(self.rank())..edge(self.rank() + 1);
