@@ -21,13 +21,16 @@ const VALGRIND: &[&str] = &[
     "--fair-sched=yes",
 ];
 
+/// Valgrind 3.19 makes AVX's ordered "not equal" true of a NaN, and so `is_finite` too.
+const MISEMULATED: [&str; 2] = ["--skip", "f16_is_right_on_all_inputs"];
+
 pub(crate) fn valgrind(suite: &Suite) -> Result<()> {
     process::stdout(Command::new(VALGRIND[0]).arg("--version"))
         .context("this task needs Valgrind")?;
     for test in suite.programs()? {
         eprintln!("== {}", test.path.display());
         let mut valgrind = Command::new(VALGRIND[0]);
-        valgrind.args(&VALGRIND[1..]).arg(&test.path).args(&suite.args);
+        valgrind.args(&VALGRIND[1..]).arg(&test.path).args(MISEMULATED).args(&suite.args);
         let package = test.manifest.with_file_name("");
         process::run(valgrind.current_dir(&package).env("CARGO_MANIFEST_DIR", package))?;
     }
