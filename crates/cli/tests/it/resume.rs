@@ -82,6 +82,22 @@ fn a_checkpoint_replaces_no_other_file_and_resumes_only_its_own_run() -> anyhow:
 }
 
 #[test]
+fn a_fresh_run_replaces_a_checkpoint_but_no_stranger() -> anyhow::Result<()> {
+    let folder = folder()?;
+    let train = |flags: &str| tilegraph_in(folder.path(), &format!("{TRAIN} --lr 0.01 {flags}"));
+    let (state, notes) = (folder.path().join("state"), folder.path().join("notes"));
+    fs::write(&state, "")?;
+    for count in [4, 1] {
+        train(&format!("--steps {count} --checkpoint state")).success();
+        assert_eq!(steps(&state), count);
+    }
+    fs::write(&notes, "precious")?;
+    assert!(train("--steps 1 --checkpoint notes").failure(1).contains("notes is not a checkpoint"));
+    assert_eq!(fs::read_to_string(&notes)?, "precious");
+    Ok(())
+}
+
+#[test]
 fn a_run_that_does_not_shuffle_keeps_its_seed_too() -> anyhow::Result<()> {
     let folder = folder()?;
     let run = format!("{TRAIN} --lr 0.01 --no-shuffle --checkpoint state --resume");

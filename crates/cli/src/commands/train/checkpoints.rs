@@ -1,11 +1,13 @@
 //! When checkpoints are read and written.
 
+use std::fs::File;
+use std::io::Read;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ir::{DataOrder, Trainer};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -52,6 +54,12 @@ impl CheckpointFlags {
                 Ok(true)
             }
             Some(path) if path.is_file() => {
+                ensure!(
+                    is_replaceable(path)
+                        .with_context(|| format!("cannot read {}", path.display()))?,
+                    "{} is not a checkpoint, and would be lost; give --checkpoint another file",
+                    path.display()
+                );
                 let warning = "will be replaced; to go on from it, use --resume";
                 warn(format_args!("{} {warning}", path.display()));
                 Ok(false)
@@ -78,4 +86,13 @@ impl CheckpointFlags {
         }
         Ok(interrupted)
     }
+}
+
+/// Whether a file is empty, or names the checkpoint format near its start, as one of any run does.
+fn is_replaceable(path: &Path) -> std::io::Result<bool> {
+    let mut start = Vec::new();
+    File::open(path)?.take(4096).read_to_end(&mut start)?;
+    let names_format =
+        String::from_utf8_lossy(&start).contains(r#""format":"tilegraph-checkpoint""#);
+    Ok(start.is_empty() || names_format)
 }

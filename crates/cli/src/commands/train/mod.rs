@@ -107,6 +107,9 @@ impl Train {
             team.sync(&mut trainer)?;
             take_steps(&mut trainer, &samples, team, &self.checkpoints, &mut job)?;
             job.timed(|| trainer.session().timed_profile());
+            if let Some(path) = &self.checkpoints.checkpoint {
+                job.say(format_args!("wrote {}", path.display()))?;
+            }
             if let Some(path) = &self.save {
                 model.save(path, &trainer.trained_weights()?.pairs())?;
                 job.say(format_args!("wrote {}", path.display()))?;
