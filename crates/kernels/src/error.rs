@@ -54,9 +54,11 @@ pub enum Error {
     )]
     #[non_exhaustive]
     NotAProduct { lhs: Vec<usize>, rhs: Vec<usize>, out: Vec<usize> },
-    #[error("gemm: a product of {dtype} cannot be scaled by {scale}; use a whole number")]
+    #[error(
+        "gemm: a product of {dtype} cannot be scaled by {scale}; use a whole number below 2^53"
+    )]
     #[non_exhaustive]
-    FractionalScale { scale: String, dtype: DType },
+    InexactScale { scale: String, dtype: DType },
     #[error("{kernel} needs {what}, which was not given")]
     #[non_exhaustive]
     MissingOperand { kernel: &'static str, what: &'static str },

@@ -27,7 +27,7 @@ pub enum Error {
     #[non_exhaustive]
     BadScale { name: DebugName, scale: TensorInfo },
     #[error(
-        "matmul `{name}`: a product of type {dtype} needs a whole scale that f64 holds, not {scale}"
+        "matmul `{name}`: a product of type {dtype} needs a whole scale below 2^53, not {scale}"
     )]
     #[non_exhaustive]
     InexactScale { name: DebugName, dtype: DType, scale: Scalar },

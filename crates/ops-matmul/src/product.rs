@@ -63,7 +63,7 @@ pub fn matmul_into_with(
 /// `output += scale × lhs · rhs`, with an output as for [`matmul_into`].
 ///
 /// `scale` is a number, or a tensor of one `f32` that each run reads.
-/// For a product of integers it must be whole.
+/// For a product of integers it must be whole, and below 2⁵³ in size.
 pub fn matmul_accumulate(
     graph: &mut Graph,
     lhs: &Tensor,
@@ -194,11 +194,7 @@ fn factor(scale: &Operand, dtype: DType, name: &DebugName) -> Result<Factor> {
     }
     let scale = scale.number().expect("an operand that is no tensor is a number");
     let rounded = scale.to_f64();
-    let is_exact = match scale.to_integer() {
-        Some(whole) => rounded as i128 == whole,
-        None => rounded.fract() == 0.0,
-    };
-    if dtype.is_integer() && !is_exact {
+    if dtype.is_integer() && !(rounded.fract() == 0.0 && rounded.abs() < 2f64.powi(53)) {
         return Err(Error::InexactScale { name: name.clone(), dtype, scale });
     }
     Ok(Factor::Constant(rounded))

@@ -13,7 +13,7 @@ use super::matrix::Matrix;
 use super::microkernel::Rows;
 use super::output::Output;
 use super::plan::Limits;
-use super::vector::{MOVER_LANES, Mover, Vector};
+use super::vector::{LINE, MOVER_LANES, Mover, Vector};
 use crate::{DType, bf16, f16};
 
 /// Fewer steps than this stay in one chain.
@@ -24,7 +24,9 @@ const BATCH: usize = 4096;
 /// The `f32`s of scratch that [`multiply`] needs beyond those of a blocked product.
 #[inline(always)]
 pub(super) fn scratch(m: usize, n: usize) -> usize {
-    m.max(n).min(BATCH).next_multiple_of(16)
+    // Whole lines hold whole vectors, and keep what follows them aligned.
+    const { assert!(LINE.is_multiple_of(MOVER_LANES * size_of::<f32>())) };
+    m.max(n).min(BATCH).next_multiple_of(LINE / size_of::<f32>())
 }
 
 /// # Safety

@@ -50,10 +50,9 @@ pub(crate) use with_vector;
 /// over the whole inner dimension, so a 16-bit output is rounded to its type once. Otherwise all
 /// three have one type: `f64`, or an integer of 32 or 64 bits, which wraps.
 ///
-/// Each sum is one chain of multiply-adds in the order of the inner dimension, unless it is
-/// [interleaved](Self::interleaved). So the bits of a
-/// result (a NaN's apart) depend on its row, its column, the types and the level, and never on
-/// strides or on how a larger product was cut into calls by rows and columns.
+/// Within one release, the bits of a result (a NaN's apart) depend on its row, its column, the
+/// types and the level, and never on strides or on how a larger product was cut into calls by rows
+/// and columns.
 ///
 /// ```
 /// use kernels::{Gemm, SimdLevel, View, ViewMut};
@@ -89,7 +88,7 @@ impl Gemm {
     }
 
     /// Multiplies each finished sum by `scale`, rounded to the type of the sums. For integers it
-    /// must be a whole number.
+    /// must be a whole number below 2⁵³ in size.
     pub fn scale(self, scale: f64) -> Self {
         Self { scale, ..self }
     }
@@ -99,10 +98,9 @@ impl Gemm {
         Self { accumulate: on, ..self }
     }
 
-    /// Whether to deal each sum to a vector's worth of chains. That is several times faster for
-    /// one column, and for a few rows or columns if both operands are dense along the inner
-    /// dimension; otherwise it is slower. The bits differ from those of one chain, but still
-    /// depend neither on strides nor on how a product was cut.
+    /// Whether to deal each `f32` sum of 16 steps or more to several chains of multiply-adds, in
+    /// place of one. That changes its bits, so all calls for one product must agree on it.
+    #[doc(hidden)] // As is the rule for choosing it.
     pub fn interleaved(self, on: bool) -> Self {
         Self { interleaved: on, ..self }
     }
@@ -142,7 +140,8 @@ impl Gemm {
     /// strides `[_, w, 1]` are the fastest, as they need no packing.
     ///
     /// # Errors
-    /// Shapes or types that do not agree, or too little scratch. [`Self::scratch_bytes`] is enough.
+    /// Shapes or types that do not agree, or too little scratch. [`Self::scratch_bytes`] is always
+    /// enough, though some products need less.
     #[inline]
     pub fn run(
         &self,

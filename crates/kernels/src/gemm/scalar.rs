@@ -34,8 +34,8 @@ pub(super) fn check(lhs: DType, rhs: DType, out: DType, scale: f64) -> Result<()
     if let Some(found) = [rhs, out].into_iter().find(|&dtype| dtype != lhs) {
         return Err(Error::TypeMismatch { kernel, expected: lhs, found });
     }
-    if lhs.is_integer() && scale.fract() != 0.0 {
-        return Err(Error::FractionalScale { scale: scale.to_string(), dtype: lhs });
+    if lhs.is_integer() && !(scale.fract() == 0.0 && scale.abs() < 2f64.powi(53)) {
+        return Err(Error::InexactScale { scale: scale.to_string(), dtype: lhs });
     }
     Ok(())
 }

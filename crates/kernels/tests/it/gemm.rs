@@ -310,13 +310,15 @@ fn bad_arguments_are_refused() {
         refusal::<f32, f64>(1.0, &[3, 4], 9999),
         refusal::<i8, i8>(1.0, &[3, 4], 9999),
         refusal::<i32, i32>(0.5, &[3, 4], 9999),
+        refusal::<i64, i64>(-1e20, &[3, 4], 9999),
     ];
     assert_eq!(
         messages.map(|error| error.to_string()),
         [
             "gemm: expected elements of type f32, found f64",
             "gemm does not take elements of type i8; cast them first",
-            "gemm: a product of i32 cannot be scaled by 0.5; use a whole number",
+            "gemm: a product of i32 cannot be scaled by 0.5; use a whole number below 2^53",
+            "gemm: a product of i64 cannot be scaled by -100000000000000000000; use a whole number below 2^53",
         ]
     );
 }
