@@ -110,7 +110,9 @@ fn conform<'a>(
     let squeezed =
         |shape: &[usize]| Vec::from_iter(shape.iter().copied().filter(|&size| size != 1));
     let is_labels = name == names::LABELS && squeezed(given.shape()) == squeezed(&shape);
-    require!(is_labels || given.shape() == shape, "`{name}` must be {wanted}, not {given}");
+    let why =
+        if name == names::LABELS { "; their shape follows from the model's output" } else { "" };
+    require!(is_labels || given.shape() == shape, "`{name}` must be {wanted}, not {given}{why}");
     let converted = match info.dtype().is_float() && !given.dtype().is_float() {
         true => Array::from_vec(given.shape(), array.to_f64())?.convert(info.dtype()),
         false => array.convert(info.dtype()),
