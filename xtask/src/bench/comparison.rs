@@ -17,7 +17,7 @@ pub(super) struct Comparison {
     /// The extremes within single rounds.
     pub ratio_min: f64,
     pub ratio_max: f64,
-    /// Our rate of arithmetic, or of moving bytes, over the machine's.
+    /// Our rate of arithmetic, or of moving bytes, over the best that the machine reached.
     pub share_of_limit: Option<f64>,
 }
 
@@ -67,8 +67,13 @@ impl Rounds {
             ratio: median(times) / median(&self.ours),
             ratio_min: ratios().fold(f64::INFINITY, f64::min),
             ratio_max: ratios().fold(0.0, f64::max),
-            share_of_limit: (!self.ideal.is_empty())
-                .then(|| median(&self.ideal) / median(&self.ours)),
+            // A slow moment while the limit was measured must not flatter us.
+            share_of_limit: self
+                .ideal
+                .iter()
+                .copied()
+                .reduce(f64::min)
+                .map(|ideal| ideal / median(&self.ours)),
         };
         Ok((median(&self.ours), comparison))
     }
@@ -108,7 +113,7 @@ mod tests {
         let mut rounds = Rounds::default();
         for (ours, a, b) in [(1.0, 0.5, 4.0), (2.0, 5.0, 3.0), (4.0, 5.0, 2.0)] {
             rounds.add(ours, &SAMPLE, results(&[("a", a), ("b", b)])).unwrap();
-            rounds.add_limit(4e9, b * 2.0 - 2.0);
+            rounds.add_limit(4e9, b * 2.0);
         }
         let (peer, peer_median_s) = ("b".to_owned(), 3.0);
         let expected = Comparison {
@@ -117,7 +122,7 @@ mod tests {
             ratio: 1.5,
             ratio_min: 0.5,
             ratio_max: 4.0,
-            share_of_limit: Some(0.5),
+            share_of_limit: Some(0.25),
         };
         assert_eq!(rounds.summarise().unwrap(), (2.0, expected));
     }

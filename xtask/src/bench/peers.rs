@@ -99,7 +99,11 @@ impl<'a> Peers<'a> {
         };
         let Results { tolerance, work, unit, peers } =
             self.run(workload, self.args.seconds, flag, names)?;
-        ensure!(!peers.is_empty(), "it has no peer named {}", names.join(" or "));
+        ensure!(
+            !peers.is_empty(),
+            "it has no peer named {}; --peers lists those that it has",
+            names.join(" or ")
+        );
         let timings = peers.into_iter().map(|(name, outcome)| match outcome {
             Outcome::Timed(timing) => Ok((name, timing)),
             Outcome::Failed { error: why } | Outcome::Skipped { skipped: why } => {
