@@ -1,0 +1,33 @@
+"""The kinds of graph, each in a module with a `build` function."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from differential.builder import Builder
+from differential.families import (
+    activations,
+    attention,
+    integers,
+    large,
+    norms,
+    projections,
+    soup,
+    transformer,
+)
+
+
+class Family(NamedTuple):
+    build: Callable[[Builder], None]
+    frequency: int
+
+
+FAMILIES = {
+    "transformer": Family(transformer.build, frequency=6),
+    "attention": Family(attention.build, frequency=5),
+    "norms": Family(norms.build, frequency=2),
+    "activations": Family(activations.build, frequency=1),
+    "projections": Family(projections.build, frequency=2),
+    "soup": Family(soup.build, frequency=5),
+    "integers": Family(integers.build, frequency=2),
+    "large": Family(large.build, frequency=1),
+}
