@@ -66,7 +66,7 @@ def digits(program: Path, folder: Path) -> str:
     write_mlp(folder / "mlp.onnx", [64, 64, 10], random)
 
     flags = "--loss cross-entropy --optimizer adam --lr 0.003 --epochs 30 --save trained.onnx"
-    data = ["--input=x=x.npy", "--labels=labels.npy"]
+    data = ["--input=x=x.npy", "--labels=labels.npy", "--no-save"]
     tilegraph(program, folder, "train", "mlp.onnx", *data, *flags.split())
     tilegraph(program, folder, "run", "trained.onnx", "--input=x=held.npy", "--output-dir=.")
     ours = np.load(folder / "logits.npy").argmax(1)
@@ -108,7 +108,7 @@ def distilbert(program: Path, folder: Path, models: list[Path]) -> str:
     expected = np.array(pytorch_losses(batches))
 
     flags = ["--loss=cross-entropy", "--optimizer=adamw", f"--lr={RATE}", "--no-shuffle"]
-    flags += [f"--batch-size={BATCH_SIZE}", "--labels=labels.npy"]
+    flags += [f"--batch-size={BATCH_SIZE}", "--labels=labels.npy", "--no-save"]
     flags += [f"--input={name}={name}.npy" for name in ["input_ids", "attention_mask"]]
     worst = 0.0
     for model in models:

@@ -1,9 +1,12 @@
 //! Checks of the `tilegraph` program against results that other people recorded.
 
 mod attention;
+mod differential;
 mod matrices;
 mod onnx;
+mod parameters;
 mod python;
+mod runs;
 mod training;
 mod zero_copy;
 
@@ -30,6 +33,14 @@ const CHECKS: &[Check] = &[
     Check::new("calibration", "poplibs-benchmarks.csv", |c| calibrate::check(c.data)),
     Check::new("onnx listed node tests", "onnx-node-tests.txt", onnx::listed_node_tests),
     Check::new("onnx edge cases", "onnx-cases", onnx::edge_cases),
+    Check::new("onnx meaning", "cases/meaning", onnx::edge_cases),
+    Check::new("train parameters", "cases/training", parameters::check),
+    Check::new("run half_weight_overflows", "cases/runs/half_weight_overflows", runs::half_weight_overflows),
+    Check::new("run input_with_default", "cases/runs/input_with_default", runs::input_with_default),
+    Check::new("run layer_norm_as_batch_norm", "cases/runs/layer_norm_as_batch_norm", runs::layer_norm_as_batch_norm),
+    Check::new("run short_batch_batch_norm", "cases/runs/short_batch_batch_norm", runs::short_batch_batch_norm),
+    Check::new("run where_mask_gradient", "cases/runs/where_mask_gradient", runs::where_mask_gradient),
+    Check::downloaded("onnx differential", differential::check),
     Check::downloaded("onnx all node tests", onnx::all_node_tests),
     Check::downloaded("onnx export", onnx::export),
     Check::downloaded("onnx minilm", onnx::minilm),
@@ -39,6 +50,7 @@ const CHECKS: &[Check] = &[
 const PYTORCH: &[Check] = &[
     Check::downloaded("onnx pytorch models", onnx::pytorch_models),
     Check::downloaded("train distilbert", training::distilbert),
+    Check::downloaded("train pytorch modules", training::pytorch_modules),
 ];
 
 #[derive(clap::Args)]
@@ -53,8 +65,8 @@ pub(crate) struct Args {
     /// A Python with the packages of xtask/python/requirements.txt [default: one made in target/]
     #[arg(long, value_name = "FILE")]
     python: Option<PathBuf>,
-    /// Also check DistilBERT and distilgpt2 from both of PyTorch's exporters, keeping the models in
-    /// this folder. --python must have torch, transformers and onnxscript
+    /// Also check DistilBERT, distilgpt2 and small modules from both of PyTorch's exporters, keeping
+    /// the models in this folder. --python must have torch, transformers and onnxscript
     #[arg(long, value_name = "DIR", requires = "python")]
     pytorch: Option<PathBuf>,
     /// Run only the checks whose names contain this

@@ -59,7 +59,7 @@ fn allow_only(outcomes: &[&str], verdicts: &[Verdict]) -> Result<()> {
     Ok(())
 }
 
-fn subfolders(folder: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn subfolders(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)?.map(|e| Ok(e?.path())).collect::<Result<Vec<_>>>()?;
     paths.retain(|path| path.is_dir());
     paths.sort();

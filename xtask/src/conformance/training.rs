@@ -26,3 +26,10 @@ pub(super) fn distilbert(case: &Case<'_>) -> Result<String> {
     script.arg("--distilbert").args(models.lines().filter(is_distilbert));
     Ok(process::stdout(&mut script)?.trim().into())
 }
+
+/// Small modules from each way of exporting follow PyTorch's losses, or are refused.
+pub(super) fn pytorch_modules(case: &Case<'_>) -> Result<String> {
+    let mut script = case.python.script("pytorch_training.py")?;
+    let printed = process::stdout(script.arg(case.program).arg(case.data.join("modules")))?;
+    Ok(printed.lines().last().unwrap_or_default().into())
+}
