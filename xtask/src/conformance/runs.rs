@@ -80,8 +80,8 @@ pub(super) fn layer_norm_as_batch_norm(case: &Case<'_>) -> Result<String> {
 
 /// No padding enters the statistics of the short last batch.
 ///
-/// The loss is that of PyTorch, NumPy and `onnx.reference`. onnxruntime 1.32 differs from all three,
-/// with 2.8747.
+/// The loss is that of PyTorch, NumPy and `onnx.reference`. onnxruntime 1.32 agrees only with its
+/// optimisations off, and otherwise gives 2.8747.
 pub(super) fn short_batch_batch_norm(case: &Case<'_>) -> Result<String> {
     let words = "train model.onnx --input x.npy --labels labels.npy --loss mse --lr 0 \
                  --no-shuffle --no-save";
