@@ -21,6 +21,7 @@ mod copy;
 mod dtype;
 mod error;
 mod gemm;
+mod magnitude;
 mod map;
 mod math;
 pub mod memory;
@@ -50,7 +51,7 @@ pub use view::{Layout, MAX_RANK, View, ViewMut};
 pub mod internal {
     pub use crate::cache::CacheSizes;
     pub use crate::gemm::peak::multiply_add_at_peak;
-    pub use crate::nn::{Attention, RowFn, RowOperands};
+    pub use crate::nn::{Attention, FutureKeys, NanRows, RowFn, RowOperands, ScoreRules};
     pub use crate::reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
     pub use crate::rows::{RowOp, Rows};
     pub use crate::sparse::{Bucket, BucketWriter, Spmm, Window};

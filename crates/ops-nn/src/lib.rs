@@ -49,6 +49,8 @@ pub use attention::{
 };
 pub use dropout::{dropout, dropout_expr, dropout_grad, dropout_in_place};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use kernels::internal::{FutureKeys, NanRows, ScoreRules};
 pub use loss::{
     CrossEntropyOptions, Reduction, cross_entropy_loss, cross_entropy_loss_grad,
     cross_entropy_loss_grad_with, cross_entropy_loss_with, l1_loss, l1_loss_grad,

@@ -147,6 +147,7 @@ type Operands<'a> = SmallVec<[View<'a>; crate::Epilogue::MAX_OPERANDS]>;
 pub(crate) struct SparseMatMul {
     pub(crate) format: Format,
     pub(crate) transposed: bool,
+    pub(crate) multiplies_zeros: bool,
     pub(crate) dense_type: DType,
     pub(crate) finish: Finish,
 }
@@ -180,6 +181,7 @@ impl Codelet for SparseMatMul {
         };
         let (for_finish, scratch) = vertex.scratch()?.split_at_mut(self.finish.scratch_bytes());
         let kernel = self.format.kernel(simd, &args).transposed(self.transposed);
+        let kernel = kernel.multiplies_zeros(self.multiplies_zeros);
         Ok(kernel.multiply(&bucket, vertex.view(1)?, dense, scratch, &mut |columns, sums| {
             let operands = operands.iter().map(|operand| operand.slice(1, columns.clone()));
             let operands: Operands<'_> = operands.collect::<kernels::Result<_>>()?;

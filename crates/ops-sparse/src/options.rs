@@ -15,6 +15,7 @@ pub struct SparseOptions {
     pub(crate) cache: Option<PlanCache>,
     pub(crate) output_type: Option<DType>,
     pub(crate) epilogue: Epilogue,
+    pub(crate) multiplies_zeros: bool,
 }
 
 impl Default for SparseOptions {
@@ -26,6 +27,7 @@ impl Default for SparseOptions {
             cache: None,
             output_type: None,
             epilogue: Epilogue::new(),
+            multiplies_zeros: false,
         }
     }
 }
@@ -62,6 +64,13 @@ impl SparseOptions {
     /// The type of a new output, in place of the dense operand's.
     pub fn output_type(self, dtype: DType) -> Self {
         Self { output_type: Some(dtype), ..self }
+    }
+
+    /// Has a static matrix stand for a dense one: where a zero meets an element that is not finite,
+    /// the sum is NaN.
+    #[doc(hidden)]
+    pub fn multiply_zeros(self) -> Self {
+        Self { multiplies_zeros: true, ..self }
     }
 
     /// Work to do on each block of the product while it is still in cache.

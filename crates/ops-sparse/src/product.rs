@@ -213,6 +213,7 @@ impl<'a> Call<'a> {
             dense,
             output: live.clone(),
             epilogue: fused,
+            multiplies_zeros: options.multiplies_zeros,
             operands: operands.collect::<Result<_, _>>()?,
         };
         program.add(product.emit(graph, self.name)?);

@@ -10,7 +10,7 @@ use crate::math::{self, Lanes};
 use crate::{DType, Element, Error, Result, SimdLevel, streaming};
 
 /// A type that arithmetic is done in.
-pub(super) trait Real: Element + Into<f64> {
+pub(super) trait Real: Element + Into<f64> + PartialOrd {
     fn from_f64(value: f64) -> Self;
 }
 

@@ -8,5 +8,5 @@ mod attention;
 mod rows;
 mod staging;
 
-pub use attention::Attention;
+pub use attention::{Attention, FutureKeys, NanRows, ScoreRules};
 pub use rows::{RowFn, RowOperands};

@@ -4,6 +4,7 @@
 //! the caller's window is checked, has its rows of the dense operand packed if they are used often
 //! enough, and is swept by one of the passes in `elements`, `blocks` and `sample`.
 
+mod absent;
 mod blocks;
 mod bucket;
 mod elements;
@@ -36,8 +37,8 @@ type Finish<'a> = dyn FnMut(Range<usize>, View<'_>) -> Result<()> + 'a;
 /// Products with the blocks of a [`Bucket`] that lie in a [`Window`] of a sparse matrix.
 ///
 /// Operands may be any mix of `f32`, `f16` and `bf16`, and sums are in `f32`. Their bits depend on
-/// the values, the bucket and the level, and never on strides. Absent blocks take no part, so an
-/// infinity in the dense operand reaches only the sums that use it.
+/// the values, the bucket and the level, and never on strides. By default absent blocks take no part,
+/// so an infinity in the dense operand reaches only the sums that use it.
 ///
 /// ```
 /// use kernels::internal::{Bucket, BucketWriter, Spmm, Window};
@@ -64,18 +65,25 @@ pub struct Spmm {
     level: SimdLevel,
     window: Window,
     transposed: bool,
+    multiplies_zeros: bool,
     packed: [usize; 2],
 }
 
 impl Spmm {
     /// The product with the part of the matrix in `window`.
     pub fn new(level: SimdLevel, window: Window) -> Self {
-        Self { level, window, transposed: false, packed: [usize::MAX; 2] }
+        Self { level, window, transposed: false, multiplies_zeros: false, packed: [usize::MAX; 2] }
     }
 
     /// Whether [`Self::multiply`] takes the transpose of the sparse matrix.
     pub fn transposed(self, transposed: bool) -> Self {
         Self { transposed, ..self }
+    }
+
+    /// Whether [`Self::multiply`] gives NaN where an absent element meets one that is not finite,
+    /// as a dense product does.
+    pub fn multiplies_zeros(self, multiplies_zeros: bool) -> Self {
+        Self { multiplies_zeros, ..self }
     }
 
     /// Keeps scratch for sections of at most this height and width in elements, not for the whole
@@ -191,6 +199,9 @@ impl Spmm {
                         Operands { section, values: values.as_ptr(), dense: slab.rows, sums };
                     self.add::<V>(operands, values.dtype(), bucket.block, slab.width.min(stride));
                 }
+            }
+            if self.multiplies_zeros {
+                self.add_absent(bucket, dense.slice(1, columns.clone())?, sums, stride)?;
             }
             let layout = Layout::new(&[targets.len(), columns.len()], &[stride as isize, 1])?;
             finish(columns, View::strided(sums, 0, layout)?)?;

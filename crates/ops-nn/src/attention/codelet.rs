@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kernels::internal::Attention;
+use kernels::internal::{Attention, NanRows, ScoreRules};
 use tilegraph::{
     Codelet, CodeletError, DType, Field, SimdLevel, Vertex, VertexInfo, View, ViewMut, with_element,
 };
@@ -35,23 +35,27 @@ const TABLE: usize = 0;
 const WRITTEN: usize = 1;
 const K: usize = 3;
 const V: usize = 4;
-/// After it come the other operands on the queries' side, and last the mask.
+/// After it come the other operands on the queries' side, and last the masks.
 const Q: usize = 5;
 
 /// One key head's work on a block of tokens. Its operands are `[tokens, heads, size]`, and its
-/// arguments are the first token of the written side and of the opposite one.
+/// arguments are the first token of the written side, that of the opposite one, and whether this is
+/// the block's last stage.
 #[derive(Debug)]
 pub(super) struct Attend {
     pub(super) pass: Pass,
     pub(super) scale: f64,
     pub(super) causal: bool,
+    pub(super) cross: bool,
+    pub(super) rules: ScoreRules,
     /// Whether an earlier stage has written the results for other opposite tokens.
     pub(super) resumes: bool,
     /// The most opposite tokens in a sequence.
     pub(super) longest: usize,
     pub(super) query_types: Vec<DType>,
     pub(super) key_types: [DType; 2],
-    pub(super) mask_type: Option<DType>,
+    /// Of the mask, and of the tensor that erases scores.
+    pub(super) mask_types: [Option<DType>; 2],
     pub(super) written_types: [DType; 2],
 }
 
@@ -64,6 +68,8 @@ struct Span {
 }
 
 impl Span {
+    const EMPTY: Self = Self { in_field: 0..0, in_sequence: 0..0 };
+
     /// The tokens of `sequence` that are among those of a `field`, if there are any.
     fn new(sequence: Range<usize>, field: &Range<usize>) -> Option<Self> {
         let (start, end) = (sequence.start.max(field.start), sequence.end.min(field.end));
@@ -73,7 +79,26 @@ impl Span {
     }
 }
 
+fn is_last_stage(vertex: &Vertex) -> bool {
+    vertex.args()[2] != 0
+}
+
 impl Attend {
+    /// How many of a vertex's opposite tokens are beyond the diagonal for all its own. They are
+    /// read only to see that they can be skipped.
+    fn skipped_tokens(&self, vertex: &VertexInfo<'_>) -> usize {
+        if self.rules.future.is_none() || self.cross {
+            return 0;
+        }
+        let [own, opposite] = self.sides().map(|field| vertex.shape(field)[0]);
+        let [own_start, start] = [0, 1].map(|arg| vertex.args()[arg] as usize);
+        let beyond = match self.pass {
+            Pass::KeyGrads => own_start.saturating_sub(start),
+            _ => (start + opposite).saturating_sub(own_start + own),
+        };
+        beyond.min(opposite)
+    }
+
     /// The fields that have the written side's tokens, and the opposite side's.
     fn sides(&self) -> [usize; 2] {
         if self.pass == Pass::KeyGrads { [K, Q] } else { [Q, K] }
@@ -96,13 +121,15 @@ impl Attend {
         for head in 0..vertex.view(Q)?.shape()[1] {
             let operand = |index| part(Q + index, queries, head);
             let mut kernel = Attention::new(vertex.simd(), operand(0)?, k, v, self.scale)?
-                .accumulate(self.resumes || head > 0);
+                .rules(self.rules)
+                .accumulate(self.resumes || head > 0)
+                .is_last(is_last_stage(vertex));
             if self.causal {
                 let [query, key] = [queries, keys].map(|span| span.in_sequence.start as isize);
                 kernel = kernel.causal(query - key);
             }
-            if self.mask_type.is_some() {
-                let mut mask = vertex.view(Q + self.query_types.len())?;
+            let mask = |field: usize| -> Result<View, CodeletError> {
+                let mut mask = vertex.view(Q + self.query_types.len() + field)?;
                 let (rows, columns) = (queries.in_sequence.clone(), keys.in_sequence.clone());
                 let shape = [rows.len(), columns.len()];
                 let ranges = [sequence..sequence + 1, head..head + 1, rows, columns];
@@ -111,7 +138,14 @@ impl Attend {
                         mask = mask.slice(dim, range)?;
                     }
                 }
-                kernel = kernel.mask(mask.index(0, 0)?.index(0, 0)?.broadcast_to(&shape)?)?;
+                Ok(mask.index(0, 0)?.index(0, 0)?.broadcast_to(&shape)?)
+            };
+            let [adds, erases] = self.mask_types.map(|dtype| dtype.is_some());
+            if adds {
+                kernel = kernel.mask(mask(0)?)?;
+            }
+            if erases {
+                kernel = kernel.erase(mask(adds.into())?)?;
             }
             let [first, second] = written
                 .each_mut()
@@ -166,7 +200,12 @@ impl Codelet for Attend {
         let queries = ["q", saved, "output_grad", "log_sum_exp"].into_iter();
         let inputs = keys
             .chain(queries.zip(self.query_types.iter().copied()))
-            .chain(self.mask_type.map(|dtype| ("mask", dtype)))
+            .chain(
+                ["mask", "erased"]
+                    .into_iter()
+                    .zip(self.mask_types)
+                    .flat_map(|it| Some(it.0).zip(it.1)),
+            )
             .map(|(name, dtype)| Field::input(name, dtype));
         let table = Field::input("sequences", DType::U32);
         [table].into_iter().chain(written.chain(inputs).map(Field::strided)).collect()
@@ -183,11 +222,16 @@ impl Codelet for Attend {
         // With no heads, there is nothing to meet.
         let opposite = tokens(1, if others.shape()[1] == 0 { 0 } else { others.shape()[0] });
 
+        // Only the last stage knows that a query has seen no key, even if it brings that one none.
+        let settles = self.pass == Pass::Forward
+            && self.rules.nan_rows == NanRows::Kept
+            && is_last_stage(vertex);
+
         let first = table.partition_point(|entry| entry.own().end <= own.start);
         let mut done = 0;
         for entry in table[first..].iter().take_while(|entry| entry.own().start < own.end) {
-            let spans = (Span::new(entry.own(), &own), Span::new(entry.opposite(), &opposite));
-            let (Some(here), Some(there)) = spans else { continue };
+            let there = Span::new(entry.opposite(), &opposite).or(settles.then_some(Span::EMPTY));
+            let (Some(here), Some(there)) = (Span::new(entry.own(), &own), there) else { continue };
             self.blank(vertex.simd(), &mut written, done..here.in_field.start)?;
             let spans = if self.pass == Pass::KeyGrads { [&there, &here] } else { [&here, &there] };
             self.attend(vertex, entry.number(), spans, &mut written, scratch)?;
@@ -205,7 +249,8 @@ impl Codelet for Attend {
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
         let (target, dtype) = (vertex.target(), self.key_types[0]);
         let [own, opposite] = self.sides().map(|field| vertex.shape(field)[0]);
-        let opposite = opposite.min(self.longest + own) * vertex.shape(Q)[1];
+        let (skipped, heads) = (self.skipped_tokens(vertex), vertex.shape(Q)[1]);
+        let opposite = (opposite - skipped).min(self.longest + own) * heads;
         let [size, value_size] = [K, V].map(|field| vertex.shape(field)[2]);
         // Products that give a score for each pair of tokens, and those that sum over such pairs.
         let (pairing, mixing): (&[usize], &[usize]) = match self.pass {
@@ -231,7 +276,9 @@ impl Codelet for Attend {
         let products: f64 =
             products.chain(mixing.iter().map(|&rows| product(opposite, rows))).sum();
         // A scaling, a maximum, a subtraction, an exponential and a sum, all in `f32`.
-        let softmax = 9.0 + if self.mask_type.is_some() { 1.5 } else { 0.0 };
-        (products + softmax * scores) as u64
+        let softmax = 9.0 + 1.5 * self.mask_types.iter().flatten().count() as f64;
+        // A tile reads eight bytes in a cycle.
+        let scan = skipped.min(self.longest) * heads * (size + value_size) * dtype.size() / 8;
+        (products + softmax * scores) as u64 + scan as u64
     }
 }

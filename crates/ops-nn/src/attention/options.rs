@@ -1,5 +1,6 @@
 //! The options of attention.
 
+use kernels::internal::ScoreRules;
 use tilegraph::Tensor;
 
 /// The options of [`attention_with`](crate::attention_with), which its gradient must be given too.
@@ -9,6 +10,8 @@ pub struct AttentionOptions {
     pub(super) scale: Option<f64>,
     pub(super) causal: bool,
     pub(super) mask: Option<Tensor>,
+    pub(super) erased: Option<Tensor>,
+    pub(super) rules: ScoreRules,
     pub(super) max_length: Option<usize>,
     pub(super) key_sequences: Option<[Tensor; 2]>,
 }
@@ -36,6 +39,19 @@ impl AttentionOptions {
     /// takes all of its head's mask, so leave dimensions that do not vary at size 1.
     pub fn mask(self, mask: &Tensor) -> Self {
         Self { mask: Some(mask.clone()), ..self }
+    }
+
+    /// Floats that are shaped like a [mask](Self::mask). Where one is not zero, the score is set to
+    /// zero before the mask is added, and passes no gradient on.
+    #[doc(hidden)]
+    pub fn erase(self, erased: &Tensor) -> Self {
+        Self { erased: Some(erased.clone()), ..self }
+    }
+
+    /// What to do with extreme scores, for attention that stands for a model's own operators.
+    #[doc(hidden)]
+    pub fn rules(self, rules: ScoreRules) -> Self {
+        Self { rules, ..self }
     }
 
     /// A promise that no sequence is longer; one that is fails the run. On a tile machine it bounds

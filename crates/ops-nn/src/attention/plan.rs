@@ -69,11 +69,13 @@ impl Problem<'_> {
                 pass,
                 scale: self.scale,
                 causal: self.causal,
+                cross: self.cross,
+                rules: self.rules,
                 resumes: stage > 0,
                 longest: self.sides[1 - pass.side()].longest,
                 query_types: queries.iter().map(|tensor| tensor.dtype()).collect(),
                 key_types: [self.k.dtype(), self.v.dtype()],
-                mask_type: self.mask.as_ref().map(Tensor::dtype),
+                mask_types: self.masks.each_ref().map(|mask| mask.as_ref().map(Tensor::dtype)),
                 written_types: written.each_ref().map(Tensor::dtype),
             });
             for Block { tile, head, tokens, window } in &blocks {
@@ -95,11 +97,12 @@ impl Problem<'_> {
                 for tensor in &queries {
                     fields.push(tensor.block(&query_part)?);
                 }
-                if let Some(mask) = &self.mask {
+                for mask in self.masks.iter().flatten() {
                     let heads = if mask.shape()[1] == 1 { 0..1 } else { query_part[1].clone() };
                     fields.push(mask.slice(1, heads)?);
                 }
-                let args = [tokens.start as i64, start as i64];
+                let is_last = start.saturating_add(stage_len) >= window.end;
+                let args = [tokens.start as i64, start as i64, is_last.into()];
                 set.add_vertex_with(*tile, &codelet, &Vec::from_iter(&fields), &args)?;
             }
             call.steps.add(set);
@@ -125,7 +128,7 @@ impl Problem<'_> {
         };
         // How far before and after itself a token can have a partner in its own sequence.
         let reach = self.sides[0].longest.saturating_sub(1);
-        let (before, after) = match (self.causal, pass) {
+        let (before, after) = match (self.causal && self.rules.future.is_none(), pass) {
             (false, _) => (reach, reach),
             (true, Pass::KeyGrads) => (0, reach),
             (true, _) => (reach, 0),

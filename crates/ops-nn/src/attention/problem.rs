@@ -1,5 +1,6 @@
 //! The checked operands of one attention.
 
+use kernels::internal::ScoreRules;
 use tilegraph::Tensor;
 
 use super::AttentionOptions;
@@ -11,8 +12,9 @@ pub(super) struct Problem<'a> {
     pub(super) q: &'a Tensor,
     pub(super) k: &'a Tensor,
     pub(super) v: &'a Tensor,
-    /// Of rank 4.
-    pub(super) mask: Option<Tensor>,
+    /// What is added to the scores, and which are erased first. Each has rank 4.
+    pub(super) masks: [Option<Tensor>; 2],
+    pub(super) rules: ScoreRules,
     pub(super) scale: f64,
     pub(super) causal: bool,
     /// Whether the keys have sequences of their own.
@@ -34,7 +36,7 @@ impl<'a> Problem<'a> {
         options: &AttentionOptions,
     ) -> Result<Self> {
         let all = || [q, k, v].into_iter().chain(saved.iter().copied());
-        call.check_floats(all().chain(&options.mask))?;
+        call.check_floats(all().chain(&options.mask).chain(&options.erased))?;
         let cross = options.key_sequences.is_some();
         if let Some(rule) = broken_rule([q, k, v].map(Tensor::shape), cross) {
             let [q, k, v] = [q, k, v].map(Tensor::info);
@@ -54,15 +56,17 @@ impl<'a> Problem<'a> {
         }
 
         let count = offsets.len();
-        let mask = options.mask.as_ref().map(|mask| {
+        let of_rank_four = |mask: &Tensor| {
             let added = mask.unsqueeze(vec![0; 4usize.saturating_sub(mask.rank())])?;
             call.broadcast("the mask", mask, &[count, heads, added.dim(2)?, added.dim(3)?])?;
             Ok::<_, Error>(added)
-        });
-        let mask = mask.transpose()?;
+        };
+        let [mask, erased] =
+            [&options.mask, &options.erased].map(|it| it.as_ref().map(of_rank_four));
+        let masks = [mask.transpose()?, erased.transpose()?];
         let limit = |dim: usize| {
-            let masked = mask.as_ref().map(|mask| mask.shape()[dim]).filter(|&size| size != 1);
-            masked.into_iter().chain(options.max_length).min().unwrap_or(usize::MAX)
+            let masked = masks.iter().flatten().map(|mask| mask.shape()[dim]);
+            masked.filter(|&size| size != 1).chain(options.max_length).min().unwrap_or(usize::MAX)
         };
 
         let mut side = |name, operands: &[&Tensor], [offsets, lengths]: [&Tensor; 2], longest| {
@@ -95,7 +99,8 @@ impl<'a> Problem<'a> {
         let tables = sequences::check(call, &sides)?;
         let ends = [0, sides.len() - 1];
         let (sides, tables) = (ends.map(|i| sides[i].clone()), ends.map(|i| tables[i].clone()));
-        Ok(Self { q, k, v, mask, scale, causal: options.causal, cross, sides, tables })
+        let &AttentionOptions { causal, rules, .. } = options;
+        Ok(Self { q, k, v, masks, rules, scale, causal, cross, sides, tables })
     }
 
     pub(super) fn output_shape(&self) -> [usize; 3] {

@@ -18,6 +18,7 @@ pub(crate) struct Product {
     /// It has the extents that it inherits from the operands.
     pub(crate) output: Tensor,
     pub(crate) epilogue: Option<MapProgram>,
+    pub(crate) multiplies_zeros: bool,
     /// The epilogue's tensors, with the output's shape and extents.
     pub(crate) operands: Vec<Tensor>,
 }
@@ -115,8 +116,9 @@ impl Product {
         finish_fields: &dyn Fn(&Task<'_>) -> Result<Vec<Tensor>>,
     ) -> Result<ComputeSet> {
         let (format, transposed) = (Format::of(sparse), sparse.transposed);
+        let (dense_type, multiplies_zeros) = (self.dense.dtype(), self.multiplies_zeros);
         let codelet =
-            Arc::new(SparseMatMul { format, transposed, dense_type: self.dense.dtype(), finish });
+            Arc::new(SparseMatMul { format, transposed, multiplies_zeros, dense_type, finish });
         let (mut set, area) = (graph.compute_set("multiply"), sparse.plan.problem().area());
         for task in tasks {
             let (place, inner) = (task.place, task.place.reach[usize::from(!transposed)].clone());

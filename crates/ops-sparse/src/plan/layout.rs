@@ -158,7 +158,8 @@ impl Layout {
             places.push(Place {
                 words: shifted(0..words, self.words),
                 slots: shifted(0..slots, self.slots),
-                reach: reach.unwrap_or_else(|| [0, 1].map(part)),
+                // The host exchanges nothing, and must see the dense rows that meet only zeros.
+                reach: reach.filter(|_| !is_host).unwrap_or_else(|| [0, 1].map(part)),
                 first_tile: first_tile + index * self.slices,
             });
             (self.words, self.slots) = (self.words + words, self.slots + slots);

@@ -3,11 +3,14 @@
 //! The gradient of a score is `p * (output_grad·v - output_grad·output)`. Queries and keys each sum
 //! it over the other side, in separate passes, so that no two callers write the same element.
 
+use std::ops::Range;
+
 use bytemuck::Zeroable;
 
-use super::Attention;
 use super::blocks::{LANES, ROWS, Side, Workspace, cut};
-use crate::nn::arithmetic::{Arithmetic, Job};
+use super::{Attention, NanRows};
+use crate::magnitude::largest_magnitude;
+use crate::nn::arithmetic::{Arithmetic, Job, Real};
 use crate::{Result, View, ViewMut};
 
 /// Which gradients, with the operand that they alone need.
@@ -37,6 +40,7 @@ impl Job for Backward<'_, '_> {
             Wanted::Keys { .. } => (Side::Keys, keys, queries, 2),
         };
         let mut work = Workspace::<A::Scalar>::new(attention, side, scratch)?;
+        let if_hidden = if attention.rules.nan_rows == NanRows::Kept { f64::NAN } else { 0.0 };
         for lanes in cut(0..own[0].shape()[0], LANES) {
             let pitch = work.tools.enter(&lanes, A::LEN);
             let vectors = (0..pitch / A::LEN).map(|index| index * A::LEN..(index + 1) * A::LEN);
@@ -64,7 +68,15 @@ impl Job for Backward<'_, '_> {
                     work.tools.read(view.as_view(), sums)?;
                 }
             }
-            for rows in cut(work.opposite_tokens(attention, side), ROWS) {
+            let [seen, mut future] = work.opposite_tokens(attention, side);
+            let (pair, alignment) = match wanted {
+                Wanted::Queries { .. } => ([&lanes, &future], written[1].as_view()),
+                Wanted::Keys { alignment } => ([&future, &lanes], alignment),
+            };
+            if may_skip::<A::Scalar>(attention, pair, log_sum_exp, alignment)? {
+                future = 0..0;
+            }
+            for rows in cut(seen, ROWS).chain(cut(future, ROWS)) {
                 work.score(a, attention, side, &rows)?;
                 work.tools.pair(opposite[1], &rows, work.own[1], work.score_grads)?;
                 let mut stride = pitch;
@@ -92,12 +104,14 @@ impl Job for Backward<'_, '_> {
                         let [maximum, log_sum, alignment] = statistics;
                         let (score, grad) = (&mut scores[at.clone()], &mut grads[at]);
                         let power = a.exp_of_gap(a.load(score) - maximum - log_sum);
-                        let probability = a.if_equal(log_sum, f64::NEG_INFINITY, 0.0, power);
+                        let probability = a.if_equal(log_sum, f64::NEG_INFINITY, if_hidden, power);
                         a.store(probability, score);
-                        a.store(probability * (a.load(grad) - alignment) * scale, grad);
+                        let slope = probability * (a.load(grad) - alignment) * scale;
+                        a.store(a.if_equal(log_sum, f64::NEG_INFINITY, if_hidden, slope), grad);
                     }
                 }
 
+                work.erase_score_grads(attention, side, &rows)?;
                 work.tools.mix(opposite[0], &rows, work.score_grads, work.sums[0], started)?;
                 if side == Side::Keys {
                     work.tools.mix(opposite[1], &rows, work.scores, work.sums[1], started)?;
@@ -113,4 +127,22 @@ impl Job for Backward<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// Whether future `keys` add nothing to the gradients. A query whose output or its gradient is not
+/// finite has an alignment that is not either, and passes that on to every key.
+#[inline(never)]
+fn may_skip<S: Real>(
+    attention: &Attention,
+    [queries, keys]: [&Range<usize>; 2],
+    log_sum_exp: View,
+    alignment: View,
+) -> Result<bool> {
+    if attention.rules.future.is_none() || queries.is_empty() || keys.is_empty() {
+        return Ok(true);
+    }
+    let maxima = log_sum_exp.slice(0, queries.clone())?.index(1, 0)?;
+    let least = maxima.iter::<S>()?.map(Into::into).fold(f64::INFINITY, f64::min);
+    Ok(largest_magnitude(attention.level, alignment.slice(0, queries.clone())?)?.is_finite()
+        && attention.may_skip(queries, keys, least)?)
 }

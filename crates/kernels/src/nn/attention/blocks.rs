@@ -86,6 +86,13 @@ pub(super) struct Tools<'a> {
     pitch: usize,
 }
 
+/// How a block of a mask lies in its buffer.
+struct StagedMask {
+    row_stride: usize,
+    /// Whether one number stands for a whole row.
+    repeats_across: bool,
+}
+
 impl Tools<'_> {
     /// Moves on to these tokens of the written side, and returns the length of a row.
     pub(super) fn enter(&mut self, lanes: &Range<usize>, vector: usize) -> usize {
@@ -129,6 +136,66 @@ impl Tools<'_> {
         self.multiply(opposite.slice(0, rows.clone())?.swap_dims(0, 1)?, weights, sums, add)
     }
 
+    /// The lanes whose pair with an opposite `token` has its key after its query.
+    #[inline(always)]
+    fn future_lanes(&self, attention: &Attention, side: Side, token: usize) -> Range<usize> {
+        let lane = |shift| {
+            token.saturating_add_signed(shift).saturating_sub(self.lanes.start).min(self.pitch)
+        };
+        match (attention.diagonal, side) {
+            (None, _) => 0..0,
+            (Some(diagonal), Side::Queries) => 0..lane(-diagonal),
+            (Some(diagonal), Side::Keys) => lane(diagonal + 1)..self.pitch,
+        }
+    }
+
+    /// Copies the block of a `[queries, keys]` mask for `rows` and the current tokens. A padding
+    /// mask repeats along one side, and only one line of it is copied.
+    #[inline(never)]
+    fn stage_mask<S: Real>(
+        &mut self,
+        mask: View,
+        side: Side,
+        rows: &Range<usize>,
+        to: &mut [S],
+    ) -> Result<StagedMask> {
+        let mask = if side == Side::Queries { mask.swap_dims(0, 1)? } else { mask };
+        let mask = mask.slice(0, rows.clone())?.slice(1, self.lanes.clone())?;
+        let (repeats_down, repeats_across) = (mask.strides()[0] == 0, mask.strides()[1] == 0);
+        let (mask, pitch) = match (repeats_across, repeats_down) {
+            (true, _) => (mask.slice(1, 0..1)?, 1),
+            (_, true) => (mask.slice(0, 0..1)?, self.pitch),
+            _ => (mask, self.pitch),
+        };
+        self.stager.read(mask, to, pitch)?;
+        Ok(StagedMask { row_stride: if repeats_down { 0 } else { pitch }, repeats_across })
+    }
+
+    /// Zeroes the elements of a `block` of scores, or of their gradients, that are to be erased.
+    #[inline(always)]
+    fn erase<S: Real>(
+        &mut self,
+        attention: &Attention,
+        side: Side,
+        rows: &Range<usize>,
+        buffer: &mut [S],
+        block: &mut [S],
+    ) -> Result<()> {
+        let Some(erased) = attention.erased else { return Ok(()) };
+        let (staged, zero) = (self.stage_mask(erased, side, rows, buffer)?, S::zeroed());
+        for (row, elements) in block.chunks_exact_mut(self.pitch).enumerate() {
+            let erased = &buffer[row * staged.row_stride..];
+            if !staged.repeats_across {
+                for (element, &erased) in elements.iter_mut().zip(erased) {
+                    *element = if erased == zero { *element } else { zero };
+                }
+            } else if erased[0] != zero {
+                elements.fill(zero);
+            }
+        }
+        Ok(())
+    }
+
     fn multiply<S: Real>(&mut self, lhs: View, rhs: &[S], out: &mut [S], add: bool) -> Result<()> {
         let rhs = View::new(rhs, &[lhs.shape()[1], self.pitch])?;
         let out = ViewMut::new(out, &[lhs.shape()[0], self.pitch])?;
@@ -151,14 +218,21 @@ impl<'a, S: Real> Workspace<'a, S> {
         Ok(Self { own, sums, scores, score_grads, mask, statistics, tools })
     }
 
-    /// The tokens of the opposite side that the current ones meet.
-    pub(super) fn opposite_tokens(&self, attention: &Attention, side: Side) -> Range<usize> {
+    /// The tokens of the opposite side that the current ones meet, and those that are beyond the
+    /// diagonal for all of them.
+    pub(super) fn opposite_tokens(&self, attention: &Attention, side: Side) -> [Range<usize>; 2] {
         let (lanes, queries, keys) = (&self.tools.lanes, attention.queries(), attention.keys());
         match (side, attention.diagonal) {
-            (Side::Queries, None) => 0..keys,
-            (Side::Keys, None) => 0..queries,
-            (Side::Queries, Some(shift)) => 0..lanes.end.saturating_add_signed(shift).min(keys),
-            (Side::Keys, Some(shift)) => lanes.start.saturating_add_signed(-shift)..queries,
+            (Side::Queries, None) => [0..keys, 0..0],
+            (Side::Keys, None) => [0..queries, 0..0],
+            (Side::Queries, Some(shift)) => {
+                let end = lanes.end.saturating_add_signed(shift).min(keys);
+                [0..end, end..keys]
+            }
+            (Side::Keys, Some(shift)) => {
+                let start = lanes.start.saturating_add_signed(-shift).min(queries);
+                [start..queries, 0..start]
+            }
         }
     }
 
@@ -173,26 +247,34 @@ impl<'a, S: Real> Workspace<'a, S> {
     ) -> Result<()> {
         let opposite = if side == Side::Queries { attention.k } else { attention.q };
         self.tools.pair(opposite, rows, self.own[0], self.scores)?;
-        let (lanes, pitch) = (self.tools.lanes.clone(), self.tools.pitch);
-        let (scores, scale) = (&mut self.scores[..rows.len() * pitch], a.splat(attention.scale));
+        let (pitch, scale) = (self.tools.pitch, a.splat(attention.scale));
+        let (scores, spare) = (&mut self.scores[..rows.len() * pitch], &mut *self.score_grads);
 
+        // The masks overwrite the products that the scores of future keys are made of.
+        let added_to_future = attention.rules.future.filter(|it| !it.erased).map(|it| it.added);
+        if let Some(added) = added_to_future {
+            let rows =
+                rows.clone().zip(scores.chunks_exact(pitch).zip(spare.chunks_exact_mut(pitch)));
+            for (token, (scores, spare)) in rows {
+                if !self.tools.future_lanes(attention, side, token).is_empty() {
+                    for (score, to) in
+                        scores.chunks_exact(A::LEN).zip(spare.chunks_exact_mut(A::LEN))
+                    {
+                        a.store(a.mul_add(a.load(score), scale, a.splat(added)), to);
+                    }
+                }
+            }
+        }
+
+        self.tools.erase(attention, side, rows, self.mask, scores)?;
         if let Some(mask) = attention.mask {
-            let mask = if side == Side::Queries { mask.swap_dims(0, 1)? } else { mask };
-            let mask = mask.slice(0, rows.clone())?.slice(1, lanes.clone())?;
-            // A padding mask repeats along one side, and only one line of it is staged.
-            let (by_row, by_lane) = (mask.strides()[1] == 0, mask.strides()[0] == 0);
-            let (mask, mask_pitch) = match (by_row, by_lane) {
-                (true, _) => (mask.slice(1, 0..1)?, 1),
-                (_, true) => (mask.slice(0, 0..1)?, pitch),
-                _ => (mask, pitch),
-            };
-            self.tools.stager.read(mask, self.mask, mask_pitch)?;
+            let staged = self.tools.stage_mask(mask, side, rows, self.mask)?;
             for (row, scores) in scores.chunks_exact_mut(pitch).enumerate() {
-                let mask = &self.mask[if by_lane { 0 } else { row * mask_pitch }..];
+                let mask = &self.mask[row * staged.row_stride..];
                 let repeated = a.splat(mask[0].into());
                 for (index, scores) in scores.chunks_exact_mut(A::LEN).enumerate() {
-                    let at = index * A::LEN;
-                    let mask = if by_row { repeated } else { a.load(&mask[at..at + A::LEN]) };
+                    let at = index * A::LEN..(index + 1) * A::LEN;
+                    let mask = if staged.repeats_across { repeated } else { a.load(&mask[at]) };
                     a.store(a.mul_add(a.load(scores), scale, mask), scores);
                 }
             }
@@ -202,16 +284,39 @@ impl<'a, S: Real> Workspace<'a, S> {
             }
         }
 
-        if let Some(diagonal) = attention.diagonal {
-            for (token, scores) in rows.clone().zip(scores.chunks_exact_mut(pitch)) {
-                let lane = |shift| {
-                    token.saturating_add_signed(shift).saturating_sub(lanes.start).min(pitch)
-                };
-                let hidden = match side {
-                    Side::Queries => 0..lane(-diagonal),
-                    Side::Keys => lane(diagonal + 1)..pitch,
-                };
-                scores[hidden].fill(S::from_f64(f64::NEG_INFINITY));
+        if attention.diagonal.is_some() {
+            let fill = attention.rules.future.map_or(f64::NEG_INFINITY, |future| future.added);
+            for (row, (token, scores)) in
+                rows.clone().zip(scores.chunks_exact_mut(pitch)).enumerate()
+            {
+                let lanes = self.tools.future_lanes(attention, side, token);
+                match added_to_future {
+                    Some(_) => scores[lanes.clone()].copy_from_slice(&spare[row * pitch..][lanes]),
+                    None => scores[lanes].fill(S::from_f64(fill)),
+                }
+            }
+        }
+        if let Some(floor) = attention.rules.floor.map(S::from_f64) {
+            for score in scores {
+                *score = if *score < floor { floor } else { *score };
+            }
+        }
+        Ok(())
+    }
+
+    /// Zeroes the gradients of the scores that were erased.
+    #[inline(always)]
+    pub(super) fn erase_score_grads(
+        &mut self,
+        attention: &Attention,
+        side: Side,
+        rows: &Range<usize>,
+    ) -> Result<()> {
+        let grads = &mut self.score_grads[..rows.len() * self.tools.pitch];
+        self.tools.erase(attention, side, rows, self.mask, grads)?;
+        if attention.rules.future.is_some_and(|future| future.erased) {
+            for (token, grads) in rows.clone().zip(grads.chunks_exact_mut(self.tools.pitch)) {
+                grads[self.tools.future_lanes(attention, side, token)].fill(S::zeroed());
             }
         }
         Ok(())

@@ -3,8 +3,8 @@
 
 use bytemuck::Zeroable;
 
-use super::Attention;
 use super::blocks::{LANES, ROWS, Side, Workspace, cut, scale_columns};
+use super::{Attention, NanRows};
 use crate::gemm::vector::{LINE, prefetch_far};
 use crate::nn::arithmetic::{Arithmetic, Job, Real};
 use crate::{Result, ViewMut};
@@ -42,7 +42,18 @@ impl Job for Forward<'_, '_, '_> {
                 work.statistics[pitch..][..pitch].fill(A::Scalar::zeroed());
             }
 
-            for keys in cut(work.opposite_tokens(attention, Side::Queries), ROWS) {
+            let [seen, future] = work.opposite_tokens(attention, Side::Queries);
+            for keys in cut(seen, ROWS).chain(cut(future.clone(), ROWS)) {
+                if !future.is_empty() && keys.start == future.start {
+                    let maxima = work.statistics[..queries.len()].iter().map(|&it| it.into());
+                    if attention.may_skip(
+                        &queries,
+                        &future,
+                        maxima.fold(f64::INFINITY, f64::min),
+                    )? {
+                        break;
+                    }
+                }
                 work.score(a, attention, Side::Queries, &keys)?;
                 let scores = &mut work.scores[..keys.len() * pitch];
                 let (maxima, sums) = work.statistics.split_at_mut(pitch);
@@ -63,13 +74,21 @@ impl Job for Forward<'_, '_, '_> {
                         sum = sum + power;
                         a.store(power, vector);
                     }
+                    let mut decay = a.exp_of_gap(old - shift);
                     if started {
-                        let decay = a.exp_of_gap(old - shift);
                         sum = a.mul_add(a.load(&sums[at.clone()]), decay, sum);
-                        scale_columns(a, &mut work.sums[1][..mixed], pitch, &at, decay);
                     }
                     a.store(maximum, &mut maxima[at.clone()]);
-                    a.store(sum, &mut sums[at]);
+                    a.store(sum, &mut sums[at.clone()]);
+                    if attention.rules.nan_rows == NanRows::Zeroed && a.sum(sum).is_nan() {
+                        let decays = &mut work.score_grads[..pitch];
+                        a.store(decay, &mut decays[at.clone()]);
+                        zero_nan_rows(at.clone(), scores, [maxima, &mut sums[..pitch], decays]);
+                        decay = a.load(&decays[at.clone()]);
+                    }
+                    if started {
+                        scale_columns(a, &mut work.sums[1][..mixed], pitch, &at, decay);
+                    }
                 }
                 work.tools.mix(attention.v, &keys, scores, work.sums[1], started)?;
                 started = true;
@@ -78,10 +97,12 @@ impl Job for Forward<'_, '_, '_> {
             if !started {
                 work.sums[1].fill(A::Scalar::zeroed());
             }
+            let gives_nan = attention.is_last && attention.rules.nan_rows == NanRows::Kept;
+            let if_hidden = if gives_nan { f64::NAN } else { 0.0 };
             let sums = &mut work.statistics[pitch..];
             for at in vectors {
                 let sum = a.load(&sums[at.clone()]);
-                let factor = a.if_equal(sum, 0.0, 0.0, a.splat(1.0) / sum);
+                let factor = a.if_equal(sum, 0.0, if_hidden, a.splat(1.0) / sum);
                 scale_columns(a, &mut work.sums[1][..mixed], pitch, &at, factor);
                 a.store(a.log(sum), &mut sums[at]);
             }
@@ -89,5 +110,23 @@ impl Job for Forward<'_, '_, '_> {
             work.tools.write(work.statistics, &mut log_sum_exp)?;
         }
         Ok(())
+    }
+}
+
+/// Gives weights of zero to the queries among `lanes` whose sums are NaN. A maximum of infinity
+/// keeps their later weights zero too. What they have mixed so far is multiplied by zero, and so
+/// stays NaN wherever a value was not finite.
+#[cold]
+fn zero_nan_rows<S: Real>(
+    lanes: std::ops::Range<usize>,
+    weights: &mut [S],
+    [maxima, sums, decays]: [&mut [S]; 3],
+) {
+    for lane in lanes {
+        if f64::is_nan(sums[lane].into()) {
+            maxima[lane] = S::from_f64(f64::INFINITY);
+            (sums[lane], decays[lane]) = (S::zeroed(), S::zeroed());
+            weights[lane..].iter_mut().step_by(sums.len()).for_each(|it| *it = S::zeroed());
+        }
     }
 }

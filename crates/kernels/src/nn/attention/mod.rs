@@ -7,10 +7,12 @@
 mod backward;
 mod blocks;
 mod forward;
+mod rules;
 
 use backward::{Backward, Wanted};
 use blocks::Sizes;
 use forward::Forward;
+pub use rules::{FutureKeys, NanRows, ScoreRules};
 
 use super::arithmetic::{Job, check_computed_in, computed_in};
 use crate::gemm::microkernel::Rows;
@@ -52,9 +54,12 @@ pub struct Attention<'a> {
     k: View<'a>,
     v: View<'a>,
     mask: Option<View<'a>>,
+    erased: Option<View<'a>>,
     scale: f64,
     diagonal: Option<isize>,
+    rules: ScoreRules,
     accumulate: bool,
+    is_last: bool,
 }
 
 impl<'a> Attention<'a> {
@@ -72,8 +77,20 @@ impl<'a> Attention<'a> {
             let (left, right) = (q.shape().into(), v.shape().into());
             return Err(Error::ShapeMismatch { kernel: KERNEL, left, right });
         };
-        let (mask, diagonal, accumulate) = (None, None, false);
-        let attention = Self { level, dtype, q, k, v, mask, scale, diagonal, accumulate };
+        let attention = Self {
+            level,
+            dtype,
+            q,
+            k,
+            v,
+            mask: None,
+            erased: None,
+            scale,
+            diagonal: None,
+            rules: ScoreRules::default(),
+            accumulate: false,
+            is_last: true,
+        };
         attention.check(&k, [keys, size])?;
         attention.check(&v, [keys, value_size])?;
         Ok(attention)
@@ -83,6 +100,18 @@ impl<'a> Attention<'a> {
     pub fn mask(self, mask: View<'a>) -> Result<Self> {
         self.check(&mask, [self.queries(), self.keys()])?;
         Ok(Self { mask: Some(mask), ..self })
+    }
+
+    /// Sets scores to zero, before the mask is added, where `erased` is not zero. They pass no
+    /// gradient on. It has the shape `[queries, keys]`.
+    pub fn erase(self, erased: View<'a>) -> Result<Self> {
+        self.check(&erased, [self.queries(), self.keys()])?;
+        Ok(Self { erased: Some(erased), ..self })
+    }
+
+    /// What to do with extreme scores.
+    pub fn rules(self, rules: ScoreRules) -> Self {
+        Self { rules, ..self }
     }
 
     /// Lets query `i` see only the keys up to `i + diagonal`. Blocks beyond those cost nothing.
@@ -95,6 +124,11 @@ impl<'a> Attention<'a> {
     /// this call is to extend. That is how a long sequence is done in parts.
     pub fn accumulate(self, accumulate: bool) -> Self {
         Self { accumulate, ..self }
+    }
+
+    /// Whether no later call will [accumulate](Self::accumulate) more keys, which is the default.
+    pub fn is_last(self, is_last: bool) -> Self {
+        Self { is_last, ..self }
     }
 
     /// Bytes of scratch that serve any call with at most these `[written, opposite]` tokens and
