@@ -25,13 +25,17 @@ mod atomic;
 mod convert;
 mod error;
 mod foreign;
+mod identity;
 pub mod mtx;
 pub mod npy;
 pub mod npz;
 
 pub use array::Array;
-pub use atomic::write_atomically;
+pub use atomic::{check_writable, write_atomically};
+#[doc(hidden)]
+pub use atomic::{check_writable_in_place_of_link, write_in_place_of_link};
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use foreign::ForeignFormat;
+pub use identity::{WriteLock, is_same_file};
 pub use kernels::{Bool, DType, Element, bf16, f16, memory};
