@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tilegraph::profile::{BlockKind, StepKind};
 use tilegraph::{DType, Engine, Function, Graph, Profile, Program, Sequence, Target};
 
-use crate::wire::{FLOAT, graph, model, node, port};
+use crate::wire::{FLOAT, Proto, graph, model, node, port};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -99,6 +99,49 @@ fn checkpoints_of_version_1_open_whole_and_resume() -> Result {
                 approx::assert_abs_diff_eq!(got[..], expected[..], epsilon = 1e-5);
             }
         }
+    }
+    Ok(())
+}
+
+/// The first release trained the buffer `mean` and not the scalar `heat`. It wrote this checkpoint
+/// after three steps of `train --loss mse --optimizer adam --lr 0.1 --no-shuffle`.
+#[test]
+fn a_checkpoint_that_trained_a_buffer_resumes_with_the_same_loss() -> Result {
+    const FOURTH_LOSS: f64 = 7.484134197235107;
+    let note = |key: &str, value: &str| Proto::default().bytes(1, key).bytes(2, value);
+    let call = |onnx: &str, name: &str, arguments: &str| {
+        let target = format!("call_function[target=torch.ops.aten.{name}.default]");
+        let fx = format!("%{name} : [num_users=1] = {target}(args = ({arguments}), kwargs = {{}})");
+        node(onnx).bytes(9, note("pkg.torch.onnx.fx_node", &fx))
+    };
+    let nodes = [
+        call("sub = Sub(x, mean)", "sub", "%x, %b_mean"),
+        call("matmul = MatMul(sub, w)", "matmul", "%sub, %p_w"),
+        call("y = Mul(matmul, heat)", "mul", "%matmul, %p_heat"),
+    ];
+    let signature = "# inputs\np_w: PARAMETER target='w'\np_heat: PARAMETER target='heat'\n\
+                     b_mean: BUFFER target='mean'\nx: USER_INPUT\n";
+    let square = |values: [f32; 4]| Array::from_slice(&[2, 2], &values);
+    let main = graph(&[port("x", FLOAT, "2 2")], &nodes, "y")
+        .initialised("mean", &Array::from_slice(&[2], &[0.5f32, -0.5])?)
+        .initialised("w", &square([0.5, -1.0, 0.25, 2.0])?)
+        .initialised("heat", &Array::from_slice(&[], &[2.0f32])?)
+        .bytes(16, note("pkg.torch.export.ExportedProgram.graph_signature", signature));
+    let graph = Model::from_bytes(model(20, main).bytes(2, "pytorch"))?.graph(&Shapes::new())?;
+    let training = Training::new(Loss::squared_error(), Optimizer::adam(0.1));
+    let (x, labels) = (square([1.0, 2.0, -0.5, 0.0])?, square([1.0, 0.0, -1.0, 2.0])?);
+    let (folder, order) = (tempfile::tempdir()?, DataOrder::new(2, 2)?);
+
+    let mut trainer = Trainer::new(&graph, &training, &SessionOptions::new())?;
+    assert_eq!(Vec::from_iter(trainer.trained_names()), ["w", "heat"]);
+    trainer.restore_checkpoint(stored("buffers.safetensors"), Some(&order))?;
+    // The buffer's trained values must also outlive the next checkpoint.
+    trainer.save_checkpoint(folder.path().join("next"), Some(&order))?;
+    let mut next = Trainer::new(&graph, &training, &SessionOptions::new())?;
+    next.restore_checkpoint(folder.path().join("next"), Some(&order))?;
+    for mut trainer in [trainer, next] {
+        let loss = trainer.step(&[("x", &x), ("labels", &labels)])?.loss();
+        approx::assert_abs_diff_eq!(loss, FOURTH_LOSS, epsilon = 1e-5);
     }
     Ok(())
 }

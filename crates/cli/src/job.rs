@@ -17,6 +17,7 @@ use crate::output::warn;
 const TIMING_SPAN: Duration = Duration::from_millis(300);
 const MAX_RUNS: usize = 9;
 const PAGE: &str = "profile.html";
+pub(crate) const PROFILE_FILES: [&str; 3] = ["profile.json", PAGE, "trace.json"];
 
 /// One command's compiling and running. It prints text as it goes, or else JSON when it finishes.
 pub(crate) struct Job<'a> {
@@ -84,6 +85,9 @@ impl<'a> Job<'a> {
         if let Some(folder) = &self.flags.profile_dir {
             fs::create_dir_all(folder)
                 .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+            PROFILE_FILES
+                .iter()
+                .try_for_each(|name| formats::check_writable(folder.join(name), 0))?;
         }
         self.profile = self.flags.wants_profile().then(|| executable.profile().clone());
         match modelled.and_then(Profile::overflow) {
@@ -179,7 +183,8 @@ fn write_profile(folder: &Path, profile: &Profile) -> formats::Result<()> {
     let write = |name, text: String| {
         formats::write_atomically(folder.join(name), |file| file.write_all(text.as_bytes()))
     };
-    write("profile.json", profile.to_json())?;
-    write(PAGE, report::html(profile))?;
-    write("trace.json", report::trace(profile))
+    let [json, page, trace] = PROFILE_FILES;
+    write(json, profile.to_json())?;
+    write(page, report::html(profile))?;
+    write(trace, report::trace(profile))
 }

@@ -3,6 +3,7 @@
 mod arrays;
 mod commands;
 mod data;
+mod files;
 mod flags;
 mod job;
 mod output;

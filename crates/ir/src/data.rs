@@ -104,6 +104,36 @@ impl Data {
         }
     }
 
+    /// Visits the bytes of the values in order. [Readable](Self::readable) ones are never all in
+    /// memory.
+    pub(crate) fn for_each_part(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        const PART_ELEMENTS: usize = 1 << 18;
+        let Some(read) = self.reader() else { return visit(self.load()?.as_bytes()) };
+        let (info, bytes) = (self.info(), self.info().bytes());
+        let mut buffer = Array::zeros(info.dtype(), &[info.len().clamp(1, PART_ELEMENTS)])?;
+        let buffer = buffer.as_mut_bytes();
+        for start in (0..bytes).step_by(buffer.len()) {
+            let len = buffer.len().min(bytes - start);
+            read(start, &mut buffer[..len])?;
+            visit(&buffer[..len])?;
+        }
+        Ok(())
+    }
+
+    /// Some of the values, by their row-major positions.
+    pub(crate) fn elements(&self, positions: Range<usize>) -> Result<Array> {
+        let dtype = self.info().dtype();
+        let (mut part, start) =
+            (Array::zeros(dtype, &[positions.len()])?, positions.start * dtype.size());
+        let bytes = part.as_mut_bytes();
+        match &self.0.1 {
+            Source::Readable(read) => read(start, bytes)?,
+            Source::Zeros => {}
+            _ => bytes.copy_from_slice(&self.load()?.as_bytes()[start..][..bytes.len()]),
+        }
+        Ok(part)
+    }
+
     /// What reads a part of the values, if they are [readable](Self::readable).
     pub(crate) fn reader(&self) -> Option<&ReadBytes> {
         match &self.0.1 {

@@ -44,6 +44,15 @@ pub enum Error {
     #[error("the label in row {row} is {label}, but the classes run from 0 to {}", classes - 1)]
     #[non_exhaustive]
     LabelOutOfRange { row: usize, label: i64, classes: usize },
+    #[error(
+        "the file does not settle what PyTorch would train:{doubts}\n\
+         A file from `torch.onnx.export(..., dynamo=True, optimize=False)` needs none of these flags"
+    )]
+    #[non_exhaustive]
+    UnsettledParameters { doubts: String },
+    #[error("{}", out_of_range(*index, table, *rows, input.as_deref()))]
+    #[non_exhaustive]
+    IndexOutOfRange { index: i128, table: String, rows: usize, input: Option<String> },
     #[error("the {what} is {value} at step {step}; check the data, or lower the learning rate")]
     #[non_exhaustive]
     Diverged { what: &'static str, value: f64, step: u64 },
@@ -74,6 +83,19 @@ pub enum Error {
     Sparse(Box<ops_sparse::Error>),
     #[error(transparent)]
     Nn(Box<ops_nn::Error>),
+}
+
+fn out_of_range(index: i128, table: &str, rows: usize, input: Option<&str>) -> String {
+    let table = format!("outside the table `{table}`, which has {rows} rows");
+    match input {
+        Some(input) => format!(
+            "the input `{input}` holds the token {index}, which is {table}; check that the \
+             tokenizer is the model's own"
+        ),
+        None => format!(
+            "the index {index} is {table}; if it is a position, an input is too long for the model"
+        ),
+    }
 }
 
 // The libraries' errors are boxed to keep every result small.

@@ -44,6 +44,7 @@ mod passes;
 mod random;
 mod runner;
 mod session;
+mod sink;
 mod train;
 
 pub use alias::{AliasReport, Transfer, TransferKind};

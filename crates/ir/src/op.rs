@@ -12,8 +12,7 @@ use crate::{Backward, Builder, Error, Lowering, Result, ValueInfo};
 
 /// An operator: a pure function of tensors, with its parameters. The built-in ones use this trait.
 ///
-/// Derive `Debug`. That text is how the operator prints, and two operators of one type with the
-/// same text count as the same function, so that their nodes may be merged or share code.
+/// Derive `Debug`. That text is how the operator prints.
 ///
 /// An element-wise operator needs only its [`formula`](Self::formula). Any other needs
 /// [`infer`](Self::infer) and [`lower`](Self::lower). The example `own_operator` has one of each.
@@ -48,6 +47,17 @@ pub trait Op: Any + Debug + Send + Sync {
         let path = std::any::type_name::<Self>();
         let path = path.split('<').next().unwrap_or(path);
         path.rsplit("::").next().unwrap_or(path)
+    }
+
+    /// Whether two operators of this type with the same `Debug` text are the same function, so that
+    /// their nodes may be merged or share code. That is false if the text leaves anything out, as
+    /// that of an [`Array`] or of [`Data`](crate::Data) does.
+    ///
+    /// By default it holds for the built-in operators, and for a type with no fields.
+    fn is_identified_by_text(&self) -> bool {
+        let is_built_in =
+            std::any::type_name::<Self>().starts_with(concat!(env!("CARGO_CRATE_NAME"), "::"));
+        is_built_in || size_of_val(self) == 0
     }
 
     /// The type and shape of each output, or why these inputs do not suit.

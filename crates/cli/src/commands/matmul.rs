@@ -8,6 +8,7 @@ use ops_matmul::{MatMulOptions, MatMulPlan, matmul_with};
 use tilegraph::{DType, Graph, Sequence, with_element};
 
 use crate::data::{self, Random};
+use crate::files::Files;
 use crate::flags::{JobFlags, float_type};
 use crate::job::Job;
 
@@ -43,6 +44,7 @@ pub(crate) struct Matmul {
 
 impl Matmul {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
+        Files::new(&self.job).check(None)?;
         let Self { m, k, n, groups, data_type: dtype, .. } = self;
         let (mut graph, mut program) = (Graph::new(self.job.target()?), Sequence::new());
         let mut job = Job::start(&self.job, out);

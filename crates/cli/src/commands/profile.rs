@@ -7,6 +7,7 @@ use anyhow::Result;
 use ir::{DType, Loss, Model, Session, Target, Trainer, Training, fewest_chips};
 
 use super::train::Family;
+use crate::files::Files;
 use crate::flags::{FusionFlag, JobFlags, ShapeFlags, float_type, hiding};
 use crate::job::Job;
 
@@ -44,14 +45,17 @@ impl Profile {
         let (target, flags) = (self.job.target_or(Target::mk2())?, &self.job);
         let mut job = Job::start(flags, out);
         job.answers_overflow = true;
-        let graph = self.shapes.graph(&Model::load(&self.model)?)?;
+        let model = Model::load(&self.model)?;
+        Files::new(flags).reads_model(&model).reads(self.shapes.paths(&model)).check(None)?;
+        let graph = self.shapes.graph(&model)?;
         let options =
             |target| flags.session_options(target, &self.fusion).recompute(self.recompute);
         if !self.train {
             job.compiled(Session::new(&graph, &options(target))?.executable())?;
             return job.finish();
         }
-        let training = Training::new(Loss::l1_norm(), self.optimizer.with_rate(0.01));
+        let training =
+            Training::new(Loss::l1_norm(), self.optimizer.with_rate(0.01)).guess_parameters(true);
         let training = self.precision.into_iter().fold(training, Training::precision);
         let compile = |target| {
             Ok(Trainer::new(&graph, &training, &options(target))?.session().executable().clone())

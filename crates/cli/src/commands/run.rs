@@ -13,7 +13,8 @@ use formats::npy;
 use ir::{Model, NamedArrays, Runner, RunnerOptions};
 use serde_json::json;
 
-use crate::flags::{FusionFlag, JobFlags, read_inputs};
+use crate::files::Files;
+use crate::flags::{FusionFlag, JobFlags, input_paths, read_inputs};
 use crate::job::Job;
 use crate::output::warn;
 
@@ -46,6 +47,9 @@ impl Run {
             .session_options(self.job.session_options(self.job.target()?, &self.fusion));
         let mut job = Job::start(&self.job, out);
         let model = Model::load(&self.model)?;
+        let mut files =
+            Files::new(&self.job).reads_model(&model).reads(input_paths(&model, &self.inputs));
+        files.check(None)?;
         let inputs = read_inputs(&model, &self.inputs)?;
         let inputs = Vec::from_iter(inputs.iter().map(|(name, array)| (&**name, array)));
         let runner = Runner::new(&model, &options.pack_sequences(self.pack_sequences))?;
@@ -63,6 +67,16 @@ impl Run {
         let folder = &self.output_dir;
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        // A model may list an output twice, and a run returns it once.
+        let mut seen = HashSet::new();
+        let names =
+            model.outputs().iter().map(|port| port.name()).filter(|name| seen.insert(*name));
+        let paths =
+            Vec::from_iter(file_names(&Vec::from_iter(names)).iter().map(|it| folder.join(it)));
+        for path in &paths {
+            files.add_output(path, "give --output-dir another folder")?;
+            formats::check_writable(path, 0)?;
+        }
 
         let start = Instant::now();
         let outputs = plan.run()?;
@@ -81,23 +95,22 @@ impl Run {
             }
         }
         job.record("run_seconds", time.as_secs_f64());
-        self.write(&outputs, &mut job)?;
+        write(&outputs, &paths, &mut job)?;
         job.finish()
     }
+}
 
-    fn write(&self, outputs: &NamedArrays, job: &mut Job<'_>) -> Result<()> {
-        let names = file_names(&Vec::from_iter(outputs.iter().map(|(name, _)| name)));
-        let mut written = Vec::new();
-        for ((name, array), file) in outputs.iter().zip(names) {
-            let (path, dtype, shape) = (self.output_dir.join(file), array.dtype(), array.shape());
-            npy::write(&path, array)?;
-            job.say(format_args!("wrote {name}: {dtype} {shape:?} to {}", path.display()))?;
-            let file = path.to_string_lossy();
-            written.push(json!({"name": name, "type": dtype.name(), "shape": shape, "file": file}));
-        }
-        job.record("outputs", written);
-        Ok(())
+fn write(outputs: &NamedArrays, paths: &[PathBuf], job: &mut Job<'_>) -> Result<()> {
+    let mut written = Vec::new();
+    for ((name, array), path) in outputs.iter().zip(paths) {
+        let (dtype, shape) = (array.dtype(), array.shape());
+        npy::write(path, array)?;
+        job.say(format_args!("wrote {name}: {dtype} {shape:?} to {}", path.display()))?;
+        let file = path.to_string_lossy();
+        written.push(json!({"name": name, "type": dtype.name(), "shape": shape, "file": file}));
     }
+    job.record("outputs", written);
+    Ok(())
 }
 
 /// A file for each output, which lies in the folder and is no other's, even where case is ignored.

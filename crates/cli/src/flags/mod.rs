@@ -9,7 +9,7 @@ use std::fmt;
 
 pub(crate) use job::{FusionFlag, JobFlags};
 pub(crate) use lists::spread_lists;
-pub(crate) use model::{ShapeFlags, input_file, read_inputs};
+pub(crate) use model::{ShapeFlags, input_paths, read_inputs};
 pub(crate) use values::{device_type, find_target, float_type};
 
 /// Flags that make no sense together, whatever the files hold. The exit status is then 2.

@@ -1,7 +1,7 @@
 //! The flags that give an ONNX model its inputs, or only their shapes.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueHint;
@@ -14,15 +14,20 @@ use ir::{Graph, Model};
 use crate::arrays::ArrayFile;
 
 /// The name, if there is one, and the file of an `--input NAME=FILE`.
-pub(crate) fn input_file(model: &Model, flag: &OsStr) -> (Option<String>, ArrayFile) {
+fn input_file(model: &Model, flag: &OsStr) -> (Option<String>, ArrayFile) {
     // A name may itself have an `=` in it, and so may a path.
-    let mut names = model.inputs().iter().map(Port::name);
+    let mut names = model.inputs().iter().chain(model.optional_inputs()).map(Port::name);
     let known =
         names.find_map(|name| Some((name.as_ref(), flag.strip_prefix(name)?.strip_prefix("=")?)));
     match known.or_else(|| flag.split_once("=").filter(|_| !Path::new(flag).exists())) {
         Some((name, file)) => (Some(name.to_string_lossy().into()), ArrayFile::new(file)),
         None => (None, ArrayFile::new(flag)),
     }
+}
+
+/// The file of each `--input`.
+pub(crate) fn input_paths(model: &Model, flags: &[OsString]) -> Vec<PathBuf> {
+    flags.iter().map(|flag| input_file(model, flag).1.path).collect()
 }
 
 /// Reads the file of each `--input`. A model with one input needs no name, and nor does an archive
@@ -33,18 +38,31 @@ pub(crate) fn read_inputs(model: &Model, flags: &[OsString]) -> Result<Vec<(Stri
         let (name, file) = input_file(model, flag);
         match (name.as_deref(), model.inputs()) {
             (Some(name), _) => inputs.push((name.into(), file.read(name)?)),
+            (None, ports)
+                if file.is_whole_archive()
+                    && (ports.len() != 1 || names_optional(model, &file.path)?) =>
+            {
+                inputs.extend(read_archive(model, &file.path)?);
+            }
             (None, [only]) => inputs.push((only.name().into(), file.read(only.name())?)),
-            (None, _) if file.is_whole_archive() => inputs.extend(read_archive(model, &file.path)?),
             _ => bail!("say which input `{0}` is, as in --input NAME={0}", flag.display()),
         }
     }
     Ok(inputs)
 }
 
+/// Whether an archive has an array for some input that has a default.
+fn names_optional(model: &Model, path: &Path) -> Result<bool> {
+    let archive = Archive::open(path)?;
+    Ok(archive.names().any(|name| model.optional_inputs().iter().any(|port| port.name() == name)))
+}
+
 /// Those of an archive's arrays that the model takes.
 fn read_archive(model: &Model, path: &Path) -> Result<Vec<(String, Array)>> {
     let archive = Archive::open(path)?;
-    let is_input = |name: &&str| model.inputs().iter().any(|port| port.name() == *name);
+    let is_input = |name: &&str| {
+        model.inputs().iter().chain(model.optional_inputs()).any(|port| port.name() == *name)
+    };
     let wanted = archive.names().filter(is_input);
     let inputs = wanted.map(|name| Ok((name.into(), archive.read(name)?)));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
@@ -84,6 +102,10 @@ fn shape(text: &str) -> Result<(String, Vec<usize>)> {
 impl ShapeFlags {
     pub(crate) fn are_given(&self) -> bool {
         !(self.dims.is_empty() && self.shapes.is_empty() && self.inputs.is_empty())
+    }
+
+    pub(crate) fn paths(&self, model: &Model) -> Vec<PathBuf> {
+        input_paths(model, &self.inputs)
     }
 
     pub(crate) fn graph(&self, model: &Model) -> Result<Graph> {

@@ -3,6 +3,8 @@
 mod arguments;
 mod attention;
 mod classifier;
+#[cfg(unix)]
+mod losing;
 mod matmul;
 mod models;
 mod profile;

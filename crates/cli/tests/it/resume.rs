@@ -12,7 +12,12 @@ const ADAM: &str = "--optimizer adamw --lr 0.01 --dropout on --seed 3 --threads 
 const ENDLESS: u64 = 1 << 40;
 
 fn start(folder: &Path, flags: &str) -> Child {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tilegraph"));
+    start_under(&["env"], folder, flags)
+}
+
+fn start_under(launcher: &[&str], folder: &Path, flags: &str) -> Child {
+    let mut command = Command::new(launcher[0]);
+    command.args(&launcher[1..]).arg(env!("CARGO_BIN_EXE_tilegraph"));
     command.args(format!("{TRAIN} {ADAM} {flags}").split_whitespace()).current_dir(folder);
     command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
 }
@@ -82,17 +87,17 @@ fn a_checkpoint_replaces_no_other_file_and_resumes_only_its_own_run() -> anyhow:
 }
 
 #[test]
-fn a_fresh_run_replaces_a_checkpoint_but_no_stranger() -> anyhow::Result<()> {
+fn force_replaces_a_checkpoint_but_no_stranger() -> anyhow::Result<()> {
     let folder = folder()?;
     let train = |flags: &str| tilegraph_in(folder.path(), &format!("{TRAIN} --lr 0.01 {flags}"));
     let (state, notes) = (folder.path().join("state"), folder.path().join("notes"));
     fs::write(&state, "")?;
     for count in [4, 1] {
-        train(&format!("--steps {count} --checkpoint state")).success();
+        train(&format!("--steps {count} --checkpoint state --force")).success();
         assert_eq!(steps(&state), count);
     }
     fs::write(&notes, "precious")?;
-    assert!(train("--steps 1 --checkpoint notes").failure(1).contains("notes is not a checkpoint"));
+    assert!(train("--checkpoint notes --force").failure(1).contains("notes is not a checkpoint"));
     assert_eq!(fs::read_to_string(&notes)?, "precious");
     Ok(())
 }
@@ -109,20 +114,45 @@ fn a_run_that_does_not_shuffle_keeps_its_seed_too() -> anyhow::Result<()> {
     Ok(())
 }
 
+fn send(signal: &str, child: &Child) {
+    let script = format!("kill -{signal} {}", child.id());
+    assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+}
+
 #[test]
-fn ctrl_c_leaves_a_checkpoint() -> anyhow::Result<()> {
+fn ctrl_c_and_a_hang_up_leave_a_checkpoint() -> anyhow::Result<()> {
+    for signal in ["INT", "HUP"] {
+        let folder = folder()?;
+        let path = folder.path().join("state");
+        let flags = format!("--steps {ENDLESS} --checkpoint state --checkpoint-every 50");
+        // The tests themselves may run under `nohup`.
+        let mut child = start_under(&["env", "--default-signal=HUP"], folder.path(), &flags);
+        wait_for_a_step(&mut child, &path, 0);
+        send(signal, &child);
+        let output = child.wait_with_output()?;
+        let expected = format!("interrupted after step {},", steps(&path));
+        assert!(String::from_utf8(output.stderr)?.contains(&expected));
+        assert_eq!(output.status.code(), Some(1));
+        assert_ends_as_if_uninterrupted(folder.path());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_run_under_nohup_outlives_a_hang_up_and_keeps_others_from_its_checkpoint() -> anyhow::Result<()>
+{
     let folder = folder()?;
     let path = folder.path().join("state");
-    let flags = format!("--steps {ENDLESS} --checkpoint state --checkpoint-every 50");
-    let mut child = start(folder.path(), &flags);
+    let flags = format!("--steps {ENDLESS} --checkpoint state --checkpoint-every 1 --resume");
+    let mut child = start_under(&["nohup"], folder.path(), &flags);
     wait_for_a_step(&mut child, &path, 0);
-    assert!(
-        Command::new("sh").arg("-c").arg(format!("kill -INT {}", child.id())).status()?.success()
-    );
-    let output = child.wait_with_output()?;
-    let expected = format!("interrupted after step {},", steps(&path));
-    assert!(String::from_utf8(output.stderr)?.contains(&expected));
-    assert_eq!(output.status.code(), Some(1));
+    send("HUP", &child);
+    let second =
+        tilegraph_in(folder.path(), &format!("{TRAIN} {ADAM} --checkpoint ./state --force"));
+    wait_for_a_step(&mut child, &path, steps(&path) + 2);
+    child.kill()?;
+    child.wait()?;
+    assert!(second.failure(1).contains("another run is writing ./state"));
     assert_ends_as_if_uninterrupted(folder.path());
     Ok(())
 }

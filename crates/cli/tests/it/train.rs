@@ -114,7 +114,7 @@ fn the_seed_decides_the_order_and_every_optimizer_learns() -> anyhow::Result<()>
 #[test]
 fn a_model_with_no_inputs_trains_but_for_what_is_frozen() -> anyhow::Result<()> {
     let folder = folder()?;
-    let flags = "train alone.onnx --loss l1:2 --lr 0.1 --freeze off* --save alone.onnx \
+    let flags = "train alone.onnx --loss l1:2 --lr 0.1 --freeze off* --save alone.onnx --force \
                  --outline-threshold -1 --no-copy-cost-pruning --alias-zero-copy on";
     let report = tilegraph_in(folder.path(), &format!("{flags} --steps 1 --json")).json();
     assert_eq!(report["losses"], serde_json::json!([1.5]));

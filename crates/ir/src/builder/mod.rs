@@ -40,7 +40,8 @@ impl Builder {
     }
 
     /// A builder that adds to `graph`, for instance to put a loss on an imported model.
-    pub fn from_graph(graph: Graph) -> Self {
+    pub fn from_graph(mut graph: Graph) -> Self {
+        graph.rebatch = None;
         Self {
             graph,
             frames: vec![Frame::new(BodyId::MAIN)],

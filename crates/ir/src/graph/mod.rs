@@ -3,6 +3,7 @@
 //! Passes only add to the arenas. A node exists while a reachable body lists it.
 
 mod node;
+pub(crate) mod provenance;
 mod text;
 mod uses;
 mod verify;
@@ -18,6 +19,7 @@ pub(crate) use node::{
     Body, BodyId, Node, NodeId, NotInPlace, OpKey, Origin, Overwrite, Phase, Tags, ValueRecord,
     Values,
 };
+use provenance::{Provenance, Rebatch};
 pub(crate) use uses::Uses;
 
 use crate::{Aliasing, Data, Error, Op, Result, ValueInfo};
@@ -35,8 +37,10 @@ pub struct Graph {
     pub(crate) names: IndexMap<Arc<str>, Value, foldhash::fast::RandomState>,
     /// One for each output of the main body.
     pub(crate) output_names: Vec<Arc<str>>,
-    /// For a graph from a file, how many of each operator that file has. Checkpoints store it.
-    pub(crate) census: Option<Arc<str>>,
+    /// Only a graph from a file has it.
+    pub(crate) provenance: Option<Arc<Provenance>>,
+    /// Only a graph from a file has it, and only until a builder adds to the graph.
+    pub(crate) rebatch: Option<Rebatch>,
     /// What in-placing turned down, for explanations.
     pub(crate) not_in_place: Vec<NotInPlace>,
     /// Whether the passes have fixed its order and its memory, which a second round would upset.
@@ -86,7 +90,8 @@ impl Graph {
             bodies: vec![Body { name: "main".into(), ..Body::default() }],
             names: IndexMap::default(),
             output_names: Vec::new(),
-            census: None,
+            provenance: None,
+            rebatch: None,
             not_in_place: Vec::new(),
             is_finished: false,
         }

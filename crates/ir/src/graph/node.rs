@@ -104,6 +104,8 @@ pub(crate) struct Tags {
 pub(crate) struct OpKey {
     kind: TypeId,
     pub(crate) text: Arc<str>,
+    /// Where the text is not enough, the operator's address, which only its own clones share.
+    address: Option<usize>,
 }
 
 impl OpKey {
@@ -111,7 +113,8 @@ impl OpKey {
         // Room for the usual text saves growing it piece by piece.
         let mut text = String::with_capacity(128);
         _ = std::fmt::write(&mut text, format_args!("{op:?}"));
-        Self { kind: (op as &dyn Any).type_id(), text: text.into() }
+        let address = (!op.is_identified_by_text()).then(|| std::ptr::from_ref(op).addr());
+        Self { kind: (op as &dyn Any).type_id(), text: text.into(), address }
     }
 }
 

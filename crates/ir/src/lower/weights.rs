@@ -87,6 +87,22 @@ impl WeightStore {
         with_element!(info.dtype(), T => Ok(Some(Array::from_vec(info.shape(), tensor.read::<T>()?)?)))
     }
 
+    /// Like [`read`](Self::read), but the values are read only as they are asked for.
+    pub(crate) fn data(&mut self, name: &str) -> Result<Option<Data>> {
+        let Some(stored) = self.weights.get_mut(name) else { return Ok(None) };
+        stored.load()?;
+        let (tensor, dtype) = (stored.tensor.clone(), stored.info.dtype());
+        Ok(Some(Data::readable(stored.info.clone(), move |start, bytes| {
+            let mut graph = tilegraph::Graph::new(Target::host());
+            let elements = start / dtype.size()..(start + bytes.len()) / dtype.size();
+            let part = graph.import(&tensor)?.flatten().slice(0, elements)?;
+            with_element!(dtype, T => {
+                bytes.copy_from_slice(bytemuck::cast_slice(&graph.share(&part)?.read::<T>()?));
+            });
+            Ok(())
+        })))
+    }
+
     /// Sets a weight's values. Returns whether some graph has used it.
     pub(crate) fn write(&mut self, name: &str, values: &Array) -> Result<bool> {
         self.sparse.check_writable(name)?;

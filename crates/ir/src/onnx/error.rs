@@ -68,6 +68,14 @@ pub enum OnnxError {
     #[non_exhaustive]
     Input { name: String, problem: String, wanted: String },
 
+    /// An input is longer than the model allows, as when it has more tokens than there are positions.
+    #[error(
+        "input `{name}` is too long for the model: it has {length} along axis {axis}, and the model \
+         takes at most {limit}; shorten it, or split it"
+    )]
+    #[non_exhaustive]
+    InputTooLong { name: String, axis: usize, length: usize, limit: usize },
+
     /// A named dimension has no size, or is not one of the model's.
     #[error("dimension `{name}` {problem}; the model takes {wanted}")]
     #[non_exhaustive]

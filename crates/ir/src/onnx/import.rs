@@ -7,41 +7,61 @@ use formats::Array;
 
 use super::Reader;
 use super::attribute::Attribute;
+use super::model::Loaded;
 use super::prepare::{Body, Node, Prepared, Slot, data_of};
 use crate::error::require;
+use crate::graph::provenance::Role;
 use crate::graph::{BodyId, Origin, Tags};
 use crate::{Builder, Data, Error, Graph, Result, Value, ValueInfo};
 
 /// What is known of one of a model's inputs.
 pub(crate) struct Given<'a> {
+    /// Its place among the model's inputs.
+    pub port: usize,
+    /// Whether its values are built into the graph, which then lacks the input.
+    pub is_constant: bool,
     pub info: ValueInfo,
     /// Its elements, of that type and shape. They are used only if a shape depends on them.
     pub values: Option<&'a Array>,
 }
 
 pub(crate) struct Imported {
-    /// It has every input of the model, in order, even those that it does not read.
+    /// It has every input that is given and not constant, in order, even those that it does not read.
     pub graph: Graph,
     /// The numbers of the inputs whose values are built into the graph, ascending.
     pub specialised: Vec<usize>,
 }
 
-/// Whether an initialiser of the main graph is a weight, rather than a constant.
-pub(super) fn is_weight(data: &Data) -> bool {
-    data.info().dtype().is_float() && data.info().rank() > 0
+/// A scalar that is a constant can be folded and recognised, but not trained or written.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Scalars {
+    AreConstants,
+    MayBeWeights,
+}
+
+impl Loaded {
+    /// Whether an initialiser of the main graph is a weight, rather than a constant.
+    pub(super) fn is_weight(&self, name: &str, data: &Data, scalars: Scalars) -> bool {
+        let may_be_parameter =
+            || self.provenance.weights.get(name).is_some_and(|it| it.role != Role::Buffer);
+        data.info().dtype().is_float()
+            && (data.info().rank() > 0 || scalars == Scalars::MayBeWeights && may_be_parameter())
+    }
 }
 
 /// Reads the nodes. Whenever one needs the elements of inputs or weights, those become constants
 /// and the reading starts again.
-pub(super) fn import(model: &Prepared, inputs: &[Given<'_>]) -> Result<Imported> {
-    let mut fixed = BTreeSet::new();
+pub(super) fn import(loaded: &Loaded, inputs: &[Given<'_>], scalars: Scalars) -> Result<Imported> {
+    let (model, mut fixed) = (&loaded.prepared, BTreeSet::new());
+    let slots = Vec::from_iter(inputs.iter().map(|given| loaded.input_slots[given.port]));
     loop {
-        let values = vec![Cell::new(None); model.names.len()];
-        let attempt = Import { model, inputs, fixed: &fixed, values, needed: RefCell::default() };
-        let graph = attempt.main();
+        let (values, needed) = (vec![Cell::new(None); model.names.len()], RefCell::default());
+        let attempt =
+            Import { loaded, model, inputs, slots: &slots, fixed: &fixed, values, needed };
+        let graph = attempt.main(scalars);
         let needed = attempt.needed.into_inner();
         if needed.is_empty() {
-            let specialised = (0..inputs.len()).filter(|&i| fixed.contains(&model.main.inputs[i]));
+            let specialised = (0..inputs.len()).filter(|&i| fixed.contains(&slots[i]));
             return Ok(Imported { graph: graph?, specialised: specialised.collect() });
         }
         fixed.extend(needed);
@@ -60,8 +80,11 @@ fn blame(node: &Node, mut error: Error) -> Error {
 
 /// One attempt.
 pub(super) struct Import<'a> {
+    pub(super) loaded: &'a Loaded,
     model: &'a Prepared,
     inputs: &'a [Given<'a>],
+    /// The slot of each of those.
+    slots: &'a [Slot],
     /// The inputs and weights that are constants this time.
     fixed: &'a BTreeSet<Slot>,
     values: Vec<Cell<Option<Value>>>,
@@ -70,16 +93,20 @@ pub(super) struct Import<'a> {
 }
 
 impl Import<'_> {
-    fn main(&self) -> Result<Graph> {
+    fn main(&self, scalars: Scalars) -> Result<Graph> {
         let (mut b, Prepared { main, names, .. }) = (Builder::new(), self.model);
-        for (&slot, Given { info, values }) in main.inputs.iter().zip(self.inputs) {
-            let mut value = b.input(&names[slot], info.dtype(), info.shape())?;
-            if let Some(values) = values.filter(|_| self.fixed.contains(&slot)) {
-                value = b.constant(values.clone())?;
-            }
+        for (&slot, Given { info, values, is_constant, .. }) in self.slots.iter().zip(self.inputs) {
+            let input = (!is_constant).then(|| b.input(&names[slot], info.dtype(), info.shape()));
+            let value = match values.filter(|_| *is_constant || self.fixed.contains(&slot)) {
+                Some(values) => input.transpose().and_then(|_| b.constant(values.clone())),
+                None => input.expect("a constant input has values"),
+            }?;
             self.define(&b, slot, value)?;
         }
-        let outputs = self.body(&mut b, main, |slot| !self.fixed.contains(&slot))?;
+        let is_weight = |slot: Slot, data: &Data| {
+            !self.fixed.contains(&slot) && self.loaded.is_weight(&names[slot], data, scalars)
+        };
+        let outputs = self.body(&mut b, main, is_weight)?;
         self.name_values(b.graph_mut());
         let mut seen = BTreeSet::new();
         for (&slot, value) in main.outputs.iter().zip(outputs) {
@@ -97,13 +124,13 @@ impl Import<'_> {
         &self,
         b: &mut Builder,
         body: &Body,
-        may_be_weight: impl Fn(Slot) -> bool,
+        is_weight: impl Fn(Slot, &Data) -> bool,
     ) -> Result<Vec<Value>> {
-        for (slot, data) in &body.initialisers {
+        for (slot, data) in body.initialisers.iter().filter(|it| !self.slots.contains(&it.0)) {
             let name = &self.model.names[*slot];
             let data = data_of(name, data)?;
-            let is_weight = is_weight(&data) && may_be_weight(*slot);
-            let value = if is_weight { b.weight(name, data) } else { b.constant(data) }?;
+            let value =
+                if is_weight(*slot, &data) { b.weight(name, data) } else { b.constant(data) }?;
             self.define(b, *slot, value)?;
         }
         for node in &body.nodes {
@@ -158,9 +185,10 @@ impl Import<'_> {
     /// The elements of a weight or an input, which the next attempt fixes. This one can then go on
     /// and find the others, so that a thousand of them do not take a thousand attempts.
     pub(super) fn borrow_source(&self, graph: &Graph, slot: Slot) -> Option<Data> {
-        let Body { inputs, initialisers, .. } = &self.model.main;
-        let data = match (&graph[self.value(slot)].origin, inputs.binary_search(&slot)) {
-            (Origin::Input, Ok(input)) => self.inputs[input].values?.clone().into(),
+        let (initialisers, input) =
+            (&self.model.main.initialisers, self.slots.iter().position(|&it| it == slot));
+        let data = match (&graph[self.value(slot)].origin, input) {
+            (Origin::Input, Some(input)) => self.inputs[input].values?.clone().into(),
             // The first slots are the initialisers'.
             (Origin::Weight(data), _) if slot < initialisers.len() => data.clone(),
             _ => return None,
@@ -172,14 +200,14 @@ impl Import<'_> {
     /// Has the next attempt fix the inputs and weights that `slot` depends on, if that can be done.
     /// Returns the error that ends this attempt.
     pub(super) fn need(&self, graph: &Graph, slot: Slot) -> Error {
-        let Prepared { main, names, .. } = self.model;
+        let names = &self.model.names;
         let mut sources = self.sources(graph, slot);
         sources.retain(|source| !self.fixed.contains(source));
         let name = &names[slot];
         let lacking = |(slot, given): &(_, &Given<'_>)| {
             given.values.is_none() && sources.binary_search(*slot).is_ok()
         };
-        if let Some((&input, _)) = main.inputs.iter().zip(self.inputs).find(lacking) {
+        if let Some((&input, _)) = self.slots.iter().zip(self.inputs).find(lacking) {
             let input = &names[input];
             return Error::invalid(format_args!(
                 "a shape depends on the values of input `{input}`; give those, not only its shape"

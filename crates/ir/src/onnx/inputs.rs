@@ -1,6 +1,7 @@
 //! Checks what a model is given against what it declares.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use formats::Array;
 use indexmap::IndexMap;
@@ -20,6 +21,7 @@ pub struct Shapes<'a> {
     dims: IndexMap<String, usize>,
     shapes: IndexMap<String, Vec<usize>>,
     arrays: IndexMap<String, &'a Array>,
+    constants: HashSet<String>,
 }
 
 impl<'a> Shapes<'a> {
@@ -34,7 +36,8 @@ impl<'a> Shapes<'a> {
         self
     }
 
-    /// The shape of one input.
+    /// The shape of one input. The graph has an [optional](super::Model::optional_inputs) one only if
+    /// it is given a shape or an array.
     pub fn shape(mut self, input: &str, shape: impl AsRef<[usize]>) -> Self {
         self.shapes.insert(input.into(), shape.as_ref().into());
         self
@@ -45,38 +48,74 @@ impl<'a> Shapes<'a> {
         self.arrays.insert(input.into(), array);
         self
     }
+
+    /// Builds the values of one input into the graph, which then lacks that input.
+    pub fn constant(mut self, input: &str, array: &'a Array) -> Self {
+        self.constants.insert(input.into());
+        self.array(input, array)
+    }
+}
+
+/// An input with its type and shape, and its values if there are any.
+pub(super) struct Resolved<'a> {
+    port: usize,
+    pub(super) is_constant: bool,
+    info: ValueInfo,
+    pub(super) values: Option<Cow<'a, Array>>,
+}
+
+impl Resolved<'_> {
+    pub(super) fn given(&self) -> Given<'_> {
+        let &Self { port, is_constant, .. } = self;
+        Given { port, is_constant, info: self.info.clone(), values: self.values.as_deref() }
+    }
+
+    pub(super) fn into_owned(self) -> Resolved<'static> {
+        let Self { port, is_constant, info, values } = self;
+        Resolved { port, is_constant, info, values: values.map(|it| Cow::Owned(it.into_owned())) }
+    }
 }
 
 /// The inputs that a model declares.
 #[derive(Clone, Copy)]
-pub(super) struct Declared<'m>(pub &'m [Port]);
+pub(super) struct Declared<'m> {
+    pub(super) ports: &'m [Port],
+    /// This many of the first have no default.
+    pub(super) required: usize,
+}
 
-impl Declared<'_> {
-    /// The arrays in the model's order, each with the type that the model wants.
-    pub(super) fn arrange<'a>(self, inputs: &[(&str, &'a Array)]) -> Result<Vec<Cow<'a, Array>>> {
-        let mut arranged = vec![None; self.0.len()];
-        for &(name, array) in inputs {
-            let index = self.position(name)?;
-            if arranged[index].replace(self.conform(&self.0[index], array)?).is_some() {
-                return Err(self.refuse(name, "is given twice".into()).into());
-            }
-        }
-        let given = |(port, array): (&Port, Option<_>)| {
-            array.ok_or_else(|| self.refuse(port.name(), "is missing".into()).into())
-        };
-        self.0.iter().zip(arranged).map(given).collect()
+impl<'m> Declared<'m> {
+    pub(super) fn required(self) -> &'m [Port] {
+        &self.ports[..self.required]
     }
 
-    /// Each input's type and shape, and its values if there are any.
-    pub(super) fn resolve<'a>(
+    /// The arrays in the model's order, each with its place and the type that the model wants.
+    pub(super) fn arrange<'a>(
         self,
-        shapes: &Shapes<'a>,
-    ) -> Result<Vec<(ValueInfo, Option<Cow<'a, Array>>)>> {
+        inputs: &[(&str, &'a Array)],
+    ) -> Result<Vec<(usize, Cow<'a, Array>)>> {
+        let mut arranged = Vec::new();
+        for &(name, array) in inputs {
+            let place = self.position(name)?;
+            if arranged.iter().any(|&(other, _)| other == place) {
+                return Err(self.refuse(name, "is given twice".into()).into());
+            }
+            arranged.push((place, self.conform(&self.ports[place], array)?));
+        }
+        arranged.sort_by_key(|input| input.0);
+        match (0..self.required).find(|&place| arranged.get(place).is_none_or(|it| it.0 != place)) {
+            Some(place) => Err(self.refuse(self.ports[place].name(), "is missing".into()).into()),
+            None => Ok(arranged),
+        }
+    }
+
+    /// Each input that is required or has a shape of its own.
+    pub(super) fn resolve<'a>(self, shapes: &Shapes<'a>) -> Result<Vec<Resolved<'a>>> {
         for name in shapes.shapes.keys().chain(shapes.arrays.keys()) {
             self.position(name)?;
         }
         let is_declared = |name: &str| {
-            let mut dims = self.0.iter().flat_map(|port| port.dims().unwrap_or_default());
+            let mut dims = self.ports.iter().flat_map(|port| port.dims().unwrap_or_default());
             dims.any(|dim| matches!(dim, Dim::Named(own) if own == name))
         };
         if let Some(name) = shapes.dims.keys().find(|name| !is_declared(name)) {
@@ -87,12 +126,12 @@ impl Declared<'_> {
             None => shapes.shapes.get(port.name()).map(Vec::as_slice),
         };
         let mut sizes = IndexMap::new();
-        for port in self.0 {
+        for port in self.ports {
             sizes.extend(named_sizes(port, own_shape(port).unwrap_or_default()));
         }
         sizes.extend(shapes.dims.iter().map(|(name, &size)| (&**name, size)));
 
-        let resolve = |port: &Port| {
+        let resolve = |port: &Port| -> Result<_> {
             if let Some(array) = shapes.arrays.get(port.name()) {
                 let array = self.conform(port, array)?;
                 return Ok((ValueInfo::new(array.dtype(), array.shape()), Some(array)));
@@ -103,7 +142,19 @@ impl Declared<'_> {
             let untyped = || self.refuse(port.name(), "has no type, so give its values".into());
             Ok((ValueInfo::new(port.dtype().ok_or_else(untyped)?, shape), None))
         };
-        self.0.iter().map(resolve).collect()
+        let ports = self.ports.iter().enumerate();
+        let ports =
+            ports.filter(|&(place, port)| place < self.required || own_shape(port).is_some());
+        let resolved = ports.map(|(port, declared)| {
+            let (info, values) = resolve(declared)?;
+            Ok(Resolved {
+                port,
+                is_constant: shapes.constants.contains(declared.name()),
+                info,
+                values,
+            })
+        });
+        resolved.collect()
     }
 
     /// The failure of an import, with what the inputs' shapes may have to do with it.
@@ -111,12 +162,11 @@ impl Declared<'_> {
         if let Some(disagreement) = self.disagreement(inputs) {
             return disagreement.into();
         }
-        if !matches!(error, Error::InNode { .. }) || self.0.iter().all(Port::is_fixed) {
+        if !matches!(error, Error::InNode { .. }) || self.ports.iter().all(Port::is_fixed) {
             return error;
         }
-        let describe =
-            |(port, given): (&Port, &Given<'_>)| format!("`{}` {}", port.name(), given.info);
-        let inputs = Vec::from_iter(self.0.iter().zip(inputs).map(describe)).join(", ");
+        let describe = |it: &Given<'_>| format!("`{}` {}", self.ports[it.port].name(), it.info);
+        let inputs = Vec::from_iter(inputs.iter().map(describe)).join(", ");
         Error::ForInputs { inputs, cause: Box::new(error) }
     }
 
@@ -124,7 +174,7 @@ impl Declared<'_> {
     /// likely cause of an import's failure.
     fn disagreement(self, inputs: &[Given<'_>]) -> Option<OnnxError> {
         let mut first = IndexMap::new();
-        for (port, Given { info, .. }) in self.0.iter().zip(inputs) {
+        for (port, info) in inputs.iter().map(|it| (&self.ports[it.port], &it.info)) {
             for (dim, size) in named_sizes(port, info.shape()) {
                 let (other, there) = *first.entry(dim).or_insert((port.name(), size));
                 if there != size {
@@ -175,7 +225,7 @@ impl Declared<'_> {
     }
 
     fn position(self, name: &str) -> Result<usize, OnnxError> {
-        let position = self.0.iter().position(|port| port.name() == name);
+        let position = self.ports.iter().position(|port| port.name() == name);
         position.ok_or_else(|| self.refuse(name, "is not one of the model's".into()))
     }
 
@@ -188,7 +238,7 @@ impl Declared<'_> {
     }
 
     fn in_words(self) -> String {
-        match self.0 {
+        match self.required() {
             [] => "no input".into(),
             ports => Vec::from_iter(ports.iter().map(Port::to_string)).join(", "),
         }

@@ -1,22 +1,24 @@
 //! A loaded ONNX file.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 use formats::Array;
-use indexmap::IndexMap;
 
 use super::file::proto::{ModelProto, TensorProto};
-use super::file::{self, ExternalFiles, Source};
-use super::import::{self, Given, Imported};
+use super::file::{self, ExternalFiles, Source, StoredTensor};
+use super::import::{self, Given, Imported, Scalars};
 use super::inputs::Declared;
-use super::prepare::{self, Prepared, data_of};
-use super::{OnnxError, Operator, Port, Shapes, Unsupported};
-use crate::error::require;
-use crate::{Data, Error, Graph, Result, ValueInfo};
+use super::prepare::{self, Prepared, Slot, data_of};
+use super::{Dim, OnnxError, Operator, Port, Shapes, Unsupported, pytorch, too_long};
+use crate::graph::provenance::{Provenance, Rebatch};
+use crate::{Data, Error, Graph, Result};
+
+/// A larger model is not imported again and again to explain why an import failed.
+const MAX_RETRIED_NODES: usize = 50_000;
 
 /// Choices about how a [`Model`] is loaded.
 #[derive(Clone, Debug, Default)]
@@ -62,14 +64,18 @@ impl LoadOptions {
 /// # Ok::<(), ir::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Model(Arc<Loaded>);
+pub struct Model(pub(super) Arc<Loaded>);
 
-struct Loaded {
-    proto: ModelProto,
-    source: Arc<Source>,
-    external: ExternalFiles,
-    prepared: Prepared,
+pub(super) struct Loaded {
+    pub(super) proto: ModelProto,
+    pub(super) source: Arc<Source>,
+    pub(super) external: ExternalFiles,
+    pub(super) prepared: Prepared,
+    pub(super) provenance: Arc<Provenance>,
+    /// Those that a run must be given, and then those that have a default.
     inputs: Vec<Port>,
+    /// The slot of each of those.
+    pub(super) input_slots: Vec<Slot>,
     outputs: Vec<Port>,
 }
 
@@ -100,23 +106,42 @@ impl Model {
     }
 
     fn new(source: Source, mut external: ExternalFiles, options: &LoadOptions) -> Result<Self> {
-        let (proto, source) = (file::decode_model(&source)?, Arc::new(source));
+        let (mut proto, source) = (file::decode_model(&source)?, Arc::new(source));
+        let mut provenance = Provenance { census: file::census(&proto), ..Provenance::default() };
+        let mut read =
+            |it: &TensorProto| StoredTensor::new(it, &source, &mut external).ok()?.into_data().ok();
+        pytorch::restore(&mut proto, &mut provenance, &mut read);
         let prepared = prepare::prepare(&proto, &source, &mut external, &options.operators)?;
         let graph = proto.graph.as_ref().expect("a decoded model has a graph");
-        let fed: HashSet<_> = prepared.main.inputs.iter().map(|&i| &*prepared.names[i]).collect();
-        let inputs = graph.input.iter().filter(|input| fed.contains(&*input.name));
-        let inputs = inputs.map(Port::new).collect();
-        let outputs = graph.output.iter().map(Port::new).collect();
-        let model = Self(Arc::new(Loaded { proto, source, external, prepared, inputs, outputs }));
+        let declared: HashMap<_, _> = graph.input.iter().map(|it| (&*it.name, it)).collect();
+        let slots =
+            prepared.main.inputs.iter().chain(prepared.main.initialisers.iter().map(|it| &it.0));
+        let input = |&slot: &Slot| Some((Port::new(declared.get(&*prepared.names[slot])?), slot));
+        let (inputs, input_slots) = slots.filter_map(input).unzip();
+        let (outputs, provenance) =
+            (graph.output.iter().map(Port::new).collect(), provenance.into());
+        let loaded =
+            Loaded { proto, source, external, prepared, provenance, inputs, input_slots, outputs };
+        let model = Self(Arc::new(loaded));
         if !options.allow_unsupported {
             model.check_supported()?;
         }
         Ok(model)
     }
 
-    /// The inputs that a run must be given. One that has an initialiser is not among them.
+    /// The inputs that a run must be given.
     pub fn inputs(&self) -> &[Port] {
-        &self.0.inputs
+        self.declared().required()
+    }
+
+    /// The inputs that have an initialiser. A run that is not given one takes that as its default.
+    pub fn optional_inputs(&self) -> &[Port] {
+        &self.0.inputs[self.inputs().len()..]
+    }
+
+    /// The file that it was loaded from, if any, and then those of its external data.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.0.external.model().into_iter().chain(self.0.external.paths())
     }
 
     /// The outputs. A model may list one twice, and its graphs then have it once.
@@ -124,13 +149,13 @@ impl Model {
         &self.0.outputs
     }
 
-    /// The main graph's initialisers of floats that are not scalars. These are the weights of its
-    /// graphs, but for any whose values decide a shape.
+    /// The main graph's initialisers of floats, but for scalars that are no parameters of a PyTorch
+    /// module. These are the weights of its graphs, but for any whose values decide a shape.
     pub fn weights(&self) -> impl Iterator<Item = (&str, &Data)> {
         let Prepared { main, names, .. } = &self.0.prepared;
         let all = main.initialisers.iter();
         let all = all.filter_map(|(slot, data)| Some((&*names[*slot], data.as_ref().ok()?)));
-        all.filter(|(_, data)| import::is_weight(data))
+        all.filter(|(name, data)| self.0.is_weight(name, data, Scalars::MayBeWeights))
     }
 
     /// Each operator and its number of nodes, in order of name, with functions inlined.
@@ -172,67 +197,62 @@ impl Model {
     /// If a shape depends on an input's values, they are built into the graph, which then ignores
     /// that input.
     pub fn graph(&self, shapes: &Shapes<'_>) -> Result<Graph> {
-        let resolved = Declared(self.inputs()).resolve(shapes)?;
-        let given =
-            resolved.iter().map(|(info, v)| Given { info: info.clone(), values: v.as_deref() });
-        let mut graph = self.import(&Vec::from_iter(given))?.graph;
-        graph.census = Some(file::census(&self.0.proto).into());
+        let mut resolved = self.declared().resolve(shapes)?;
+        let given = Vec::from_iter(resolved.iter().map(|it| it.given()));
+        let Imported { mut graph, specialised } = self.import(&given, Scalars::MayBeWeights)?;
+        graph.provenance = Some(self.0.provenance.clone());
+
+        for (place, input) in resolved.iter_mut().enumerate() {
+            input.values.take_if(|_| !input.is_constant && !specialised.contains(&place));
+        }
+        let kept = Vec::from_iter(resolved.into_iter().map(|input| input.into_owned()));
+        let is_free = |port: &Port| !matches!(port.dims(), Some([Dim::Fixed(_), ..]));
+        let (model, is_declared) = (self.clone(), self.inputs().iter().all(is_free));
+        let make = Arc::new(move |samples: usize| {
+            let mut given = Vec::from_iter(kept.iter().map(|it| it.given()));
+            for input in given.iter_mut().filter(|it| !it.is_constant && it.info.rank() > 0) {
+                input.info = input.info.with_shape([&[samples], &input.info.shape()[1..]].concat());
+                input.values = None;
+            }
+            let mut graph = import::import(&model.0, &given, Scalars::MayBeWeights)?.graph;
+            graph.provenance = Some(model.0.provenance.clone());
+            Ok(graph)
+        });
+        graph.rebatch = Some(Rebatch { make, is_declared });
         Ok(graph)
     }
 
-    /// Checks named arrays against the [inputs](Self::inputs), and returns them in that order.
-    /// Integers and floats of another width are converted.
+    fn declared(&self) -> Declared<'_> {
+        Declared { ports: &self.0.inputs, required: self.0.prepared.main.inputs.len() }
+    }
+
+    /// Checks named arrays against the model's inputs, and returns them in the model's order, each
+    /// with its place among them. Integers and floats of another width are converted.
     pub(crate) fn arrange_inputs<'a>(
         &self,
         inputs: &[(&str, &'a Array)],
-    ) -> Result<Vec<Cow<'a, Array>>> {
-        Declared(self.inputs()).arrange(inputs)
+    ) -> Result<Vec<(usize, Cow<'a, Array>)>> {
+        self.declared().arrange(inputs)
+    }
+
+    /// The input at a place that [`arrange_inputs`](Self::arrange_inputs) gives.
+    pub(crate) fn input(&self, place: usize) -> &Port {
+        &self.0.inputs[place]
     }
 
     /// A graph for inputs that are [arranged](Self::arrange_inputs).
-    pub(crate) fn import(&self, inputs: &[Given<'_>]) -> Result<Imported> {
+    pub(crate) fn import(&self, inputs: &[Given<'_>], scalars: Scalars) -> Result<Imported> {
         self.check_supported()?;
-        let declared = Declared(self.inputs());
-        import::import(&self.0.prepared, inputs).map_err(|error| declared.explain(error, inputs))
+        import::import(&self.0, inputs, scalars).map_err(|error| {
+            let error = self.declared().explain(error, inputs);
+            let is_worth_trying = matches!(error, Error::ForInputs { .. })
+                && self.0.prepared.operators.values().sum::<usize>() <= MAX_RETRIED_NODES;
+            let ports = Vec::from_iter(inputs.iter().map(|given| self.input(given.port)));
+            let imports = |inputs: &[Given<'_>]| import::import(&self.0, inputs, scalars).is_ok();
+            let too_long = is_worth_trying.then(|| too_long::find(&ports, inputs, imports));
+            too_long.flatten().map_or(error, Error::from)
+        })
     }
-
-    /// Writes the model with new values for these weights, whole or not at all. All else is kept,
-    /// symbolic dimensions and metadata included. `path` may be the model's own.
-    ///
-    /// External data is brought into the file. If that would pass protobuf's limit of 2 GiB, the
-    /// tensors go to a new `.data` file beside it.
-    pub fn save(&self, path: impl AsRef<Path>, weights: &[(&str, &Array)]) -> Result<()> {
-        let weights = check_weights(self.weights().collect(), weights)?;
-        let mut proto = self.0.proto.clone();
-        let graph = proto.graph.as_mut().expect("a decoded model has a graph");
-        for tensor in &mut graph.initializer {
-            if let Some(array) = weights.get(&*tensor.fields.name) {
-                tensor.set_elements(array);
-            }
-        }
-        // The new values of a sparse weight may have zeros elsewhere, or none.
-        graph.sparse_initializer.retain(|sparse| {
-            let new =
-                weights.get(sparse.name()).map(|array| TensorProto::new(sparse.name(), array));
-            new.map(|dense| graph.initializer.push(dense)).is_none()
-        });
-        file::read_all_tensors(&mut proto, &self.0.source, &mut self.0.external.clone())?;
-        file::write_model(proto, path.as_ref())
-    }
-}
-
-/// The `new` values by name, if each suits one of the weights.
-pub(super) fn check_weights<'a>(
-    own: IndexMap<&str, &Data>,
-    new: &[(&'a str, &'a Array)],
-) -> Result<IndexMap<&'a str, &'a Array>> {
-    for &(name, array) in new {
-        let unknown = || Error::unknown_name("weight", name, own.keys().copied());
-        let wanted = own.get(name).ok_or_else(unknown)?.info();
-        let given = ValueInfo::new(array.dtype(), array.shape());
-        require!(given == *wanted, "the weight `{name}` is {wanted}, not {given}");
-    }
-    Ok(new.iter().copied().collect())
 }
 
 impl fmt::Debug for Model {

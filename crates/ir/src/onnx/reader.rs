@@ -12,6 +12,7 @@ use super::attribute::{Attribute, Opaque};
 use super::import::Import;
 use super::prepare::{Body, Node, Slot};
 use crate::error::require;
+use crate::graph::provenance::Provenance;
 use crate::{Builder, Data, Error, Result, Value};
 
 /// One node of an ONNX model, and the [`Builder`] that it dereferences to.
@@ -165,6 +166,10 @@ impl<'a> Reader<'a> {
         Self { builder, import, node, attributes_read, inputs_read }
     }
 
+    pub(crate) fn provenance(&self) -> &'a Provenance {
+        &self.import.loaded.provenance
+    }
+
     /// Whether an error only ends this attempt, so that the next can be specialised.
     pub(super) fn will_restart(&self) -> bool {
         self.import.will_restart()
@@ -225,7 +230,7 @@ impl Subgraph<'_> {
         for (&slot, &value) in self.body.inputs.iter().zip(inputs) {
             self.import.define(builder, slot, value)?;
         }
-        self.import.body(builder, self.body, |_| false)
+        self.import.body(builder, self.body, |_, _| false)
     }
 }
 

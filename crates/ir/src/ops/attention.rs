@@ -3,6 +3,7 @@
 use std::fmt;
 
 use formats::Array;
+use ops_nn::{NanRows, ScoreRules};
 use tilegraph::{DType, Program, Tensor};
 
 use crate::error::require;
@@ -19,6 +20,9 @@ pub struct AttentionOptions {
     mask: Option<Value>,
     max_length: Option<usize>,
     key_sequences: Option<[Value; 2]>,
+    /// Floats shaped like a mask. Where one is not zero, the score is zero before the mask is added.
+    pub(crate) erased: Option<Value>,
+    pub(crate) rules: ScoreRules,
 }
 
 impl AttentionOptions {
@@ -54,29 +58,42 @@ impl AttentionOptions {
     }
 }
 
-/// Takes `q`, `k`, `v`, the offsets and the lengths, then those of the keys if it is `cross`, and
-/// last the mask if it is `masked`. Gives the result, and the log-sum-exp that its gradient needs.
+/// Takes `q`, `k`, `v`, the offsets and the lengths, then those of the keys if it is `cross`, then
+/// the mask if it is `masked`, and last which scores it `erases`. Gives the result, and the
+/// log-sum-exp that its gradient needs.
 #[derive(Clone, Copy)]
 pub(crate) struct Attention {
     pub(crate) scale: f64,
     pub(crate) causal: bool,
     pub(crate) cross: bool,
     pub(crate) masked: bool,
+    pub(crate) erases: bool,
+    pub(crate) rules: ScoreRules,
     pub(crate) max_length: Option<usize>,
 }
 
 impl Attention {
     fn arity(&self) -> usize {
-        5 + 2 * usize::from(self.cross) + usize::from(self.masked)
+        self.mask_inputs().end
+    }
+
+    /// The places of the mask and of the erased scores among the inputs.
+    pub(crate) fn mask_inputs(&self) -> std::ops::Range<usize> {
+        let first = 5 + 2 * usize::from(self.cross);
+        first..first + usize::from(self.masked) + usize::from(self.erases)
     }
 
     /// The place of the mask among the inputs.
     pub(crate) fn mask_input(&self) -> Option<usize> {
-        self.masked.then(|| self.arity() - 1)
+        self.masked.then(|| self.mask_inputs().start)
     }
 
     fn options(&self, inputs: &[Tensor]) -> ops_nn::AttentionOptions {
         let mut options = ops_nn::AttentionOptions::new().scale(self.scale).causal(self.causal);
+        options = options.rules(self.rules);
+        if self.erases {
+            options = options.erase(&inputs[self.arity() - 1]);
+        }
         if self.cross {
             options = options.key_sequences(&inputs[5], &inputs[6]);
         }
@@ -127,14 +144,14 @@ impl Op for Attention {
         require!(self.scale.is_finite(), "the scale must be finite, not {}", self.scale);
 
         let sequences = inputs[3].len();
-        for info in &inputs[3..arity - usize::from(self.masked)] {
+        for info in &inputs[3..self.mask_inputs().start] {
             require!(
                 info.dtype().is_integer() && info.shape() == [sequences],
                 "offsets and lengths must be integers of shape [{sequences}], not {info}"
             );
         }
         let wide = |dtype| if dtype == DType::F64 { dtype } else { DType::F32 };
-        if let Some(mask) = self.mask_input().map(|index| inputs[index]) {
+        for &mask in &inputs[self.mask_inputs()] {
             require!(
                 mask.dtype().is_float() && wide(mask.dtype()) == wide(dtype),
                 "the mask is {mask}; cast it to {dtype}"
@@ -181,8 +198,20 @@ impl Op for Attention {
 impl fmt::Debug for Attention {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Attention scale={}", self.scale)?;
-        let flags = [("causal", self.causal), ("cross", self.cross), ("masked", self.masked)];
+        let ScoreRules { nan_rows, floor, future } = self.rules;
+        let flags = [
+            ("causal", self.causal),
+            ("cross", self.cross),
+            ("masked", self.masked),
+            ("erases", self.erases),
+            ("keeps_nan", nan_rows == NanRows::Kept),
+            ("zeroes_nan", nan_rows == NanRows::Zeroed),
+        ];
         flags.iter().filter(|flag| flag.1).try_for_each(|flag| write!(f, " {}", flag.0))?;
+        if let Some(future) = future {
+            write!(f, " future{}={:e}", if future.erased { "" } else { "+" }, future.added)?;
+        }
+        floor.map_or(Ok(()), |floor| write!(f, " floor={floor:e}"))?;
         self.max_length.map_or(Ok(()), |tokens| write!(f, " max_length={tokens}"))
     }
 }
@@ -248,13 +277,17 @@ impl Builder {
         lengths: Value,
         options: &AttentionOptions,
     ) -> Result<Value> {
-        let &AttentionOptions { scale, causal, mask, max_length, key_sequences } = options;
+        let &AttentionOptions { scale, causal, mask, max_length, key_sequences, erased, rules } =
+            options;
         let size = self.info(q)?.shape().last().map_or(1, |&size| size.max(1));
         let scale = scale.unwrap_or((size as f64).sqrt().recip());
-        let (cross, masked) = (key_sequences.is_some(), mask.is_some());
+        let (cross, masked, erases) = (key_sequences.is_some(), mask.is_some(), erased.is_some());
         let mut inputs = vec![q, k, v, offsets, lengths];
-        inputs.extend(key_sequences.into_iter().flatten().chain(mask));
-        self.apply_one(Attention { scale, causal, cross, masked, max_length }, &inputs)
+        inputs.extend(key_sequences.into_iter().flatten().chain(mask).chain(erased));
+        self.apply_one(
+            Attention { scale, causal, cross, masked, erases, rules, max_length },
+            &inputs,
+        )
     }
 
     /// [`attention`](Self::attention) for operands and a result that are

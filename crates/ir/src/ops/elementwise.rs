@@ -30,6 +30,28 @@ impl Op for Unary {
     }
 }
 
+/// GELU or SiLU as the product that a model spells out, which is NaN at minus infinity.
+#[derive(Debug)]
+pub(crate) struct Gated(pub(crate) UnaryOp);
+
+impl Op for Gated {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
+        Some(x[0].eq(f64::NEG_INFINITY).select(f64::NAN, x[0].unary(self.0)))
+    }
+
+    fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
+        Unary(self.0).grad(b, cx)
+    }
+
+    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        Unary(self.0).export(w)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Binary(pub(crate) BinaryOp);
 

@@ -1,7 +1,6 @@
 //! ONNX's operators on attention heads, spelled out. A later pass recognises the attention.
 
 use ops_elementwise::{BinaryOp, UnaryOp};
-use ops_reduce::ReduceOp;
 use tilegraph::DType;
 
 use super::pad::Padding;
@@ -140,25 +139,10 @@ fn attention(r: &mut Reader<'_>) -> Result<Vec<Value>> {
     let precision = r.attribute_or("softmax_precision", dtype)?;
     // The softmax of a 16-bit type is computed in `f32` in any case.
     let precision = if precision == super::formula::computed_in(dtype) { dtype } else { precision };
-    let softmax = |b: &mut Builder, x| b.computed_as(precision, x, |b, x| b.softmax(x, 3));
-    let zero = r.scalar(dtype, 0)?;
-    let weights = match bias.filter(|bias| bias.may_blind) {
-        None => softmax(r, biased)?,
-        // The exporters' own form, which is recognised together with the rest.
-        Some(_) if capped == scores && precision == dtype && !r.wants(3) => {
-            let weights = softmax(r, biased)?;
-            r.unary(UnaryOp::IsNan, weights).and_then(|blind| r.select(blind, zero, weights))?
-        }
-        Some(Bias { value, .. }) => {
-            let rank = r.info(value)?.rank();
-            let value = r.reshape_dims(value, 0..0, &vec![1; 4 - rank])?;
-            let best =
-                r.reduce(ReduceOp::Max, value, [3]).and_then(|x| r.reshape_dims(x, 3..3, &[1]))?;
-            let blind = r.with_number(BinaryOp::Equal, best, f64::NEG_INFINITY)?;
-            let weights = r.select(blind, zero, biased).and_then(|finite| softmax(r, finite))?;
-            r.select(blind, zero, weights)?
-        }
-    };
+    let weights = r.computed_as(precision, biased, |b, x| match bias {
+        Some(Bias { may_blind: true, .. }) => b.softmax_or_zeros(x),
+        _ => b.softmax(x, 3),
+    })?;
     let values = r.cast(v, dtype).and_then(|values| r.upsample(values, 1, sharing))?;
     let mut y = r.matmul(weights, values)?;
     if r.info(r.input(0)?)?.rank() == 3 {

@@ -16,6 +16,7 @@ pub(crate) const ONNX: &[Operator] = &[
     Operator::new("Gather", 1, |r| {
         let [table, indices] = r.inputs()?;
         let dim = r.axis(table, 0)?;
+        r.check_known_indices(table, indices, dim)?;
         r.gather(table, indices, dim)
     }),
     Operator::new("GatherElements", 11, |r| {

@@ -6,6 +6,7 @@ use ops_slice::{EmbeddingOptions, EmbeddingPlan, SliceOptions, Update};
 use tilegraph::{DType, Graph, Tensor};
 
 use crate::error::require;
+use crate::graph::Origin;
 use crate::onnx::{Wire, Writer};
 use crate::op::exactly;
 use crate::{Aliasing, Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
@@ -304,6 +305,26 @@ impl Op for Scatter {
 
 /// Look-ups. A negative index counts from the end, and one that is out of range fails the run.
 impl Builder {
+    /// Refuses indices into a weight that are known to pass its end, as the positions of too long a
+    /// sequence do. Indices that take work to find are examined only if they outnumber its rows.
+    pub(crate) fn check_known_indices(
+        &mut self,
+        table: Value,
+        indices: Value,
+        dim: usize,
+    ) -> Result<()> {
+        let (graph, size) = (self.graph(), self.info(table)?.dim(dim)?);
+        let is_worth_it = matches!(graph[table].origin, Origin::Weight(_))
+            && graph[indices].info.dtype().is_integer()
+            && (graph.constant(indices).is_some()
+                || (size..1 << 20).contains(&graph[indices].info.len()));
+        let Some(known) = is_worth_it.then(|| self.known(indices)).transpose()?.flatten() else {
+            return Ok(());
+        };
+        let known = known.load()?.convert(DType::I64)?;
+        known.as_slice()?.iter().try_for_each(|&index| position(index, size).map(drop))
+    }
+
     /// The positions of `table` along `dim` that `indices` lists, as NumPy's `take` gives them. An
     /// embedding is a gather along dimension 0.
     pub fn gather(&mut self, table: Value, indices: Value, dim: usize) -> Result<Value> {

@@ -1,6 +1,5 @@
 //! Layer, RMS and group norm.
 
-use ops_elementwise::{BinaryOp, UnaryOp};
 use ops_reduce::ReduceOp;
 use tilegraph::{DType, Tensor};
 
@@ -12,16 +11,14 @@ use crate::onnx::{Operator, Reader, Wire, Writer, export};
 use crate::{Aliasing, Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
 
 pub(crate) const ONNX: &[Operator] = &[
-    Operator::multiple("BatchNormalization", 7, batch_norm).note(
-        "The running statistics get no gradient. Before opset 14, the two saved ones are refused.",
-    ),
     Operator::new("GroupNormalization", 18, group_norm),
     Operator::new("InstanceNormalization", 6, |r| {
         let ([x, scale, bias], epsilon) = (r.inputs()?, r.number("epsilon", 1e-5)?);
         let channels = r.info(x)?.dim(1)?;
         r.group_norm(x, scale, bias, channels.max(1), epsilon)
     }),
-    Operator::multiple("LayerNormalization", 17, layer_norm),
+    Operator::multiple("LayerNormalization", 1, layer_norm)
+        .note("Below opset 17 it is onnxruntime's, which means the same."),
     Operator::new("RMSNormalization", 23, rms_norm),
 ];
 
@@ -291,38 +288,4 @@ fn group_norm(r: &mut Reader<'_>) -> Result<Value> {
     }
     let epsilon = r.number("epsilon", 1e-5)?;
     r.group_norm(x, scale, bias, groups, epsilon)
-}
-
-fn batch_norm(r: &mut Reader<'_>) -> Result<Vec<Value>> {
-    let ([x, given @ ..], opset) = (r.inputs::<5>()?, r.opset());
-    let (epsilon, momentum) = (r.number("epsilon", 1e-5)?, r.number("momentum", 0.9)?);
-    let training = r.flag("training_mode", 14, opset < 14 && (1..5).any(|i| r.wants(i)))?;
-    let info = r.info(x)?.clone();
-    require!(info.dtype().is_float() && info.rank() > 0, "it takes a batch of floats, not {info}");
-    let own = if opset >= 9 || r.flag("spatial", 7, true)? { 1..2 } else { 1..info.rank() };
-    let dims = Shape::from_iter((0..info.rank()).filter(|dim| !own.contains(dim)));
-    let (shape, wide) = (super::reduce::kept_shape(&info, &dims), computed_in(info.dtype()));
-    let aligned = |b: &mut Builder, x| b.cast(x, wide).and_then(|x| b.reshape(x, &shape[1..]));
-
-    let (scale, bias) = (aligned(r, given[0])?, aligned(r, given[1])?);
-    let [mean, variance] = [given[2], given[3]].map(|x| r.detach(x).and_then(|x| aligned(r, x)));
-    let (running, x) = ([mean?, variance?], r.cast(x, wide)?);
-    let mean =
-        if training { r.mean(x, &dims).and_then(|mean| aligned(r, mean))? } else { running[0] };
-    let (deviation, mut variance) = (r.sub(x, mean)?, running[1]);
-    if training {
-        variance = r.unary(UnaryOp::Square, deviation)?;
-        variance = r.mean(variance, &dims).and_then(|variance| aligned(r, variance))?;
-    }
-    let spread = r.with_number(BinaryOp::Add, variance, epsilon)?;
-    let factor = r.unary(UnaryOp::Sqrt, spread).and_then(|spread| r.div(scale, spread))?;
-    let y = r.mul(deviation, factor).and_then(|y| r.add(y, bias))?;
-    let mut outputs = vec![r.cast(y, info.dtype())?];
-    for (i, new) in [mean, variance].into_iter().enumerate().filter(|_| training) {
-        let (old, new) = (r.scale(running[i], momentum)?, r.scale(new, 1.0 - momentum)?);
-        let like = r.info(given[2 + i])?.clone();
-        let blend = r.add(old, new).and_then(|blend| r.cast(blend, like.dtype()))?;
-        outputs.push(r.reshape(blend, like.shape())?);
-    }
-    Ok(outputs)
 }

@@ -29,9 +29,9 @@ pub(crate) const ONNX: &[Operator] = &[
 fn gemm(r: &mut Reader<'_>) -> Result<Value> {
     let mut operands = r.inputs::<2>()?;
     for (operand, name) in operands.iter_mut().zip(["transA", "transB"]) {
-        let info = r.info(*operand)?;
-        require!(info.rank() == 2, "{info} is not a matrix");
-        if r.flag(name, 1, false)? {
+        let (info, takes_any_rank) = (r.info(*operand)?, name == "transA" && r.opset() >= 29);
+        require!(info.rank() == 2 || takes_any_rank && info.rank() > 0, "{info} is not a matrix");
+        if r.flag(name, 1, false)? && info.rank() > 1 {
             *operand = r.transpose(*operand)?;
         }
     }

@@ -33,7 +33,7 @@ pub(crate) const ONNX: &[Operator] = &[
 
 /// Its operand, with no gradient.
 #[derive(Debug)]
-struct Detach;
+pub(crate) struct Detach;
 
 impl Op for Detach {
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {

@@ -1,8 +1,10 @@
 //! Softmax and its logarithm.
 
-use ops_elementwise::UnaryOp;
+use ops_elementwise::{BinaryOp, UnaryOp};
+use ops_reduce::ReduceOp;
 
-use super::elementwise::{Select, Unary};
+use super::elementwise::{Cast, Select, Unary};
+use super::view::Reshape;
 use crate::error::require;
 use crate::onnx::{Operator, Reader, Wire, Writer};
 use crate::op::exactly;
@@ -50,8 +52,8 @@ impl Op for Softmax {
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         let (mut y, grad) = (cx.output(0)?, cx.grad()?);
         // Exporters zero the NaNs of a wholly masked row. They must not come back in its gradient.
-        if let Some(is_nan) = nan_guard(b.graph(), y, grad) {
-            let zero = b.scalar(b.info(y)?.dtype(), 0)?;
+        if is_zero_at_nans(b.graph(), y, grad) {
+            let (is_nan, zero) = (b.unary(UnaryOp::IsNan, y)?, b.scalar(b.info(y)?.dtype(), 0)?);
             y = b.select(is_nan, zero, y)?;
         }
         cx.set(0, b.apply_one(SoftmaxGrad(*self), &[y, grad])?)
@@ -63,13 +65,23 @@ impl Op for Softmax {
     }
 }
 
-/// The test of `y` for NaN, if `grad` is zero wherever that holds.
-fn nan_guard(graph: &Graph, y: Value, grad: Value) -> Option<Value> {
-    let select = graph.producer(grad).filter(|node| node.op_as::<Select>().is_some())?;
-    let (test, then) = (graph.producer(select.inputs[0])?, graph.constant(select.inputs[1])?);
-    let is_zero = then.info().len() == 1 && then.load().ok()?.to_f64() == [0.0];
-    let tests_y = test.op_as::<Unary>()?.0 == UnaryOp::IsNan && test.inputs[0] == y;
-    (is_zero && tests_y).then_some(select.inputs[0])
+/// Whether `grad` comes back through a choice of zero wherever `y` is NaN.
+fn is_zero_at_nans(graph: &Graph, y: Value, grad: Value) -> bool {
+    let keeps_elements = |node: &&crate::graph::Node| {
+        node.op_as::<Cast>().is_some() || node.op_as::<Reshape>().is_some()
+    };
+    let source = |x: Value| {
+        let earlier = |&x: &Value| Some(graph.producer(x).filter(keeps_elements)?.inputs[0]);
+        std::iter::successors(Some(x), earlier).last().unwrap_or(x)
+    };
+    let guard = || {
+        let select =
+            graph.producer(source(grad)).filter(|node| node.op_as::<Select>().is_some())?;
+        let (test, then) = (graph.producer(select.inputs[0])?, graph.constant(select.inputs[1])?);
+        let is_zero = then.info().len() == 1 && then.load().ok()?.to_f64() == [0.0];
+        Some(is_zero && test.op_as::<Unary>()?.0 == UnaryOp::IsNan && source(test.inputs[0]) == y)
+    };
+    guard() == Some(true)
 }
 
 /// Takes the softmax's output, and the gradient of that.
@@ -93,6 +105,16 @@ impl Builder {
     /// `exp(x) / sum(exp(x))` along `dim`.
     pub fn softmax(&mut self, x: Value, dim: usize) -> Result<Value> {
         self.apply_one(Softmax { dim, log: false }, &[x])
+    }
+
+    /// The softmax along the last dimension, but zeros for a row that is all minus infinity.
+    pub(crate) fn softmax_or_zeros(&mut self, x: Value) -> Result<Value> {
+        let (last, zero) = (self.info(x)?.rank() - 1, self.scalar(self.info(x)?.dtype(), 0)?);
+        let highest = self.reduce(ReduceOp::Max, x, [last])?;
+        let highest = self.reshape_dims(highest, last..last, &[1])?;
+        let hidden = self.with_number(BinaryOp::Equal, highest, f64::NEG_INFINITY)?;
+        let weights = self.select(hidden, zero, x).and_then(|finite| self.softmax(finite, last))?;
+        self.select(hidden, zero, weights)
     }
 
     /// `x - log(sum(exp(x)))` along `dim`.

@@ -143,7 +143,8 @@ impl SparseProduct {
         };
         output = inward(&inward(&output)?.with_extents_of(&dense.slice(0, 0..1)?)?)?;
         output = epilogue.operands().iter().try_fold(output, |live, x| live.with_extents_of(x))?;
-        let (options, graph) = (SparseOptions::new().epilogue(epilogue), &mut *cx.graph);
+        let options = SparseOptions::new().epilogue(epilogue).multiply_zeros();
+        let graph = &mut *cx.graph;
         if self.on_right {
             let matrix = self.matrix.transpose();
             dense_sparse_into_with(

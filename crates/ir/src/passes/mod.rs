@@ -32,7 +32,10 @@ struct Pass {
 
 /// These leave the plainest graph of the same function. Tokens are packed after them.
 const SIMPLIFY: &[Pass] = &[
-    Pass { name: "remove idle dropout", run: |graph, _| graph.switch_dropout(None) },
+    Pass {
+        name: "remove idle dropout",
+        run: |graph, _| graph.switch_dropout(None).and_then(|()| graph.unmark_batch_norms()),
+    },
     Pass { name: "prune", run: prune::run },
     Pass { name: "fold constants", run: fold::run },
     Pass { name: "merge duplicates", run: duplicates::run },

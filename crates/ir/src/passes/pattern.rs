@@ -117,6 +117,10 @@ impl Trained {
         Self(Some(trained))
     }
 
+    pub(super) fn is_training(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// Takes in the values that have been made since it was last asked.
     pub(super) fn contains(&mut self, graph: &Graph, value: Value) -> bool {
         let Some(trained) = &mut self.0 else { return false };

@@ -29,7 +29,7 @@ impl<'a> Mask<'a> {
         let mask = |array: &'a Array| {
             Ok(Self { values: array.as_slice()?, shape: std::array::from_fn(|i| array.shape()[i]) })
         };
-        wiring.masks.iter().map(|&output| mask(&before[output])).collect()
+        wiring.masks.iter().map(|it| mask(&before[it.output])).collect()
     }
 
     /// The least shape that holds what it says of the tokens that run.
@@ -107,11 +107,13 @@ pub(super) fn real_spans(
     before: &[Array],
 ) -> Result<Spans, String> {
     let (needs, length) = (wiring.padding.as_ref()?, wiring.batch.length);
+    let masks = masks.iter().zip(&wiring.masks).filter(|(_, output)| output.is_added);
+    let masks = Vec::from_iter(masks.map(|(mask, _)| mask));
     let span_of = |sequence: usize| {
         let refuse = |problem: &str| Err(format!("in sequence {sequence}, {problem}"));
         let is_real = |place: &usize| {
             let shows =
-                |m: &Mask<'_>| (0..m.shape[1]).all(|h| m.own_key(sequence, h, *place) > -HIDING);
+                |m: &&Mask<'_>| (0..m.shape[1]).all(|h| m.own_key(sequence, h, *place) > -HIDING);
             masks.iter().all(shows)
         };
         let (Some(first), Some(last)) = ((0..length).find(is_real), (0..length).rfind(is_real))

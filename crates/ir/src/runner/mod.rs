@@ -24,7 +24,7 @@ use crate::error::require;
 use crate::lower::WeightStore;
 use crate::onnx::Imported;
 use crate::passes::pack::{self, Core, MaskShape, Split};
-use crate::session::lock;
+use crate::session::{Lookups, lock};
 use crate::{Graph, Model, NamedArrays, Result, SessionOptions, ValueInfo, passes};
 
 /// A shape with a program of its own takes the room of this many that share one.
@@ -74,6 +74,7 @@ struct Shaped {
     /// The inputs whose values are built in, by number.
     values: Vec<(usize, Box<[u8]>)>,
     output_names: Vec<Arc<str>>,
+    lookups: Lookups,
     form: Form,
 }
 
@@ -160,6 +161,7 @@ impl Runner {
         let Imported { mut graph, specialised } =
             tracing::debug_span!("import").in_scope(|| self.source.import(inputs))?;
         weights.check_suits(&graph)?;
+        let lookups = Lookups::of(&graph);
         passes::fetch::add_outputs(&mut graph, &self.options.session)?;
         passes::simplify(&mut graph, &self.finishing)?;
         weights.share_constants(&mut graph);
@@ -167,6 +169,7 @@ impl Runner {
             inputs: graph.inputs().map(|(name, info)| (name.into(), info.clone())).collect(),
             values: specialised.iter().map(|&i| (i, inputs[i].1.as_bytes().into())).collect(),
             output_names: graph.output_names.clone(),
+            lookups,
             form: self.compile(graph, &mut weights)?,
         });
         let cost = match &shaped.form {

@@ -30,7 +30,8 @@ impl<'a> PreparedRun<'a> {
         let (program, batch) = match &shaped.form {
             Form::Whole { program, .. } => (program.clone(), None),
             Form::Split(parts) => {
-                let batch = parts.start(runner, &arrays(&inputs))?;
+                let batch = parts.start(runner, &arrays(&inputs));
+                let batch = batch.map_err(|error| shaped.lookups.explain(error))?;
                 (runner.core_program(&parts.core, &batch.mask_shapes)?, Some(batch))
             }
         };
@@ -80,7 +81,8 @@ impl<'a> PreparedRun<'a> {
                 parts.finish(runner, program, &inputs, batch, profile)
             }
             _ => program.with_engine(runner, profile, |ports, engine| ports.run(engine, &inputs)),
-        }?;
+        };
+        let outputs = outputs.map_err(|error| self.shaped.lookups.explain(error))?;
         Ok(NamedArrays::new(&self.shaped.output_names, outputs))
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use formats::Array;
 
 use crate::error::require;
-use crate::onnx::{Given, Imported, Port};
+use crate::onnx::{Given, Imported, Port, Scalars};
 use crate::{Error, Graph, Model, Result, ValueInfo};
 
 type Build = dyn Fn(&[(&str, ValueInfo)]) -> Result<Graph> + Send + Sync;
@@ -21,8 +21,8 @@ pub(super) type Inputs<'a> = Vec<(&'a str, Cow<'a, Array>)>;
 impl Source {
     pub(super) fn arrange<'a>(&'a self, given: &[(&'a str, &'a Array)]) -> Result<Inputs<'a>> {
         if let Self::Model(model) = self {
-            let names = model.inputs().iter().map(|port| port.name());
-            return Ok(names.zip(model.arrange_inputs(given)?).collect());
+            let arranged = model.arrange_inputs(given)?.into_iter();
+            return Ok(arranged.map(|(place, array)| (model.input(place).name(), array)).collect());
         }
         let mut inputs = Vec::from_iter(given.iter().map(|it| (it.0, Cow::Borrowed(it.1))));
         inputs.sort_by_key(|input| input.0);
@@ -38,8 +38,15 @@ impl Source {
         let build = match self {
             Self::Builder(build) => build,
             Self::Model(model) => {
-                let given = inputs.iter().map(|(_, x)| Given { info: info(x), values: Some(x) });
-                return model.import(&Vec::from_iter(given));
+                let arranged = Vec::from_iter(inputs.iter().map(|(name, array)| (*name, &**array)));
+                let arranged = model.arrange_inputs(&arranged)?;
+                let given = arranged.iter().map(|(port, array)| Given {
+                    port: *port,
+                    is_constant: false,
+                    info: info(array),
+                    values: Some(array),
+                });
+                return model.import(&Vec::from_iter(given), Scalars::AreConstants);
             }
         };
         let given = Vec::from_iter(inputs.iter().map(|(name, array)| (*name, info(array))));

@@ -3,6 +3,7 @@
 mod compiled;
 mod fetch;
 mod fit;
+mod lookups;
 mod options;
 mod run;
 
@@ -16,6 +17,7 @@ pub use fetch::Fetch;
 pub use fit::fewest_chips;
 use formats::Array;
 use indexmap::IndexMap;
+pub(crate) use lookups::Lookups;
 pub use options::SessionOptions;
 pub use run::BoundRun;
 use tilegraph::{Engine, Executable, Profile, with_element};
@@ -36,6 +38,7 @@ pub struct Session {
     inputs: IndexMap<Arc<str>, ValueInfo>,
     outputs: IndexMap<Arc<str>, Collector>,
     batches: usize,
+    lookups: Lookups,
 }
 
 impl Session {
@@ -58,7 +61,7 @@ impl Session {
     ) -> Result<Self> {
         let batches = options.batches.unwrap_or(1);
         require!(batches > 0, "a run needs at least one batch");
-        let mut graph = graph.clone();
+        let (lookups, mut graph) = (Lookups::of(graph), graph.clone());
         passes::run(&mut graph, options, &mut |_, _, _| {})?;
         let (mut inputs, mut outputs) = (IndexMap::new(), IndexMap::new());
         for (name, batch) in graph.inputs() {
@@ -68,7 +71,15 @@ impl Session {
             outputs.insert(name.into(), Collector::new(name, batch, options)?);
         }
         let compiled = Compiled::new(graph, options, &mut lock(&weights))?;
-        Ok(Self { engine: compiled.engine(options)?, compiled, weights, inputs, outputs, batches })
+        Ok(Self {
+            engine: compiled.engine(options)?,
+            compiled,
+            weights,
+            inputs,
+            outputs,
+            batches,
+            lookups,
+        })
     }
 
     /// Runs the passes that [`new`](Self::new) would, and compiles nothing. After each, `show` gets
@@ -127,6 +138,12 @@ impl Session {
             Some(array) => Ok(array),
             None => Ok(self.weight(name)?.load()?.into_owned()),
         }
+    }
+
+    /// A weight's values, which are read a part at a time, as they are then.
+    pub(crate) fn weight_data(&self, name: &str) -> Result<crate::Data> {
+        let stored = lock(&self.weights).data(name)?;
+        stored.map_or_else(|| self.weight(name).cloned(), Ok)
     }
 
     /// Replaces a weight's values.

@@ -59,36 +59,33 @@ impl<'a> Batch<'a> {
         Ok(Self { plan, arrays, samples, term_weight })
     }
 
-    /// The inputs of the run that holds these samples. Copies of the first pad them out, so that a
-    /// padded row is never the only one whose values are not finite.
-    pub(super) fn inputs(&self, samples: Range<usize>) -> Result<Vec<Cow<'_, Array>>> {
-        let Some(rows) = self.plan.rows.filter(|&rows| samples.len() < rows.max(self.samples))
-        else {
+    /// The inputs of a run of `rows` that holds these samples. Copies of the first pad them out, so
+    /// that a padded row is never the only one whose values are not finite.
+    pub(super) fn inputs(
+        &self,
+        samples: Range<usize>,
+        rows: Option<usize>,
+    ) -> Result<Vec<Cow<'_, Array>>> {
+        let Some(rows) = rows.filter(|&rows| samples.len() < rows.max(self.samples)) else {
             return Ok(self.arrays.iter().map(|array| Cow::Borrowed(&**array)).collect());
         };
-        self.plan.check_run(samples.len())?;
         let padding = std::iter::repeat(samples.start);
         let rows = Vec::from_iter(samples.chain(padding).take(rows));
         self.arrays.iter().map(|array| take_rows(array, &rows).map(Cow::Owned)).collect()
     }
 
-    /// The weight of each row's terms in a run of this many samples.
-    pub(super) fn row_weights(&self, samples: usize) -> SmallVec<[f64; 8]> {
+    /// The weight of each row's terms, when a graph with this plan runs so many samples.
+    pub(super) fn row_weights(&self, plan: &Plan, samples: usize) -> SmallVec<[f64; 8]> {
+        let rows = plan.rows.unwrap_or(1);
+        if !plan.has_terms_by_sample {
+            let share = rows as f64 / self.plan.rows.unwrap_or(1) as f64;
+            return smallvec![
+                self.term_weight * share * self.plan.terms as f64 / plan.terms as f64
+            ];
+        }
         let mut weights = smallvec![self.term_weight; samples];
-        weights.resize(self.plan.rows.filter(|_| self.plan.pads).unwrap_or(1), 0.0);
+        weights.resize(rows, 0.0);
         weights
-    }
-}
-
-impl Plan {
-    pub(super) fn check_run(&self, samples: usize) -> Result<()> {
-        let rows = self.rows.unwrap_or(1);
-        require!(
-            self.pads || samples == rows,
-            "the output has no row for each sample, so a run needs all {rows} samples, not \
-             {samples}; choose a batch size that divides their number"
-        );
-        Ok(())
     }
 }
 

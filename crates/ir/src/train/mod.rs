@@ -1,12 +1,14 @@
 //! Training: what to minimise and how, the nodes that do it, and the loop's state.
 //!
-//! `objective` puts a loss on the model, and the simplifying passes recognise its composites.
+//! `selection` says which weights are trained. `objective` puts a loss on the model, and the simplifying passes recognise its composites.
 //! `step` then adds the gradients and the updates, and the result is compiled like any other graph.
 //! A [`Trainer`] feeds the session and sets its hyper-parameters.
 
 mod batch;
 mod checkpoint;
 mod codelet;
+mod gradients;
+mod mixing;
 mod objective;
 mod optimizer;
 mod options;
@@ -16,7 +18,10 @@ mod precision;
 mod ranks;
 mod rows;
 mod schedule;
+mod selection;
+mod stage;
 mod state;
+mod statistics;
 mod step;
 mod trainer;
 mod update;

@@ -7,11 +7,18 @@ use ops_nn::Reduction;
 use ops_reduce::ReduceOp;
 use tilegraph::DType;
 
-use super::options::{Terms, select};
+use super::mixing::{self, Dependence};
+use super::options::Terms;
+use super::selection::{Selection, Trainable};
+use super::statistics::{self, Observation};
 use super::{Training, names, precision};
 use crate::error::require;
 use crate::graph::{BodyId, Origin};
+use crate::ops::elementwise::Cast;
+use crate::ops::lookup::Gather;
 use crate::ops::loss::Distance;
+use crate::ops::softmax::Softmax;
+use crate::session::Lookups;
 use crate::{Backward, Builder, Data, Error, Graph, Lowering, Op, Result, Value, ValueInfo};
 
 const HALF_LOSS_SCALE: f64 = 32768.0;
@@ -20,8 +27,10 @@ const HALF_LOSS_SCALE: f64 = 32768.0;
 #[derive(Debug)]
 pub(super) struct Plan {
     pub(super) training: Training,
-    /// The float weights that are not frozen. Differentiating drops those that it does not reach.
+    /// The weights to train. Differentiating drops those that it does not reach.
     pub(super) weights: Vec<Trainable>,
+    pub(super) observations: Vec<Observation>,
+    pub(super) lookups: Lookups,
     /// The type of the loss and the hyper-parameters.
     pub(super) real: DType,
     pub(super) loss_scale: Option<f64>,
@@ -29,8 +38,9 @@ pub(super) struct Plan {
     pub(super) inputs: Vec<(Arc<str>, ValueInfo)>,
     /// The samples in one run, if the inputs all have them along their first dimension.
     pub(super) rows: Option<usize>,
-    /// Whether the terms do too, so that those of padding can be left out.
-    pub(super) pads: bool,
+    /// Whether the terms do too, so that each sample's can have a weight of their own.
+    pub(super) has_terms_by_sample: bool,
+    pub(super) short_runs: ShortRuns,
     /// The number of terms in one run.
     pub(super) terms: usize,
     /// For cross-entropy, the number of classes.
@@ -39,34 +49,41 @@ pub(super) struct Plan {
     pub(super) prediction: String,
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Trainable {
-    pub(super) name: Arc<str>,
-    /// The type that the model gives it. One of 16 bits is trained as `f32`.
-    pub(super) dtype: DType,
-    pub(super) is_pruned: bool,
+/// What is done with a run that has fewer samples than the graph.
+#[derive(Debug)]
+pub(super) enum ShortRuns {
+    /// Copies of a sample fill it up, and their terms count for nothing.
+    Padded,
+    /// Padding might change the results, for this reason. So it needs a graph of its own size.
+    NeedOwnGraph(String),
 }
 
 impl Plan {
-    /// The plan, and a graph whose one output is the loss.
+    /// The plan, and a graph whose outputs are the loss and the observed statistics.
     pub(super) fn new(model: &Graph, training: &Training) -> Result<(Self, Graph)> {
         training.check()?;
-        let (mut graph, weights) = (model.clone(), trainable(model, training)?);
-        require!(
-            training.dropout != Some(true) || graph.has_dropout(),
-            "dropout is turned on, but the model has no Dropout node; export it in training mode"
-        );
-        graph.switch_dropout(training.dropout)?;
-        precision::widen_weights(&mut graph, &weights)?;
-        let outputs = std::mem::take(&mut graph[BodyId::MAIN].outputs);
-        let names = std::mem::take(&mut graph.output_names);
         let no_output = || Error::invalid("the graph has no output to take a loss of");
-        let (name, &output) = names.first().zip(outputs.first()).ok_or_else(no_output)?;
-        let info = graph[output].info.clone();
+        let (name, info) = model.outputs().next().ok_or_else(no_output)?;
         require!(
             info.dtype().is_float() && !info.is_empty(),
             "the first output, `{name}`, is {info}, but a loss needs some floats"
         );
+        require!(
+            training.dropout != Some(true) || model.has_dropout(),
+            "dropout is turned on, but the model has no Dropout node; export it in training mode"
+        );
+        let Selection { trained: mut weights, frozen } =
+            Selection::new(model, model.main().outputs[0], training)?;
+        let mut graph = model.clone();
+        graph[BodyId::MAIN].outputs.truncate(1);
+        graph.output_names.truncate(1);
+        let observations = statistics::observe(&mut graph, &frozen)?;
+        weights.retain(|it| observations.iter().all(|seen| seen.weight.name != it.name));
+        graph.switch_dropout(training.dropout)?;
+        let changed = weights.iter().chain(observations.iter().map(|it| &it.weight));
+        precision::widen_weights(&mut graph, &Vec::from_iter(changed))?;
+        let output = graph[BodyId::MAIN].outputs.remove(0);
+        graph.output_names.remove(0);
 
         let uses = |dtype| info.dtype() == dtype || weights.iter().any(|it| it.dtype == dtype);
         let in_half = uses(DType::F16) || training.precision == Some(DType::F16);
@@ -79,9 +96,12 @@ impl Plan {
             real: if uses(DType::F64) { DType::F64 } else { DType::F32 },
             loss_scale: training.loss_scale.or(in_half.then_some(HALF_LOSS_SCALE)),
             weights,
+            observations,
+            lookups: Lookups::of(model),
             inputs: Vec::new(),
             rows: None,
-            pads: false,
+            has_terms_by_sample: false,
+            short_runs: ShortRuns::Padded,
             terms: 0,
             classes: None,
             prediction,
@@ -90,12 +110,27 @@ impl Plan {
         let loss = b.scope("loss", |b| plan.add_loss(b, output))?;
         b.output(names::LOSS, loss)?;
         let graph = b.finish()?;
+        plan.short_runs = plan.choose_short_runs(&graph, output, model);
         plan.inputs = graph.inputs().map(|(name, info)| (name.into(), info.clone())).collect();
         Ok((plan, graph))
     }
 
+    fn choose_short_runs(&self, graph: &Graph, output: Value, model: &Graph) -> ShortRuns {
+        let takes_any_number = model.rebatch.as_ref().is_some_and(|it| it.is_declared);
+        let dependence =
+            self.rows.filter(|&rows| rows > 1).map(|it| mixing::dependence(graph, output, it));
+        ShortRuns::NeedOwnGraph(match dependence {
+            _ if !self.has_terms_by_sample => "the output has no row for each sample".into(),
+            Some(Dependence::Mixed(node)) => format!("{} mixes samples", graph.describe_node(node)),
+            Some(Dependence::Unknown) if takes_any_number => "the model may mix samples".into(),
+            _ => return ShortRuns::Padded,
+        })
+    }
+
     fn add_loss(&mut self, b: &mut Builder, output: Value) -> Result<Value> {
-        let (kind, x) = (self.training.loss.terms, b.cast(output, self.real)?);
+        let kind = self.training.loss.terms;
+        let x = if kind == Terms::CrossEntropy { logits(b, output)? } else { output };
+        let x = b.cast(x, self.real)?;
         let mut shape = b.info(x)?.shape().to_vec();
         if kind == Terms::CrossEntropy {
             self.classes = shape.pop();
@@ -114,11 +149,12 @@ impl Plan {
         let rows =
             rows.filter(|&rows| rows > 0 && leading.iter().all(|&other| other == Some(rows)));
         // A model may fold other dimensions into that of the samples, as with [samples * tokens].
-        self.pads = rows.zip(shape.first()).is_some_and(|(rows, size)| size.is_multiple_of(rows));
-        self.rows = rows.filter(|_| self.pads || !has_labels);
+        self.has_terms_by_sample =
+            rows.zip(shape.first()).is_some_and(|(rows, size)| size.is_multiple_of(rows));
+        self.rows = rows.filter(|_| self.has_terms_by_sample || !has_labels);
         self.terms = shape.iter().product();
         let (mut by_sample, mut weights) = (shape.clone(), Vec::new());
-        if let Some(rows) = rows.filter(|_| self.pads) {
+        if let Some(rows) = rows.filter(|_| self.has_terms_by_sample) {
             if shape[0] != rows {
                 by_sample.splice(..1, [rows, shape[0] / rows]);
             }
@@ -142,31 +178,37 @@ impl Plan {
         b.apply_one(WeightedSum, &[terms, weights])
     }
 
+    /// The trained weights, and then the running statistics.
+    pub(super) fn changed_weights(&self) -> impl Iterator<Item = &Trainable> {
+        self.weights.iter().chain(self.observations.iter().map(|it| &it.weight))
+    }
+
     /// Whether the norm of the gradients is taken, and a step is skipped if it is not finite.
     pub(super) fn is_guarded(&self) -> bool {
         self.loss_scale.is_some() || self.training.max_norm.is_some()
     }
 }
 
-fn trainable(graph: &Graph, training: &Training) -> Result<Vec<Trainable>> {
-    let floats = graph.weights().filter(|weight| weight.1.info().dtype().is_float());
-    let (names, data): (Vec<&str>, Vec<&Data>) = floats.unzip();
-    let uses = graph.uses();
-    let other_name = |&name: &&str| {
-        let reader =
-            uses.readers(*graph.names.get(name)?).first().filter(|_| name.contains("::"))?;
-        Some(graph[*reader].tags.label.trim_start_matches('/').replace('/', "."))
-    };
-    let others = Vec::from_iter(names.iter().map(|it| other_name(it).unwrap_or(it.to_string())));
-    let frozen = select(&training.frozen, &names, &others)?;
-    let pruned = select(&training.pruned, &names, &others)?;
-    let trained = (0..names.len()).filter(|&i| !frozen[i] && !data[i].info().is_empty());
-    let describe = |i: usize| Trainable {
-        name: names[i].into(),
-        dtype: data[i].info().dtype(),
-        is_pruned: pruned[i],
-    };
-    Ok(trained.map(describe).collect())
+/// `output` as it would be without the softmax that it is a rearrangement of, if there is one.
+fn logits(b: &mut Builder, output: Value) -> Result<Value> {
+    let (mut steps, mut value) = (Vec::new(), output);
+    while let Some(node) = b.graph().producer(value).cloned() {
+        value = node.inputs.first().copied().unwrap_or(value);
+        if let Some(Softmax { log: false, .. }) = node.op_as() {
+            return steps.into_iter().rev().try_fold(value, |x, mut step: crate::graph::Node| {
+                step.inputs[0] = x;
+                Ok(b.apply_shared(step.op, &step.inputs)?[0])
+            });
+        }
+        let rearranges = node.is_view() && node.inputs.len() == 1
+            || node.op_as::<Gather>().is_some()
+            || node.op_as::<Cast>().is_some();
+        if !rearranges {
+            break;
+        }
+        steps.push(node);
+    }
+    Ok(output)
 }
 
 /// Takes terms and weights that broadcast to them. The weights make the mean over a batch out of

@@ -3,8 +3,8 @@
 use tilegraph::DType;
 
 use super::{Optimizer, Schedule};
+use crate::Result;
 use crate::error::require;
-use crate::{Error, Result};
 
 /// What training minimises: the mean over a batch of some terms of the graph's first output.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,7 +40,7 @@ impl Loss {
     }
 
     /// `-log_softmax(output)[label]`, with the classes along the last dimension. Labels of -100 are
-    /// left out, as in PyTorch.
+    /// left out, as in PyTorch. If the graph ends in a softmax, the loss is taken of its logits.
     pub fn cross_entropy() -> Self {
         Self { terms: Terms::CrossEntropy, factor: 1.0 }
     }
@@ -60,9 +60,8 @@ impl Loss {
 /// How a [`Trainer`](crate::Trainer) trains a graph.
 ///
 /// A pattern stands for the weights whose whole name it matches, where `*` is any run of
-/// characters. If there are none, it stands for those whose name contains a match. A weight that an
-/// exporter has numbered, such as `onnx::MatMul_7`, also has the name of the node that reads it,
-/// with dots for slashes.
+/// characters. If there are none, it stands for those whose name contains a match. A weight that PyTorch
+/// has numbered, such as `val_92` or `onnx::MatMul_7`, also answers to its name in the module.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Training {
@@ -70,6 +69,8 @@ pub struct Training {
     pub(super) optimizer: Optimizer,
     pub(super) schedule: Schedule,
     pub(super) frozen: Vec<String>,
+    pub(super) only: Vec<String>,
+    pub(super) guesses_parameters: bool,
     pub(super) pruned: Vec<String>,
     pub(super) max_norm: Option<f64>,
     pub(super) precision: Option<DType>,
@@ -80,13 +81,16 @@ pub struct Training {
 }
 
 impl Training {
-    /// Trains every float weight that the loss depends on.
+    /// Trains every float weight that the loss depends on. Of a model from PyTorch it trains only the
+    /// parameters, and [refuses](crate::Error::UnsettledParameters) one that leaves them in doubt.
     pub fn new(loss: Loss, optimizer: Optimizer) -> Self {
         Self {
             loss,
             optimizer,
             schedule: Schedule::constant(),
             frozen: Vec::new(),
+            only: Vec::new(),
+            guesses_parameters: false,
             pruned: Vec::new(),
             max_norm: None,
             precision: None,
@@ -106,6 +110,19 @@ impl Training {
     pub fn freeze(mut self, pattern: &str) -> Self {
         self.frozen.push(pattern.into());
         self
+    }
+
+    /// Trains only the weights of a pattern, less any that are [frozen](Self::freeze). Call it again
+    /// for more. A tensor that its file calls a buffer is trained only if this is its whole name.
+    pub fn train_only(mut self, pattern: &str) -> Self {
+        self.only.push(pattern.into());
+        self
+    }
+
+    /// Takes whatever may be a parameter for one, in place of refusing the model. That suits a
+    /// trainer which is only profiled.
+    pub fn guess_parameters(self, guesses_parameters: bool) -> Self {
+        Self { guesses_parameters, ..self }
     }
 
     /// Keeps at zero the elements that start as zero in the weights of a pattern. Call it again
@@ -167,29 +184,4 @@ impl Training {
         }
         self.optimizer.check()
     }
-}
-
-/// For each of `names`, whether one of `patterns` stands for it or for its other name.
-pub(super) fn select(patterns: &[String], names: &[&str], others: &[String]) -> Result<Vec<bool>> {
-    let answers =
-        |pattern: &str, i: usize| matches(pattern, names[i]) || matches(pattern, &others[i]);
-    let mut selected = vec![false; names.len()];
-    for pattern in patterns {
-        let readings = [pattern.clone(), format!("*{pattern}*")];
-        let reading = readings.iter().find(|it| (0..names.len()).any(|i| answers(it, i)));
-        let absent = || Error::unknown_name("weight that matches", pattern, names.iter().copied());
-        let reading = reading.ok_or_else(absent)?;
-        selected.iter_mut().enumerate().for_each(|(i, it)| *it |= answers(reading, i));
-    }
-    Ok(selected)
-}
-
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));
-    let skip = |name: &'_ str| {
-        middle.split('*').try_fold(name, |name, part| Some(name.split_once(part)?.1)).is_some()
-    };
-    inner.is_some_and(skip)
 }

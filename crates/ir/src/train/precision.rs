@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use ops_elementwise::{BinaryOp, Expr, UnaryOp};
 use tilegraph::{DType, bf16, f16};
 
-use super::objective::{Trainable, WeightedSum};
+use super::objective::WeightedSum;
+use super::selection::Trainable;
 use crate::graph::{BodyId, Node, Origin, Values};
 use crate::ops::attention::Attention;
 use crate::ops::elementwise::{Binary, Unary};
@@ -16,7 +17,7 @@ use crate::ops::reduce::{Mean, Reduce};
 use crate::{Backward, Builder, Data, Graph, Op, Result, Value, ValueInfo};
 
 /// Makes each 16-bit weight an `f32` one, which its readers cast.
-pub(super) fn widen_weights(graph: &mut Graph, weights: &[Trainable]) -> Result<()> {
+pub(super) fn widen_weights(graph: &mut Graph, weights: &[&Trainable]) -> Result<()> {
     let mut casts: HashMap<Value, (DType, Option<Value>)> = HashMap::new();
     for weight in weights.iter().filter(|weight| weight.dtype.size() == 2) {
         let value = graph.value(&weight.name)?;

@@ -56,7 +56,17 @@ impl Ranks {
         let [steps, updates, loss_scale, steps_at_scale, seed] = numbers;
         let loss_scale = f64::from_bits(loss_scale);
         trainer.set_progress(Progress { steps, updates, loss_scale, steps_at_scale, seed })?;
-        for name in Vec::from_iter(trainer.state.keys().cloned()) {
+        let mut inherited = serde_json::Value::from_iter(trainer.inherited.keys().map(|it| &**it))
+            .to_string()
+            .into_bytes();
+        let mut len = inherited.len() as u64;
+        root.broadcast_into(&mut len);
+        inherited.resize(len as usize, 0);
+        root.broadcast_into(&mut inherited[..]);
+        let inherited: Vec<String> = serde_json::from_slice(&inherited).map_err(Error::invalid)?;
+        for name in
+            Vec::from_iter(trainer.state.keys().map(|name| name.to_string()).chain(inherited))
+        {
             let mut array = trainer.read_weight(&name)?;
             array.as_mut_bytes().chunks_mut(BUCKET).for_each(|part| root.broadcast_into(part));
             trainer.write_weight(&name, &array)?;

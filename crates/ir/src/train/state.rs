@@ -1,12 +1,17 @@
 //! All that a trainer remembers, for saving and restoring it.
 
-use formats::Array;
+use std::path::Path;
 
-use super::objective::Trainable;
-use super::trainer::Stage;
+use bytemuck::cast_slice;
+use formats::Array;
+use indexmap::IndexMap;
+use tilegraph::{DType, bf16, f16};
+
+use super::stage::Stage;
 use super::{Trainer, names};
 use crate::error::require;
-use crate::{NamedArrays, Result, ValueInfo};
+use crate::onnx::Elements;
+use crate::{Data, Model, NamedArrays, Result, ValueInfo};
 
 /// Steps without overflow after which the loss scale doubles.
 const GROWTH_INTERVAL: u64 = 2000;
@@ -62,8 +67,9 @@ impl Trainer {
         Ok(())
     }
 
-    /// The tensors that a step depends on and may change: each trained weight `w`, and those of
-    /// `w.velocity`, `w.first_moment`, `w.second_moment` and `w.mask` that it has.
+    /// The tensors that a step depends on and may change: each trained weight `w`, those of
+    /// `w.velocity`, `w.first_moment`, `w.second_moment` and `w.mask` that it has, and the running
+    /// statistics of batch norms.
     pub fn state(&self) -> impl Iterator<Item = (&str, &ValueInfo)> {
         self.state.iter().map(|(name, info)| (&**name, info))
     }
@@ -78,8 +84,7 @@ impl Trainer {
     /// The values of a weight, of some [state](Self::state) or of a [sum](Self::gradient_sums). A
     /// trained weight of 16 bits is read and written as `f32`.
     pub fn read_weight(&self, name: &str) -> Result<Array> {
-        let applying = self.applying.as_ref().filter(|stage| stage.holds(name));
-        applying.unwrap_or(&self.running).session.read_weight(name)
+        self.holder(name).session.read_weight(name)
     }
 
     /// Replaces what [`read_weight`](Self::read_weight) gives.
@@ -93,44 +98,81 @@ impl Trainer {
         self.plan.weights.iter().map(|weight| &*weight.name)
     }
 
-    /// Each trained weight, in the type that the model gives it. It is an error if training has
-    /// left one not finite.
+    /// Each weight that training has changed, running statistics included, in the type that the
+    /// model gives it. It is an error if one is no longer finite in that type.
     pub fn trained_weights(&self) -> Result<NamedArrays> {
-        let read = |weight: &Trainable| {
-            let array = self.read_finite(&weight.name)?;
-            let same = array.dtype() == weight.dtype;
-            Ok((weight.name.clone(), if same { array } else { array.convert(weight.dtype)? }))
-        };
-        self.plan.weights.iter().map(read).collect()
+        let load = |(name, data): (&str, Data)| Ok((name.to_owned(), data.load()?.into_owned()));
+        self.changed_weights()?.into_iter().map(load).collect()
     }
 
-    /// [`read_weight`](Self::read_weight), unless training has made some of the values infinite or NaN. No loss is
-    /// taken after the last update, so only they can show that it went wrong.
-    pub(super) fn read_finite(&self, name: &str) -> Result<Array> {
-        let array = self.read_weight(name)?;
-        let unbounded = count_unbounded(&array);
-        if unbounded > 0 {
-            let first = self.session().graph().weights().find(|weight| weight.0 == name);
-            let first = first.map(|weight| weight.1.load()).transpose()?;
+    /// [Saves](Model::save) `model` with the [trained weights](Self::trained_weights), of which only
+    /// a small part is copied at a time.
+    pub fn save_model(&self, model: &Model, path: impl AsRef<Path>) -> Result<()> {
+        let weights = self.changed_weights()?.into_iter();
+        model.save_elements(
+            path.as_ref(),
+            weights.map(|(name, it)| (name, Elements::Data(it))).collect(),
+        )
+    }
+
+    fn changed_weights(&self) -> Result<Vec<(&str, Data)>> {
+        let changed = self.plan.changed_weights().map(|weight| (&*weight.name, weight.dtype));
+        let changed: IndexMap<_, _> =
+            changed.chain(self.inherited.iter().map(|(name, &it)| (&**name, it))).collect();
+        changed
+            .into_iter()
+            .map(|(name, dtype)| Ok((name, self.finite_data(name, dtype)?)))
+            .collect()
+    }
+
+    /// A tensor's present values as `dtype`, unless training has made some of them infinite or NaN.
+    /// No loss is taken after the last update, so only they can show that it went wrong.
+    pub(super) fn finite_data(&self, name: &str, dtype: DType) -> Result<Data> {
+        let own = self.holder(name).session.weight_data(name)?;
+        let data = converted(own.clone(), dtype);
+        let unbounded = count_unbounded(&data)?;
+        let first = self.first_weights.data(name).filter(|_| unbounded > 0);
+        if unbounded > first.map_or(Ok(0), count_unbounded)? {
             require!(
-                first.is_some_and(|first| count_unbounded(&first) >= unbounded),
+                count_unbounded(&own)? < unbounded,
                 "training left `{name}` with values that are not finite, so nothing was saved; \
                  check the data, or lower the learning rate"
             );
+            return Err(crate::Error::invalid(format_args!(
+                "training left `{name}` with values too large for its type {dtype}, so nothing was \
+                 saved; lower the learning rate, or export the model in f32"
+            )));
         }
-        Ok(array)
+        Ok(data)
+    }
+
+    fn holder(&self, name: &str) -> &Stage {
+        self.applying.as_ref().filter(|stage| stage.holds(name)).unwrap_or(&self.running)
     }
 }
 
-impl Stage {
-    fn holds(&self, name: &str) -> bool {
-        self.session.graph().names.contains_key(name)
+fn converted(data: Data, dtype: DType) -> Data {
+    if data.info().dtype() == dtype {
+        return data;
     }
+    Data::readable(ValueInfo::new(dtype, data.info().shape()), move |start, bytes| {
+        let part = data.elements(start / dtype.size()..(start + bytes.len()) / dtype.size())?;
+        bytes.copy_from_slice(part.convert(dtype)?.as_bytes());
+        Ok(())
+    })
 }
 
-fn count_unbounded(array: &Array) -> usize {
-    match array.as_slice::<f32>() {
-        Ok(values) => values.iter().filter(|x| !x.is_finite()).count(),
-        Err(_) => array.to_f64().iter().filter(|x| !x.is_finite()).count(),
-    }
+fn count_unbounded(data: &Data) -> Result<usize> {
+    let mut count = 0;
+    data.for_each_part(|bytes| {
+        count += match data.info().dtype() {
+            DType::F32 => cast_slice::<_, f32>(bytes).iter().filter(|x| !x.is_finite()).count(),
+            DType::F64 => cast_slice::<_, f64>(bytes).iter().filter(|x| !x.is_finite()).count(),
+            DType::F16 => cast_slice::<_, f16>(bytes).iter().filter(|x| !x.is_finite()).count(),
+            DType::BF16 => cast_slice::<_, bf16>(bytes).iter().filter(|x| !x.is_finite()).count(),
+            _ => 0,
+        };
+        Ok(())
+    })?;
+    Ok(count)
 }

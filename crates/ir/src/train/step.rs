@@ -1,28 +1,19 @@
 //! Turning a graph of a loss into one of a training step.
 
-use formats::Array;
 use ops_reduce::ReduceOp;
 use tilegraph::DType;
 
-use super::objective::Trainable;
+use super::gradients::{self, Change, first_values, squared_norm, tags};
 use super::optimizer::{Rule, coefficient};
-use super::rows::{self, AddRows, MergeRows, SgdRowsUpdate, StatefulRowsUpdate};
+use super::rows::{AddRows, MergeRows, SgdRowsUpdate, StatefulRowsUpdate};
+use super::selection::Trainable;
 use super::update::{
     Accumulate, Clear, GradientFactor, LambDirection, LambRate, SgdUpdate, StatefulUpdate,
 };
-use super::{Plan, names, precision};
+use super::{Plan, names, precision, statistics};
 use crate::autodiff::Sweep;
-use crate::graph::{BodyId, Origin, Phase, Tags};
+use crate::graph::{BodyId, Phase, Tags};
 use crate::{Builder, Data, Error, Graph, Result, UnaryOp, Value};
-
-/// A weight with its gradient.
-struct Change<'a> {
-    trainable: &'a Trainable,
-    weight: Value,
-    /// The whole gradient, or the rows that `indices` lists.
-    gradient: Value,
-    indices: Option<Value>,
-}
 
 /// Adds the gradients of the loss, and the nodes that apply them or add them to their sums.
 /// Returns the weights that have a gradient.
@@ -32,20 +23,18 @@ pub(super) fn differentiate(graph: &mut Graph, plan: &Plan) -> Result<Vec<Traina
     }
     graph.edit(BodyId::MAIN, |b| {
         let scale = loss_scale(b, plan)?;
-        let loss = b.graph().main().outputs[0];
+        let loss = b.graph().output_names.iter().position(|name| **name == *names::LOSS);
+        let loss = b.graph().main().outputs[loss.expect("passes keep every output")];
         let weights = plan.weights.iter().map(|weight| b.graph().value(&weight.name));
         let weights = weights.collect::<Result<Vec<_>>>()?;
         let sweep = Sweep::for_training(b, (loss, scale), &weights)?;
-        let mut changes = Vec::new();
-        for (trainable, weight) in plan.weights.iter().zip(weights) {
-            let tags = tags(trainable, Phase::Backward);
-            changes.extend(b.tagged(tags, |b| Change::new(b, &sweep, trainable, weight))?);
-        }
+        let changes = gradients::changes(b, &sweep, &plan.weights)?;
         if changes.is_empty() {
             let problem = "the loss is taken of this, and no trained weight reaches it; \
                            give it a float weight that is not frozen";
             return Err(Error::invalid(problem).in_node(&plan.prediction));
         }
+        statistics::update(b, &plan.observations)?;
         let reached = changes.iter().map(|change| change.trainable.clone()).collect();
         if plan.training.accumulates {
             for change in changes {
@@ -83,17 +72,6 @@ fn loss_scale(b: &mut Builder, plan: &Plan) -> Result<Value> {
     }
 }
 
-fn tags(weight: &Trainable, phase: Phase) -> Tags {
-    Tags { label: weight.name.clone(), phase, ..Tags::default() }
-}
-
-fn first_values(graph: &Graph, weight: Value) -> Result<Data> {
-    match &graph[weight].origin {
-        Origin::Weight(data) => Ok(data.clone()),
-        _ => Err(Error::invalid(format_args!("{} is no weight", graph.describe_value(weight)))),
-    }
-}
-
 fn apply(b: &mut Builder, plan: &Plan, scale: Value, mut changes: Vec<Change<'_>>) -> Result<()> {
     let (rule, guarded) = (plan.training.optimizer.rule(), plan.is_guarded());
     let mut squares = Vec::new();
@@ -103,8 +81,8 @@ fn apply(b: &mut Builder, plan: &Plan, scale: Value, mut changes: Vec<Change<'_>
                 let merge = MergeRows { table_rows: b.info(change.weight)?.dim(0)? };
                 change.gradient = b.apply_one(merge, &[indices, change.gradient])?;
             }
-            if guarded {
-                let square = squared_norm(b, change.gradient)?;
+            if guarded && let Some(gradient) = change.counted_once(b, &plan.weights)? {
+                let square = squared_norm(b, gradient)?;
                 let square = b.cast(square, plan.real)?;
                 squares.push(b.reshape(square, [1])?);
             }
@@ -118,42 +96,7 @@ fn apply(b: &mut Builder, plan: &Plan, scale: Value, mut changes: Vec<Change<'_>
         .try_for_each(|it| b.tagged(tags(it.trainable, Phase::Update), |b| updater.add(b, it)))
 }
 
-fn squared_norm(b: &mut Builder, x: Value) -> Result<Value> {
-    b.reduce(ReduceOp::SquareAdd, x, Vec::from_iter(0..b.info(x)?.rank()))
-}
-
-impl<'a> Change<'a> {
-    fn new(
-        b: &mut Builder,
-        sweep: &Sweep,
-        trainable: &'a Trainable,
-        weight: Value,
-    ) -> Result<Option<Self>> {
-        let (info, mut dense) = (b.info(weight)?.clone(), sweep.grad(weight));
-        if !sweep.rows(weight).is_empty() {
-            let rows = rows::join(b, &info, sweep.rows(weight))?;
-            let are_few = b.info(rows.indices)?.len() < info.dim(0)?;
-            if are_few && dense.is_none() && !trainable.is_pruned {
-                let (gradient, indices) = (rows.values, Some(rows.indices));
-                return Ok(Some(Self { trainable, weight, gradient, indices }));
-            }
-            let table = dense.map_or_else(|| b.filled(&info, 0), Ok)?;
-            let sum =
-                b.apply_one(AddRows { to_weight: false }, &[table, rows.indices, rows.values])?;
-            _ = b.name(&format!("{}.grad", trainable.name), sum);
-            dense = Some(sum);
-        }
-        let Some(mut gradient) = dense else { return Ok(None) };
-        if trainable.is_pruned {
-            // With no gradient and no state, every optimiser leaves a zero where it is.
-            let mask = nonzeros(first_values(b.graph(), weight)?);
-            let mask = b.weight(&format!("{}.mask", trainable.name), mask)?;
-            let zero = b.scalar(info.dtype(), 0)?;
-            gradient = b.select(mask, gradient, zero)?;
-        }
-        Ok(Some(Self { trainable, weight, gradient, indices: None }))
-    }
-
+impl Change<'_> {
     /// A new weight of zeros like this one.
     fn state(&self, b: &mut Builder, name: &str) -> Result<Value> {
         let info = b.info(self.weight)?;
@@ -170,16 +113,6 @@ impl<'a> Change<'a> {
         };
         Ok(())
     }
-}
-
-fn nonzeros(data: Data) -> Data {
-    Data::deferred(DType::Bool, data.info().clone().shape(), move || {
-        let values = data.load()?;
-        let mut mask = Array::zeros(DType::Bool, values.shape())?;
-        let pairs = mask.as_mut_bytes().iter_mut().zip(values.to_f64());
-        pairs.for_each(|(kept, value)| *kept = u8::from(value != 0.0));
-        Ok(mask)
-    })
 }
 
 /// What the updates of all weights share.

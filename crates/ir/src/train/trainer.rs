@@ -1,6 +1,6 @@
 //! Taking training steps.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,16 +9,19 @@ use formats::Array;
 use indexmap::IndexMap;
 use ops_elementwise::Scalar;
 use tilegraph::profile::TilePeak;
-use tilegraph::with_element;
+use tilegraph::{DType, with_element};
 
 use super::batch::Batch;
-use super::checkpoint::Untrained;
+use super::checkpoint::FirstWeights;
+use super::objective::ShortRuns;
 use super::optimizer::{Rule, coefficient};
+use super::stage::{self, Stage};
 use super::{Optimizer, Plan, Progress, Training, names, step};
 use crate::error::require;
+use crate::graph::provenance::Rebatch;
 use crate::ops::dropout;
 use crate::random::mix;
-use crate::{Error, Graph, NamedArrays, Result, Session, SessionOptions, ValueInfo, passes};
+use crate::{Error, Graph, NamedArrays, Result, Session, SessionOptions, ValueInfo};
 
 /// A graph compiled for training, with its weights and its optimiser's state.
 ///
@@ -49,8 +52,14 @@ pub struct Trainer {
     pub(super) applying: Option<Stage>,
     pub(super) state: IndexMap<Arc<str>, ValueInfo>,
     pub(super) progress: Progress,
-    pub(super) untrained: Untrained,
+    /// Weights that are not trained, but that a checkpoint has changed, and the model's types for them.
+    pub(super) inherited: IndexMap<Arc<str>, DType>,
+    pub(super) first_weights: FirstWeights,
     optimizer: Optimizer,
+    /// What takes the place of `running` for each short run that cannot be padded, by its size.
+    short: HashMap<usize, (Plan, Stage)>,
+    rebatch: Option<Rebatch>,
+    options: SessionOptions,
 }
 
 /// What one step did.
@@ -98,10 +107,7 @@ impl Trainer {
     pub fn new(graph: &Graph, training: &Training, options: &SessionOptions) -> Result<Self> {
         require!(options.batches.is_none(), "a trainer takes one batch in a run; leave that unset");
         let options = &SessionOptions { is_training: true, ..options.clone() };
-        let (mut plan, mut whole) = Plan::new(graph, training)?;
-        passes::simplify(&mut whole, options)?;
-        plan.weights = tracing::debug_span!("differentiate")
-            .in_scope(|| step::differentiate(&mut whole, &plan))?;
+        let (plan, whole) = stage::differentiated(graph, training, options)?;
         let (plan, session) = (Arc::new(plan), Session::new(&whole, options)?);
         let applying = match training.accumulates {
             true => {
@@ -117,7 +123,7 @@ impl Trainer {
             steps_at_scale: 0,
             seed: training.seed,
         };
-        let trained: HashSet<&str> = plan.weights.iter().map(|weight| &*weight.name).collect();
+        let trained: HashSet<&str> = plan.changed_weights().map(|weight| &*weight.name).collect();
         let is_added = |name: &str| {
             !graph.names.contains_key(name) && !name.ends_with(&names::gradient_sum(""))
         };
@@ -125,7 +131,6 @@ impl Trainer {
             std::iter::once(&session).chain(&applying).flat_map(|it| it.graph().weights());
         let state = weights.filter(|weight| trained.contains(weight.0) || is_added(weight.0));
         let state = state.map(|(name, data)| (name.into(), data.info().clone())).collect();
-        let untrained = Untrained::new(graph, &state);
         let (running, applying) = (Stage::new(session), applying.map(Stage::new));
         Ok(Self {
             plan,
@@ -133,8 +138,12 @@ impl Trainer {
             applying,
             state,
             progress,
-            untrained,
+            inherited: IndexMap::new(),
+            first_weights: FirstWeights::of(graph),
             optimizer: training.optimizer,
+            short: HashMap::new(),
+            rebatch: graph.rebatch.clone(),
+            options: options.clone(),
         })
     }
 
@@ -142,7 +151,8 @@ impl Trainer {
     /// [labels](Self::LABELS), with the samples along the first dimension.
     ///
     /// There may be fewer samples than the graph has, and more if the training
-    /// [accumulates](Training::accumulate). Numbers are converted to the types that the graph takes.
+    /// [accumulates](Training::accumulate). If a model mixes its samples, as a batch norm does, the
+    /// first short batch of each size compiles another program. Numbers are converted to the types that the graph takes.
     ///
     /// A loss that is not finite is an error, after which the weights may not be finite either.
     pub fn step(&mut self, batch: &[(&str, &Array)]) -> Result<Step> {
@@ -157,21 +167,23 @@ impl Trainer {
             "the batch has {} samples, but the graph takes {rows}; accumulate gradients to take more",
             batch.samples
         );
-        let learning_rate = self.set_coefficients()?;
+        let learning_rate = self.learning_rate();
         let outputs = self.run(&batch, 0..batch.samples)?;
         let (loss, gradient_norm) = (scalar(&outputs, names::LOSS)?, self.norm(&outputs)?);
         self.finish(Step { loss, learning_rate, gradient_norm, outputs: Some(outputs) })
     }
 
-    /// Checks a batch or a whole data set as [`step`](Self::step) would, and counts its samples.
+    /// Checks a batch or a whole data set as [`step`](Self::step) would, with its labels and its
+    /// tokens, and counts its samples.
     pub fn check_batch(&self, batch: &[(&str, &Array)]) -> Result<usize> {
-        Ok(Batch::new(&self.plan, batch)?.samples)
+        let samples = Batch::new(&self.plan, batch)?.samples;
+        batch.iter().try_for_each(|(name, values)| self.plan.lookups.check(name, values))?;
+        Ok(samples)
     }
 
     /// An error unless a step, or one trainer's share of it, may have this many samples.
     pub fn check_batch_size(&self, samples: usize) -> Result<()> {
-        let rows = self.plan.rows.unwrap_or(1);
-        self.plan.check_run(Some(samples % rows).filter(|&rest| rest > 0).unwrap_or(rows))
+        self.short_graph(samples % self.plan.rows.unwrap_or(1)).map(drop)
     }
 
     /// The first half of a step: adds to the [sums](Self::gradient_sums) what some `samples` of a
@@ -195,10 +207,11 @@ impl Trainer {
     /// that of the whole batch, and no weight changes unless it is finite.
     pub fn apply(&mut self, loss: f64) -> Result<Step> {
         self.check_accumulates()?;
-        let learning_rate = self.set_coefficients()?;
+        let (learning_rate, settings) = (self.learning_rate(), self.optimizer_settings());
         let mut gradient_norm = None;
         match &mut self.applying {
             Some(applying) if loss.is_finite() => {
+                settings.write(applying)?;
                 let outputs = applying.session.run(&[])?;
                 gradient_norm = self.norm(&outputs)?;
             }
@@ -276,31 +289,57 @@ impl Trainer {
         Ok((loss, last))
     }
 
-    fn run(&mut self, batch: &Batch<'_>, samples: Range<usize>) -> Result<NamedArrays> {
-        self.running.set(names::SAMPLE_WEIGHTS, &batch.row_weights(samples.len()))?;
-        self.running.set(names::LOSS_SCALE, &[self.progress.loss_scale])?;
-        if self.running.session.graph().names.contains_key(dropout::SEED) {
-            let Progress { seed, steps, .. } = self.progress;
-            let seed = mix(mix(mix(seed) ^ steps) ^ samples.start as u64);
-            self.running
-                .session
-                .write_setting(dropout::SEED, &Array::from_vec(&[], vec![seed])?)?;
+    /// The model for a run of so many samples, unless the usual graph can take them.
+    fn short_graph(&self, samples: usize) -> Result<Option<Graph>> {
+        let rows = self.plan.rows.unwrap_or(1);
+        let ShortRuns::NeedOwnGraph(why) = &self.plan.short_runs else { return Ok(None) };
+        if samples.is_multiple_of(rows) || self.short.contains_key(&samples) {
+            return Ok(None);
         }
-        let arrays = batch.inputs(samples)?;
-        let inputs = self.plan.inputs.iter().zip(&arrays).map(|(it, array)| (&*it.0, &**array));
-        self.running.session.run(&Vec::from_iter(inputs))
+        // A model of a fixed size may have built that size into a mean over its batch.
+        let rebatch =
+            self.rebatch.as_ref().filter(|it| it.is_declared || self.plan.has_terms_by_sample);
+        rebatch.and_then(|it| (it.make)(samples).ok()).map(Some).ok_or_else(|| {
+            Error::invalid(format_args!(
+                "{why}, so a run needs all {rows} samples, not {samples}; choose a batch size that \
+                 divides their number"
+            ))
+        })
     }
 
-    /// Returns the learning rate.
-    fn set_coefficients(&mut self) -> Result<f64> {
-        let rate = self.optimizer.rate * self.plan.training.schedule.factor(self.progress.steps);
-        let coefficients = self.optimizer.coefficients(rate, self.progress.updates + 1);
-        let stage = self.applying.as_mut().unwrap_or(&mut self.running);
-        stage.set(names::RATE, &[rate])?;
-        stage.set(names::KEPT, &[coefficients[coefficient::KEPT]])?;
-        stage.set(names::COEFFICIENTS, &coefficients)?;
+    fn run(&mut self, batch: &Batch<'_>, samples: Range<usize>) -> Result<NamedArrays> {
+        self.first_weights.read()?;
+        if let Some(model) = self.short_graph(samples.len())? {
+            let (plan, graph) = stage::differentiated(&model, &self.plan.training, &self.options)?;
+            let stage = Stage::new(self.running.session.beside(&graph, &self.options)?);
+            self.short.insert(samples.len(), (plan, stage));
+        }
+        let settings = self.applying.is_none().then(|| self.optimizer_settings());
+        let (plan, stage) = match self.short.get_mut(&samples.len()) {
+            Some((plan, stage)) => (&*plan, stage),
+            None => (&*self.plan, &mut self.running),
+        };
+        settings.map_or(Ok(()), |settings| settings.write(stage))?;
+        stage.set(names::SAMPLE_WEIGHTS, &batch.row_weights(plan, samples.len()))?;
         stage.set(names::LOSS_SCALE, &[self.progress.loss_scale])?;
-        Ok(rate)
+        if stage.holds(dropout::SEED) {
+            let Progress { seed, steps, .. } = self.progress;
+            let seed = mix(mix(mix(seed) ^ steps) ^ samples.start as u64);
+            stage.session.write_setting(dropout::SEED, &Array::from_vec(&[], vec![seed])?)?;
+        }
+        let arrays = batch.inputs(samples, plan.rows)?;
+        let inputs = plan.inputs.iter().zip(&arrays).map(|(it, array)| (&*it.0, &**array));
+        stage.session.run(&Vec::from_iter(inputs))
+    }
+
+    fn learning_rate(&self) -> f64 {
+        self.optimizer.rate * self.plan.training.schedule.factor(self.progress.steps)
+    }
+
+    fn optimizer_settings(&self) -> OptimizerSettings {
+        let coefficients =
+            self.optimizer.coefficients(self.learning_rate(), self.progress.updates + 1);
+        OptimizerSettings { coefficients, loss_scale: self.progress.loss_scale }
     }
 
     fn norm(&self, outputs: &NamedArrays) -> Result<Option<f64>> {
@@ -330,6 +369,21 @@ impl Trainer {
     }
 }
 
+/// What the updates of one step multiply by.
+struct OptimizerSettings {
+    coefficients: [f64; coefficient::COUNT],
+    loss_scale: f64,
+}
+
+impl OptimizerSettings {
+    fn write(&self, stage: &mut Stage) -> Result<()> {
+        stage.set(names::RATE, &[self.coefficients[coefficient::RATE]])?;
+        stage.set(names::KEPT, &[self.coefficients[coefficient::KEPT]])?;
+        stage.set(names::COEFFICIENTS, &self.coefficients)?;
+        stage.set(names::LOSS_SCALE, &[self.loss_scale])
+    }
+}
+
 impl fmt::Debug for Trainer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Trainer({:?} after {} steps)", self.session(), self.progress.steps)
@@ -341,32 +395,4 @@ fn scalar(outputs: &NamedArrays, name: &str) -> Result<f64> {
     Ok(with_element!(array.dtype(), T => {
         array.as_slice::<T>()?.iter().map(|&value| Scalar::from(value).to_f64()).sum()
     }))
-}
-
-/// A session, and what its settings were last set to.
-pub(super) struct Stage {
-    pub(super) session: Session,
-    settings: Vec<(&'static str, ValueInfo, Vec<f64>)>,
-}
-
-impl Stage {
-    fn new(session: Session) -> Self {
-        use names::{COEFFICIENTS, KEPT, LOSS_SCALE, RATE, SAMPLE_WEIGHTS};
-        let graph = session.graph();
-        let setting = |name| Some((name, graph[*graph.names.get(name)?].info.clone(), Vec::new()));
-        let all = [SAMPLE_WEIGHTS, LOSS_SCALE, RATE, KEPT, COEFFICIENTS];
-        Self { settings: all.into_iter().filter_map(setting).collect(), session }
-    }
-
-    /// Sets a setting, if the graph has it and it would change.
-    fn set(&mut self, name: &str, values: &[f64]) -> Result<()> {
-        if let Some((_, info, last)) =
-            self.settings.iter_mut().find(|it| it.0 == name && it.2 != values)
-        {
-            let array = Array::from_vec(info.shape(), values.to_vec())?;
-            self.session.write_setting(name, &array.convert(info.dtype())?)?;
-            values.clone_into(last);
-        }
-        Ok(())
-    }
 }

@@ -9,12 +9,14 @@ mod counting;
 mod endurance;
 mod growth;
 mod models;
+mod saving;
 #[path = "../it/onnx/wire.rs"]
 mod wire;
 
 fn main() -> anyhow::Result<()> {
     let runs = std::env::var("TILEGRAPH_RUNS").ok().map(|runs| runs.parse()).transpose()?;
     bound::runs_allocate_nothing()?;
+    saving::saving_copies_no_whole_weight()?;
     endurance::changing_shapes_keep_memory_flat(runs)?;
     growth::costs_grow_with_the_work(runs.is_some())
 }

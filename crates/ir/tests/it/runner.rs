@@ -33,9 +33,12 @@ struct Encoder {
     relative: bool,
     /// Subtracts the mean of all tokens between the layers.
     mixes: bool,
+    /// Multiplies each head's values by one small matrix.
+    per_head: bool,
 }
 
-const PLAIN: Encoder = Encoder { head: Head::States, relative: false, mixes: false };
+const PLAIN: Encoder =
+    Encoder { head: Head::States, relative: false, mixes: false, per_head: false };
 
 fn weight(b: &mut Builder, name: &str, shape: &[usize]) -> Result<Value> {
     let seed = name.bytes().fold(1.0, |seed, byte| seed * 1.01 + f32::from(byte));
@@ -67,7 +70,7 @@ impl Encoder {
             turn = Some(b.slice(positions, 1, 0..SIZE)?);
         }
         for layer in 0..2 {
-            x = Self::layer(b, &format!("layer{layer}"), x, bias, turn)?;
+            x = self.layer(b, &format!("layer{layer}"), x, bias, turn)?;
             if self.mixes && layer == 0 {
                 let mean = b.scope("mix", |b| b.mean(x, [0, 1]))?;
                 x = b.sub(x, mean)?;
@@ -92,6 +95,7 @@ impl Encoder {
     }
 
     fn layer(
+        self,
         b: &mut Builder,
         name: &str,
         x: Value,
@@ -113,6 +117,10 @@ impl Encoder {
                 let halves = [b.slice(y, 3, SIZE / 2..SIZE)?, b.slice(y, 3, 0..SIZE / 2)?];
                 let turned = b.concat(&halves, 3).and_then(|swapped| b.mul(swapped, turn))?;
                 y = b.add(y, turned).and_then(|y| b.permute(y, [0, 2, 1, 3]))?;
+            }
+            if self.per_head && part == "v" {
+                let w = weight(b, &format!("{name}.per_head"), &[SIZE, SIZE])?;
+                y = b.reshape(y, [batch, length, HEADS, SIZE]).and_then(|y| b.matmul(y, w))?;
             }
             *operand = b.reshape(y, [batch * length, HEADS, SIZE])?;
         }
@@ -209,7 +217,8 @@ fn shapes_share_a_program_and_give_the_padded_results() -> Result<()> {
 fn packing_keeps_real_positions_and_zeroes_the_rest() -> Result<()> {
     let heads = [Head::FirstToken, Head::MaskedMean].map(|head| Encoder { head, ..PLAIN });
     for options in each_target() {
-        for encoder in [PLAIN, Encoder { relative: true, ..PLAIN }].into_iter().chain(heads) {
+        let layers = [Encoder { relative: true, ..PLAIN }, Encoder { per_head: true, ..PLAIN }];
+        for encoder in [PLAIN].into_iter().chain(layers).chain(heads) {
             let runner = encoder.runner(
                 &RunnerOptions::new().session_options(options.clone()).pack_sequences(true),
             );

@@ -1,7 +1,7 @@
 //! The five arrays that attention takes.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use formats::npz::Archive;
@@ -22,6 +22,16 @@ pub(super) struct Inputs {
 }
 
 impl Inputs {
+    /// The files that [`read`](Self::read) may read.
+    pub(super) fn paths(folder: &Path) -> Vec<PathBuf> {
+        let names = ["tokens", "offsets", "lengths", "qkv_weights", "out_weights"];
+        names
+            .map(|name| folder.join(format!("{name}.npy")))
+            .into_iter()
+            .chain([folder.into()])
+            .collect()
+    }
+
     /// The sizes and value ranges of Graphcore's test.
     pub(super) fn random(features: usize, dtype: DType) -> Result<Self> {
         let mut random = Random::new(42);

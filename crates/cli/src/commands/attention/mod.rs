@@ -14,6 +14,7 @@ use tilegraph::{DType, Engine, Graph, with_element};
 
 use self::inputs::Inputs;
 use crate::data;
+use crate::files::Files;
 use crate::flags::{JobFlags, float_type};
 use crate::job::Job;
 
@@ -40,6 +41,8 @@ pub(crate) struct Attention {
 impl Attention {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
         let (target, features) = (self.job.target()?, self.features.map(NonZeroUsize::get));
+        let paths = self.input.iter().flat_map(|folder| Inputs::paths(folder));
+        Files::new(&self.job).reads(paths).check(self.output.as_ref())?;
         let inputs = match &self.input {
             Some(folder) => Inputs::read(folder, features, self.data_type)?,
             None => Inputs::random(features.unwrap_or(64), self.data_type)?,

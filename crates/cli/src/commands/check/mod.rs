@@ -120,9 +120,13 @@ impl Check {
         let runner = Runner::new(&model, options)?;
         let mut pass = Pass { error: 0.0, packed: self.pack_sequences };
         for set in data_sets(folder)? {
-            let inputs = tensors(&set, "input", model.inputs().len())?;
+            // An input with a default may have a file too, after those of the others.
+            let ports = Vec::from_iter(model.inputs().iter().chain(model.optional_inputs()));
+            let is_given = |index: &usize| set.join(format!("input_{index}.pb")).exists();
+            let optional = (model.inputs().len()..ports.len()).take_while(is_given).count();
+            let inputs = tensors(&set, "input", model.inputs().len() + optional)?;
             let expected = tensors(&set, "output", model.outputs().len())?;
-            let inputs = Vec::from_iter(model.inputs().iter().map(Port::name).zip(&inputs));
+            let inputs = Vec::from_iter(ports.into_iter().map(Port::name).zip(&inputs));
             let start = Instant::now();
             let prepared = runner.prepare(&inputs)?;
             times.compiling += start.elapsed();

@@ -15,6 +15,7 @@ use tilegraph::{CloneMethod, DType, Graph, HostRead, HostWrite, Sequence, with_e
 
 use self::inputs::Inputs;
 use crate::data::{self, Random};
+use crate::files::Files;
 use crate::flags::{JobFlags, device_type, ensure_usage};
 use crate::job::Job;
 use crate::output::warn;
@@ -93,6 +94,10 @@ impl Spmm {
         self.job.tiles = self.job.tiles.or(self.tiles_per_ipu);
         let chips = *self.job.ipus.get_or_insert(shards);
         ensure_usage!(chips >= shards, "{shards} shards need a chip each, but --ipus is {chips}");
+        Files::new(&self.job)
+            .reads(&self.lhs)
+            .reads_array(self.rhs.as_ref())
+            .check(self.output.as_ref())?;
         let mut graph = Graph::new(self.job.target()?);
         let is_static =
             self.pattern.map_or(self.lhs.is_some(), |pattern| pattern == Pattern::Static);

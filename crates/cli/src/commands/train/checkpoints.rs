@@ -1,13 +1,12 @@
 //! When checkpoints are read and written.
 
-use std::fs::File;
-use std::io::Read;
 use std::num::NonZeroU64;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
+use formats::WriteLock;
 use ir::{DataOrder, Trainer};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -17,7 +16,7 @@ use crate::output::warn;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Checkpoints")]
 pub(super) struct CheckpointFlags {
-    /// Write the weights, the optimiser's state and the step here, at the end and on Ctrl-C
+    /// Write the weights, the optimiser's state and the step here, at the end, on Ctrl-C and on a hang-up
     #[arg(long, value_name = "FILE")]
     pub(super) checkpoint: Option<PathBuf>,
     /// Also write the checkpoint after every N steps
@@ -29,43 +28,44 @@ pub(super) struct CheckpointFlags {
 }
 
 impl CheckpointFlags {
-    /// Refuses a checkpoint that would replace one of the run's other files.
-    pub(super) fn check_is_none_of<'a>(
-        &self,
-        others: impl Iterator<Item = &'a Path>,
-    ) -> Result<()> {
-        let Some(path) = &self.checkpoint else { return Ok(()) };
-        let whole = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-        for other in others {
+    /// Keeps other runs from the checkpoint, and refuses to lose a file that is there.
+    pub(super) fn claim(&self, may_replace: bool) -> Result<Option<WriteLock>> {
+        let Some(path) = &self.checkpoint else { return Ok(None) };
+        let name = path.display();
+        let lock = WriteLock::try_new(path)?.with_context(|| {
+            format!("another run is writing {name}; wait for it, or give --checkpoint another file")
+        })?;
+        if !self.resume && path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
             ensure!(
-                whole(other) != whole(path),
-                "the checkpoint would replace {}; give it a file of its own",
-                other.display()
+                Trainer::is_checkpoint(path),
+                "{name} is not a checkpoint, and would be lost; give --checkpoint another file"
+            );
+            ensure!(
+                may_replace,
+                "the checkpoint {name} exists; go on from it with --resume, or replace it with --force"
             );
         }
-        Ok(())
+        Ok(Some(lock))
+    }
+
+    pub(super) fn check_room(&self, trainer: &Trainer) -> Result<()> {
+        let bytes = trainer.state().map(|(_, info)| info.bytes() as u64).sum();
+        Ok(self.checkpoint.iter().try_for_each(|path| formats::check_writable(path, bytes))?)
     }
 
     /// Returns whether a checkpoint was taken up.
     pub(super) fn resume(&self, trainer: &mut Trainer, order: Option<&DataOrder>) -> Result<bool> {
-        match &self.checkpoint {
-            Some(path) if self.resume && path.try_exists()? => {
-                trainer.restore_checkpoint(path, order)?;
-                Ok(true)
-            }
-            Some(path) if path.is_file() => {
-                ensure!(
-                    is_replaceable(path)
-                        .with_context(|| format!("cannot read {}", path.display()))?,
-                    "{} is not a checkpoint, and would be lost; give --checkpoint another file",
-                    path.display()
-                );
-                let warning = "will be replaced; to go on from it, use --resume";
-                warn(format_args!("{} {warning}", path.display()));
-                Ok(false)
-            }
-            _ => Ok(false),
+        let Some(path) = self.checkpoint.as_ref().filter(|_| self.resume) else { return Ok(false) };
+        let exists = path.try_exists()?;
+        if exists {
+            trainer.restore_checkpoint(path, order)?;
+        } else {
+            warn(format_args!(
+                "there is no checkpoint {} yet, so training starts afresh",
+                path.display()
+            ));
         }
+        Ok(exists)
     }
 
     pub(super) fn is_due(&self, steps: u64) -> bool {
@@ -76,23 +76,31 @@ impl CheckpointFlags {
         Ok(self.checkpoint.iter().try_for_each(|path| trainer.save_checkpoint(path, order))?)
     }
 
-    /// A flag that Ctrl-C or a request to end sets, if there is a checkpoint to write first. A
-    /// second one ends the program at once.
+    /// A flag that Ctrl-C, a request to end or a hang-up sets, if there is a checkpoint to write
+    /// first. A second Ctrl-C or request ends the program at once.
     pub(super) fn watch_for_interruption(&self) -> Result<Arc<AtomicBool>> {
         let interrupted = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM].into_iter().filter(|_| self.checkpoint.is_some()) {
             flag::register_conditional_default(signal, interrupted.clone())?;
             flag::register(signal, interrupted.clone())?;
         }
+        // A terminal that closes may send this twice.
+        #[cfg(unix)]
+        if self.checkpoint.is_some() && !ignores_hang_ups() {
+            flag::register(signal_hook::consts::SIGHUP, interrupted.clone())?;
+        }
         Ok(interrupted)
     }
 }
 
-/// Whether a file is empty, or names the checkpoint format near its start, as one of any run does.
-fn is_replaceable(path: &Path) -> std::io::Result<bool> {
-    let mut start = Vec::new();
-    File::open(path)?.take(4096).read_to_end(&mut start)?;
-    let names_format =
-        String::from_utf8_lossy(&start).contains(r#""format":"tilegraph-checkpoint""#);
-    Ok(start.is_empty() || names_format)
+/// Whether the run was started under `nohup`, and so must outlive its terminal. Where the system
+/// does not tell, the sign of that is that errors go to no terminal.
+#[cfg(unix)]
+fn ignores_hang_ups() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    match ignored.and_then(|signals| u128::from_str_radix(signals.trim(), 16).ok()) {
+        Some(signals) => signals >> (signal_hook::consts::SIGHUP - 1) & 1 == 1,
+        None => !std::io::IsTerminal::is_terminal(&std::io::stderr()),
+    }
 }

@@ -109,6 +109,9 @@ pub(super) struct TrainingFlags {
     /// part of a name may. Repeatable
     #[arg(long, value_name = "PATTERN")]
     freeze: Vec<String>,
+    /// Train only the weights whose names match, in the same way. Repeatable
+    #[arg(long, value_name = "PATTERN")]
+    train_only: Vec<String>,
     /// Keep the zeros of the weights whose names match. Repeatable
     #[arg(long, value_name = "PATTERN")]
     keep_pruned: Vec<String>,
@@ -147,6 +150,7 @@ impl TrainingFlags {
         let mut training =
             Training::new(loss, self.optimizer()?).schedule(schedule.warm_up(self.warmup_steps));
         training = self.freeze.iter().fold(training, |it, pattern| it.freeze(pattern));
+        training = self.train_only.iter().fold(training, |it, pattern| it.train_only(pattern));
         training = self.keep_pruned.iter().fold(training, |it, pattern| it.keep_pruned(pattern));
         training = self.clip_norm.into_iter().fold(training, Training::clip_norm);
         training = self.precision.into_iter().fold(training, Training::precision);

@@ -1,18 +1,20 @@
 //! `tilegraph train`: fits an ONNX model's weights to samples in files.
 
 mod checkpoints;
+mod destinations;
 mod flags;
 mod samples;
 mod team;
 
 use std::collections::HashSet;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use checkpoints::CheckpointFlags;
+use destinations::Destinations;
 pub(crate) use flags::Family;
 use flags::{PassFlags, TrainingFlags};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
@@ -27,11 +29,18 @@ const BAR: &str = "{wide_bar} step {pos}/{len}  loss {msg}  {eta} left";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Train {
-    /// The ONNX model, whose float initialisers are trained
+    /// The ONNX model, whose parameters are trained
     model: PathBuf,
-    /// Write the trained model here
+    /// Write the trained model here [default: a new file MODEL-trained.onnx in the current folder,
+    /// unless there is a --checkpoint]
     #[arg(long, value_name = "FILE.onnx")]
     save: Option<PathBuf>,
+    /// Keep no trained model, as for a timing
+    #[arg(long, conflicts_with = "save")]
+    no_save: bool,
+    /// Replace a checkpoint without resuming from it, or save over the model being trained
+    #[arg(long)]
+    force: bool,
     /// Share each batch among the ranks that mpirun started, and sum their gradients. It needs a
     /// build with the feature mpi
     #[arg(long)]
@@ -56,7 +65,7 @@ impl Train {
         if team.leads() {
             self.train(&team, out)?;
         } else {
-            (self.save, self.job.profile_dir) = (None, None);
+            self.job.profile_dir = None;
             self.train(&team, &mut std::io::sink())?;
         }
         team.finish();
@@ -66,13 +75,9 @@ impl Train {
     fn train(&self, team: &Team, out: &mut dyn Write) -> Result<()> {
         let target = self.job.target()?;
         self.passes.check(&target)?;
-        let checkpoint = self.checkpoints.checkpoint.iter().filter(|_| team.leads());
-        self.save.iter().chain(checkpoint).try_for_each(|path| check_destination(path))?;
         let model = Model::load(&self.model)?;
-        let files = self.data.files(&model);
-        let others =
-            files.iter().map(PathBuf::as_path).chain([&*self.model]).chain(self.save.as_deref());
-        self.checkpoints.check_is_none_of(others)?;
+        let destinations = team.leads().then(|| Destinations::claim(self, &model));
+        let destinations = destinations.transpose()?.unwrap_or_default();
         let samples = Samples::read(&self.data, &model, team.size())?;
         let training = self.training.training(samples.steps, self.data.labels.is_some())?;
         let training =
@@ -90,6 +95,9 @@ impl Train {
         samples.check_batch_sizes(&trainer, team.size())?;
         self.describe(&model, &trainer, &mut job)?;
         if self.job.runs() {
+            if team.leads() {
+                self.checkpoints.check_room(&trainer)?;
+            }
             trainer.session_mut().set_timing(self.job.wants_profile());
             if team.leads() && self.checkpoints.resume(&mut trainer, samples.order.as_ref())? {
                 let (done, all) = (trainer.progress().steps, samples.steps);
@@ -100,7 +108,7 @@ impl Train {
                 let saved = trainer.progress().seed;
                 ensure!(
                     self.data.seed.is_none_or(|seed| seed == saved),
-                    "the checkpoint's run has --seed {saved}; give that, or start afresh without --resume"
+                    "the checkpoint's run has --seed {saved}; give that, or start afresh with --force in place of --resume"
                 );
                 job.say(format_args!("resumed after step {done}"))?;
             }
@@ -110,8 +118,9 @@ impl Train {
             if let Some(path) = &self.checkpoints.checkpoint {
                 job.say(format_args!("wrote {}", path.display()))?;
             }
-            if let Some(path) = &self.save {
-                model.save(path, &trainer.trained_weights()?.pairs())?;
+            if let Some(path) = &destinations.model {
+                trainer.save_model(&model, path)?;
+                job.record("saved", path.to_string_lossy());
                 job.say(format_args!("wrote {}", path.display()))?;
             }
         }
@@ -206,17 +215,5 @@ fn take_steps(
         job.say(format_args!("{skipped} overflowed and were skipped; the loss scale is {scale}"))?;
     }
     job.record("losses", losses);
-    Ok(())
-}
-
-/// A path that cannot be written should not wait for the end of a long run.
-fn check_destination(path: &Path) -> Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    ensure!(
-        folder.is_none_or(Path::is_dir),
-        "cannot write {}: its folder does not exist",
-        path.display()
-    );
-    ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
     Ok(())
 }

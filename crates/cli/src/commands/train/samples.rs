@@ -12,7 +12,7 @@ use ir::onnx::{Dim, Port, Shapes};
 use ir::{DataOrder, Graph, Model, Trainer};
 
 use crate::arrays::ArrayFile;
-use crate::flags::{input_file, read_inputs};
+use crate::flags::{input_paths, read_inputs};
 
 const DEFAULT_BATCH_SIZE: usize = 32;
 
@@ -52,8 +52,8 @@ impl DataFlags {
     }
 
     pub(super) fn files(&self, model: &Model) -> Vec<PathBuf> {
-        let inputs = self.input.iter().map(|flag| input_file(model, flag).1);
-        inputs.chain(self.labels.as_ref().map(ArrayFile::new)).map(|file| file.path).collect()
+        let labels = self.labels.as_ref().map(|flag| ArrayFile::new(flag).path);
+        input_paths(model, &self.input).into_iter().chain(labels).collect()
     }
 }
 
@@ -71,11 +71,21 @@ fn check_shape(port: &Port, shape: &[usize]) -> Result<()> {
     Ok(())
 }
 
+/// Whether the file of an input that has a default holds samples: the model gives it the same first
+/// dimension as some input that has none, and it does not have the one shape that the model allows.
+fn has_samples(model: &Model, port: &Port, array: &Array) -> bool {
+    let Some(first) = port.dims().and_then(<[Dim]>::first) else { return false };
+    model.inputs().iter().any(|other| other.dims().and_then(<[Dim]>::first) == Some(first))
+        && array.shape().first().is_some_and(|&size| *first != Dim::Fixed(size))
+}
+
 /// Every sample, and what each step takes of them.
 pub(super) struct Samples {
     /// The model's inputs, and then any labels.
     arrays: Vec<(String, Array)>,
     inputs: usize,
+    /// New values for inputs that have defaults, which are the same for every sample.
+    constants: Vec<(String, Array)>,
     /// A model with no inputs has none, and each step sees all its labels.
     pub(super) order: Option<DataOrder>,
     batch_size: usize,
@@ -87,6 +97,10 @@ pub(super) struct Samples {
 impl Samples {
     pub(super) fn read(flags: &DataFlags, model: &Model, ranks: usize) -> Result<Self> {
         let mut arrays = read_inputs(model, &flags.input)?;
+        let constants = Vec::from_iter(arrays.extract_if(.., |(name, array)| {
+            let port = model.optional_inputs().iter().find(|port| port.name() == name);
+            port.is_some_and(|port| !has_samples(model, port, array))
+        }));
         for (name, array) in &arrays {
             ensure!(
                 !array.shape().is_empty(),
@@ -119,7 +133,7 @@ impl Samples {
         let epoch = order.as_ref().map_or(1, DataOrder::steps_per_epoch);
         let steps = flags.steps.unwrap_or(epoch.saturating_mul(flags.epochs.unwrap_or(1)));
         let rows = fixed.unwrap_or(batch_size.div_ceil(parts));
-        Ok(Self { arrays, inputs, order, batch_size, rows, steps })
+        Ok(Self { arrays, inputs, constants, order, batch_size, rows, steps })
     }
 
     /// Whether a batch takes more than one run.
@@ -133,6 +147,8 @@ impl Samples {
             self.arrays[..self.inputs].iter().fold(Shapes::new(), |shapes, (name, array)| {
                 shapes.shape(name, [&[self.rows], &array.shape()[1..]].concat())
             });
+        let shapes =
+            self.constants.iter().fold(shapes, |all, (name, array)| all.constant(name, array));
         model.graph(&shapes).map_err(|error| match error {
             // The shapes that it names are a run's, which the user has never seen.
             ir::Error::ForInputs { cause, .. } => {

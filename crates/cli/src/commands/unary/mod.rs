@@ -19,6 +19,7 @@ use placement::{Placement, Shape};
 use tilegraph::{DType, Engine, Graph, Sequence, Target, Tensor, with_element};
 
 use crate::arrays::ArrayFile;
+use crate::files::Files;
 use crate::flags::{JobFlags, device_type};
 use crate::job::Job;
 
@@ -80,6 +81,8 @@ pub(crate) struct Unary {
 
 impl Unary {
     pub(crate) fn run(mut self, out: &mut dyn Write) -> Result<()> {
+        let files = Files::new(&self.job).reads(&self.options_file);
+        files.reads_array(self.input.as_ref()).check(self.output.as_ref())?;
         let given = self.input.as_ref().map(|file| ArrayFile::new(file).read("x")).transpose()?;
         let (dtype, shape) = self.type_and_shape(given.as_ref())?;
         let tiles_are_given = self.job.tiles.is_some_and(|tiles| tiles > 0);

@@ -19,6 +19,10 @@ struct Sequences {
 }
 
 pub(crate) fn attention(w: &mut Writer<'_>, op: &Attention) -> Result<Wire> {
+    require!(
+        !op.erases && op.rules == <_>::default(),
+        "a pass made it; save the graph that the builder or the model made"
+    );
     let (inputs, y) = (w.all_inputs(), w.output_info(0)?);
     let (count, heads, dtype) = (w.input_info(3)?.len(), y.shape()[1], y.dtype());
     require!(count > 0 && !y.is_empty() && !w.input_info(1)?.is_empty(), "it has no tokens");

@@ -6,7 +6,7 @@ use super::writer::attribute;
 use super::{Wire, Writer, Written, identity, value_info};
 use crate::graph::BodyId;
 use crate::onnx::file::proto::{
-    AttributeProto, FunctionProto, GraphProto, ValueInfoProto, attribute_kind,
+    AttributeFields, FunctionFields, GraphFields, ValueInfoProto, attribute_kind,
 };
 use crate::ops::control::Flow;
 use crate::{Result, ValueInfo};
@@ -39,13 +39,13 @@ fn function(w: &mut Writer<'_>, body: BodyId) -> Result<String> {
     if !w.exporter.functions.contains_key(&body) {
         let parameters =
             Vec::from_iter(w.graph[body].inputs.iter().map(|_| w.exporter.fresh_wire()));
-        let GraphProto { node, output, name, .. } = subgraph(w, body, &parameters)?;
+        let GraphFields { node, output, name, .. } = subgraph(w, body, &parameters)?;
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        let function = FunctionProto {
+        let function = FunctionFields {
             name: format!("{name}_{}", body.index()),
             domain: FUNCTION_DOMAIN.into(),
             input: w.exporter.names_of(&parameters),
-            output: output.into_iter().map(|output| output.name).collect(),
+            output: output.into_iter().map(|output| output.name.clone()).collect(),
             node,
             ..Default::default()
         };
@@ -55,7 +55,7 @@ fn function(w: &mut Writer<'_>, body: BodyId) -> Result<String> {
 }
 
 /// A loop's body, which takes the round's number, a condition and the carried values.
-fn round(w: &mut Writer<'_>, body: BodyId, invariants: &[Wire]) -> Result<GraphProto> {
+fn round(w: &mut Writer<'_>, body: BodyId, invariants: &[Wire]) -> Result<GraphFields> {
     let parameters = &w.graph[body].inputs[..=w.graph[body].outputs.len()];
     let wires = Vec::from_iter(parameters.iter().map(|_| w.exporter.fresh_wire()));
     let mut proto = subgraph(w, body, &[&wires, invariants].concat())?;
@@ -73,7 +73,7 @@ fn round(w: &mut Writer<'_>, body: BodyId, invariants: &[Wire]) -> Result<GraphP
 }
 
 /// `body` as a graph with no inputs, which reads these wires for its parameters.
-fn subgraph(w: &mut Writer<'_>, body: BodyId, parameters: &[Wire]) -> Result<GraphProto> {
+fn subgraph(w: &mut Writer<'_>, body: BodyId, parameters: &[Wire]) -> Result<GraphFields> {
     let graph = w.graph;
     let wires = graph[body].inputs.iter().copied().zip(parameters.iter().copied()).collect();
     let mut written = Written { nodes: Vec::new(), wires };
@@ -86,13 +86,16 @@ fn subgraph(w: &mut Writer<'_>, body: BodyId, parameters: &[Wire]) -> Result<Gra
         output.push(port(w, own, &graph[value].info));
     }
     let name = graph[body].name.to_string();
-    Ok(GraphProto { name, node: written.nodes, output, ..Default::default() })
+    Ok(GraphFields { name, node: written.nodes, output, ..Default::default() })
 }
 
 fn port(w: &Writer<'_>, wire: Wire, info: &ValueInfo) -> ValueInfoProto {
     value_info(&w.exporter.names[wire.0], info)
 }
 
-fn graph_attribute(name: &str, graph: GraphProto) -> AttributeProto {
-    AttributeProto { graph: Some(Box::new(graph)), ..attribute(name, attribute_kind::GRAPH) }
+fn graph_attribute(name: &str, graph: GraphFields) -> AttributeFields {
+    AttributeFields {
+        graph: Some(Box::new(graph.into())),
+        ..attribute(name, attribute_kind::GRAPH)
+    }
 }

@@ -16,11 +16,11 @@ use indexmap::IndexMap;
 pub use writer::{NewNode, Wire, Writer};
 
 use super::file::proto::{
-    DimProto, FunctionProto, GraphProto, ModelProto, NodeProto, OpsetProto, ShapeProto,
-    TensorProto, TensorTypeProto, TypeProto, ValueInfoProto,
+    DimFields, FunctionFields, GraphFields, ModelFields, NodeFields, NodeProto, OpsetFields,
+    ShapeFields, TensorProto, TensorTypeFields, TypeFields, ValueInfoFields, ValueInfoProto,
 };
-use super::file::{self, element_type};
-use super::model::check_weights;
+use super::file::{Elements, ModelWriter, element_type};
+use super::save::{borrowed, check_weights};
 use crate::error::require;
 use crate::graph::{BodyId, NodeId, Origin, Phase};
 use crate::{Aliasing, Error, Graph, Result, Value, ValueInfo};
@@ -40,18 +40,19 @@ impl Graph {
     /// own that does not [export](crate::Op::export) itself, `atan2`, counts of bits, and shifts and
     /// square roots of integers where ONNX has none for their type.
     pub fn save_onnx(&self, path: impl AsRef<Path>, weights: &[(&str, &Array)]) -> Result<()> {
-        let weights = check_weights(self.weights().collect(), weights)?;
+        let weights = check_weights(&self.weights().collect(), borrowed(weights))?;
         let mut exporter = Exporter {
             names: Vec::new(),
             reserved: self.names.keys().cloned().collect(),
             opsets: IndexMap::from([(String::new(), OPSET)]),
             functions: IndexMap::new(),
         };
-        let graph = Some(exporter.main(self, &weights)?);
-        let opset = |(domain, version)| OpsetProto { domain, version };
+        let graph = Some(exporter.main(self)?.into());
+        let opset = |(domain, version)| OpsetFields { domain, version }.into();
         let opset_import = Vec::from_iter(exporter.opsets.into_iter().map(opset));
-        let function = |function| FunctionProto { opset_import: opset_import.clone(), ..function };
-        let model = ModelProto {
+        let function =
+            |function| FunctionFields { opset_import: opset_import.clone(), ..function }.into();
+        let model = ModelFields {
             ir_version: Some(IR_VERSION),
             producer_name: Some("tilegraph".into()),
             producer_version: Some(env!("CARGO_PKG_VERSION").into()),
@@ -60,7 +61,8 @@ impl Graph {
             opset_import,
             ..Default::default()
         };
-        file::write_model(model, path.as_ref())
+        let first = self.weights().map(|(name, data)| (name, Elements::Data(data.clone())));
+        ModelWriter::new(model.into(), &first.chain(weights).collect(), None)?.write(path.as_ref())
     }
 }
 
@@ -70,7 +72,7 @@ struct Exporter {
     /// The graph's own names.
     reserved: HashSet<Arc<str>>,
     opsets: IndexMap<String, i64>,
-    functions: IndexMap<BodyId, FunctionProto>,
+    functions: IndexMap<BodyId, FunctionFields>,
 }
 
 /// One body, as it is written.
@@ -81,19 +83,17 @@ struct Written {
 }
 
 impl Exporter {
-    fn main(&mut self, graph: &Graph, weights: &IndexMap<&str, &Array>) -> Result<GraphProto> {
+    fn main(&mut self, graph: &Graph) -> Result<GraphFields> {
         require!(!self.reserved.contains(""), "ONNX has no empty names; give every value one");
-        let mut proto = GraphProto { name: "main".into(), ..Default::default() };
+        let mut proto = GraphFields { name: "main".into(), ..Default::default() };
         let mut written = Written::default();
         for value in graph.values() {
             let name = graph[value].name.as_deref().unwrap_or_default();
-            match (&graph[value].origin, weights.get(name)) {
-                (Origin::Input, _) => proto.input.push(value_info(name, &graph[value].info)),
-                (Origin::Weight(_), Some(new)) => {
-                    proto.initializer.push(TensorProto::new(name, new))
-                }
-                (Origin::Weight(data), None) => {
-                    proto.initializer.push(TensorProto::new(name, &*data.load()?));
+            let info = &graph[value].info;
+            match graph[value].origin {
+                Origin::Input => proto.input.push(value_info(name, info)),
+                Origin::Weight(_) => {
+                    proto.initializer.push(TensorProto::without_elements(name, info))
                 }
                 _ => continue,
             }
@@ -107,7 +107,7 @@ impl Exporter {
             }
             proto.output.push(value_info(name, info));
         }
-        Ok(GraphProto { node: written.nodes, ..proto })
+        Ok(GraphFields { node: written.nodes, ..proto })
     }
 
     /// Writes a body whose inputs have wires, and returns those of its outputs.
@@ -154,7 +154,7 @@ impl Exporter {
                 ("", wire) => wire.into(),
                 (label, wire) => format!("{label}/{wire}"),
             };
-            written.nodes.push(NodeProto { name, input, output, ..proto });
+            written.nodes.push(NodeFields { name, input, output, ..proto }.into());
         }
         Ok(())
     }
@@ -169,12 +169,15 @@ impl Exporter {
             return Err(Error::invalid(format_args!("{value} has no counterpart in ONNX")));
         };
         let wire = self.fresh_wire();
-        written.nodes.push(NodeProto {
-            op_type: "Constant".into(),
-            attribute: vec![writer::tensor_attribute(&*data.load()?)],
-            output: self.names_of(&[wire]),
-            ..Default::default()
-        });
+        written.nodes.push(
+            NodeFields {
+                op_type: "Constant".into(),
+                attribute: vec![writer::tensor_attribute(&*data.load()?).into()],
+                output: self.names_of(&[wire]),
+                ..Default::default()
+            }
+            .into(),
+        );
         written.wires.insert(value, wire);
         Ok(wire)
     }
@@ -208,13 +211,13 @@ fn needed_nodes(graph: &Graph, body: BodyId) -> Vec<NodeId> {
 
 fn identity(input: &str, output: &str) -> NodeProto {
     let (input, output) = (vec![input.into()], vec![output.into()]);
-    NodeProto { op_type: "Identity".into(), input, output, ..Default::default() }
+    NodeFields { op_type: "Identity".into(), input, output, ..Default::default() }.into()
 }
 
 fn value_info(name: &str, info: &ValueInfo) -> ValueInfoProto {
-    let dim = |&size: &usize| DimProto { value: Some(size as i64), ..Default::default() };
-    let shape = Some(ShapeProto { dim: info.shape().iter().map(dim).collect() });
-    let tensor = Some(TensorTypeProto { elem_type: element_type::to_code(info.dtype()), shape });
-    let kind = Some(TypeProto { tensor, ..Default::default() });
-    ValueInfoProto { name: name.into(), kind, ..Default::default() }
+    let dim = |&size: &usize| DimFields { value: Some(size as i64), ..Default::default() }.into();
+    let shape = Some(ShapeFields { dim: info.shape().iter().map(dim).collect() }.into());
+    let tensor = TensorTypeFields { elem_type: element_type::to_code(info.dtype()), shape };
+    let kind = TypeFields { tensor: Some(tensor.into()), ..Default::default() };
+    ValueInfoFields { name: name.into(), kind: Some(kind.into()), ..Default::default() }.into()
 }

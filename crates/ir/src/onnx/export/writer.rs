@@ -9,7 +9,7 @@ use tilegraph::DType;
 use super::Exporter;
 use crate::graph::Node;
 use crate::onnx::file::element_type;
-use crate::onnx::file::proto::{AttributeProto, NodeProto, TensorProto, attribute_kind as kind};
+use crate::onnx::file::proto::{AttributeFields, NodeFields, TensorProto, attribute_kind as kind};
 use crate::{Data, Error, Result, ValueInfo};
 
 /// A value of the ONNX graph that is being written.
@@ -23,7 +23,7 @@ pub struct Writer<'a> {
     pub(super) node: &'a Node,
     pub(super) inputs: Vec<Wire>,
     /// Each new node, without its names, and its inputs and outputs.
-    pub(super) nodes: Vec<(NodeProto, Vec<Wire>, Vec<Wire>)>,
+    pub(super) nodes: Vec<(NodeFields, Vec<Wire>, Vec<Wire>)>,
 }
 
 impl<'a> Writer<'a> {
@@ -51,7 +51,7 @@ impl<'a> Writer<'a> {
 
     /// Starts a node, which may then be given attributes.
     pub fn node(&mut self, operator: &str, inputs: &[Wire]) -> NewNode<'_, 'a> {
-        let proto = NodeProto { op_type: operator.into(), ..Default::default() };
+        let proto = NodeFields { op_type: operator.into(), ..Default::default() };
         NewNode { writer: self, proto, inputs: inputs.into() }
     }
 
@@ -122,13 +122,13 @@ impl fmt::Debug for Writer<'_> {
     }
 }
 
-pub(super) fn tensor_attribute(values: &Array) -> AttributeProto {
+pub(super) fn tensor_attribute(values: &Array) -> AttributeFields {
     let tensor = Some(Box::new(TensorProto::new("", values)));
-    AttributeProto { tensor, ..attribute("value", kind::TENSOR) }
+    AttributeFields { tensor, ..attribute("value", kind::TENSOR) }
 }
 
-pub(super) fn attribute(name: &str, kind: i32) -> AttributeProto {
-    AttributeProto { name: name.into(), kind, ..Default::default() }
+pub(super) fn attribute(name: &str, kind: i32) -> AttributeFields {
+    AttributeFields { name: name.into(), kind, ..Default::default() }
 }
 
 /// An ONNX node that is added once its outputs are asked for.
@@ -136,7 +136,7 @@ pub(super) fn attribute(name: &str, kind: i32) -> AttributeProto {
 #[must_use]
 pub struct NewNode<'w, 'a> {
     writer: &'w mut Writer<'a>,
-    proto: NodeProto,
+    proto: NodeFields,
     inputs: Vec<Wire>,
 }
 
@@ -150,22 +150,22 @@ impl NewNode<'_, '_> {
 
     /// An integer attribute.
     pub fn int(self, name: &str, value: i64) -> Self {
-        self.with(AttributeProto { int: Some(value), ..attribute(name, kind::INT) })
+        self.with(AttributeFields { int: Some(value), ..attribute(name, kind::INT) })
     }
 
     /// An attribute that is a list of integers.
     pub fn ints(self, name: &str, values: &[i64]) -> Self {
-        self.with(AttributeProto { ints: values.into(), ..attribute(name, kind::INTS) })
+        self.with(AttributeFields { ints: values.into(), ..attribute(name, kind::INTS) })
     }
 
     /// A float attribute.
     pub fn float(self, name: &str, value: f32) -> Self {
-        self.with(AttributeProto { float: Some(value), ..attribute(name, kind::FLOAT) })
+        self.with(AttributeFields { float: Some(value), ..attribute(name, kind::FLOAT) })
     }
 
     /// A string attribute.
     pub fn string(self, name: &str, value: &str) -> Self {
-        self.with(AttributeProto { string: Some(value.into()), ..attribute(name, kind::STRING) })
+        self.with(AttributeFields { string: Some(value.into()), ..attribute(name, kind::STRING) })
     }
 
     /// Adds the node, with one output.
@@ -180,8 +180,8 @@ impl NewNode<'_, '_> {
         outputs
     }
 
-    pub(super) fn with(mut self, attribute: AttributeProto) -> Self {
-        self.proto.attribute.push(attribute);
+    pub(super) fn with(mut self, attribute: AttributeFields) -> Self {
+        self.proto.attribute.push(attribute.into());
         self
     }
 }

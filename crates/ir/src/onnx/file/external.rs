@@ -17,11 +17,38 @@ pub(crate) struct ExternalFiles {
     /// A model that was given as bytes has no folder.
     model: Option<PathBuf>,
     files: HashMap<String, Arc<Source>>,
+    checksums: HashMap<String, String>,
 }
 
 impl ExternalFiles {
     pub(crate) fn beside(model: Option<&Path>) -> Self {
-        Self { model: model.map(Path::to_owned), files: HashMap::new() }
+        Self { model: model.map(Path::to_owned), files: HashMap::new(), checksums: HashMap::new() }
+    }
+
+    pub(crate) fn model(&self) -> Option<&Path> {
+        self.model.as_deref()
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.values().map(|source| source.path())
+    }
+
+    /// The SHA-1 digest of the whole file at `location`, in hexadecimal.
+    pub(super) fn checksum(
+        &mut self,
+        location: &str,
+        source: &Source,
+    ) -> Result<String, OnnxError> {
+        if !self.checksums.contains_key(location) {
+            let (mut digest, mut buffer) = (sha1_smol::Sha1::new(), vec![0; 1 << 18]);
+            for start in (0..source.len()).step_by(buffer.len()) {
+                let len = buffer.len().min(source.len() - start);
+                source.read(start, &mut buffer[..len])?;
+                digest.update(&buffer[..len]);
+            }
+            self.checksums.insert(location.into(), digest.digest().to_string());
+        }
+        Ok(self.checksums[location].clone())
     }
 
     pub(super) fn open(&mut self, tensor: &str, location: &str) -> Result<Arc<Source>, OnnxError> {

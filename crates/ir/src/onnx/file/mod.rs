@@ -2,6 +2,7 @@
 
 pub(crate) mod element_type;
 mod external;
+mod lossless;
 pub(crate) mod proto;
 mod source;
 mod sparse;
@@ -19,7 +20,7 @@ use prost::Message;
 use proto::{ModelProto, TensorProto};
 pub(crate) use source::Source;
 pub(crate) use stored::StoredTensor;
-pub(crate) use write::{read_all_tensors, write_model};
+pub(crate) use write::{Elements, ModelWriter};
 
 use super::OnnxError;
 use crate::Result;

@@ -1,14 +1,30 @@
 //! The messages of ONNX's file format.
 //!
-//! Every field of the format is here, so that a model that is saved again loses nothing. Those
-//! that nothing reads are kept as bytes.
+//! Every field of the format is here, so that a saved model has them in their usual order. Those
+//! that nothing reads are bytes, and those of later versions are [kept](Lossless) too.
 
 use prost::Message;
 
+use super::lossless::{Lossless, lossless};
 pub(crate) use super::tensor_proto::TensorProto;
 
+/// An entry of some `metadata_props`. Exporters do not always write UTF-8 there.
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct ModelProto {
+pub(crate) struct PropertyFields {
+    #[prost(bytes = "vec", tag = "1")]
+    pub key: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub value: Vec<u8>,
+}
+lossless!(Property = PropertyFields, [1, 2]);
+
+/// The text that `properties` have for `key`.
+pub(crate) fn property<'a>(properties: &'a [Property], key: &str) -> Option<&'a str> {
+    str::from_utf8(&properties.iter().find(|it| it.key == key.as_bytes())?.value).ok()
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct ModelFields {
     #[prost(int64, optional, tag = "1")]
     pub ir_version: Option<i64>,
     #[prost(bytes = "vec", optional, tag = "2")]
@@ -34,17 +50,19 @@ pub(crate) struct ModelProto {
     #[prost(bytes = "vec", repeated, tag = "26")]
     pub configuration: Vec<Vec<u8>>,
 }
+lossless!(ModelProto = ModelFields, [1, 2, 3, 4, 5, 6, 7, 8, 14, 20, 25, 26]);
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct OpsetProto {
+pub(crate) struct OpsetFields {
     #[prost(string, tag = "1")]
     pub domain: String,
     #[prost(int64, tag = "2")]
     pub version: i64,
 }
+lossless!(OpsetProto = OpsetFields, [1, 2]);
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct GraphProto {
+pub(crate) struct GraphFields {
     #[prost(message, repeated, tag = "1")]
     pub node: Vec<NodeProto>,
     #[prost(string, tag = "2")]
@@ -57,18 +75,19 @@ pub(crate) struct GraphProto {
     pub input: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]
     pub output: Vec<ValueInfoProto>,
-    #[prost(bytes = "vec", repeated, tag = "13")]
-    pub value_info: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "13")]
+    pub value_info: Vec<ValueInfoProto>,
     #[prost(bytes = "vec", repeated, tag = "14")]
     pub quantization_annotation: Vec<Vec<u8>>,
     #[prost(message, repeated, tag = "15")]
     pub sparse_initializer: Vec<SparseTensorProto>,
-    #[prost(bytes = "vec", repeated, tag = "16")]
-    pub metadata_props: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "16")]
+    pub metadata_props: Vec<Property>,
 }
+lossless!(GraphProto = GraphFields, [1, 2, 5, 10, 11, 12, 13, 14, 15, 16]);
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct NodeProto {
+pub(crate) struct NodeFields {
     #[prost(string, repeated, tag = "1")]
     pub input: Vec<String>,
     #[prost(string, repeated, tag = "2")]
@@ -85,14 +104,15 @@ pub(crate) struct NodeProto {
     pub domain: String,
     #[prost(string, tag = "8")]
     pub overload: String,
-    #[prost(bytes = "vec", repeated, tag = "9")]
-    pub metadata_props: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "9")]
+    pub metadata_props: Vec<Property>,
     #[prost(bytes = "vec", repeated, tag = "10")]
     pub device_configurations: Vec<Vec<u8>>,
 }
+lossless!(NodeProto = NodeFields, [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]);
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct SparseTensorProto {
+pub(crate) struct SparseTensorFields {
     #[prost(message, optional, tag = "1")]
     pub values: Option<TensorProto>,
     #[prost(message, optional, tag = "2")]
@@ -100,8 +120,9 @@ pub(crate) struct SparseTensorProto {
     #[prost(int64, repeated, packed = "false", tag = "3")]
     pub dims: Vec<i64>,
 }
+lossless!(SparseTensorProto = SparseTensorFields, [1, 2, 3]);
 
-/// The values of [`AttributeProto::kind`].
+/// The values of [`AttributeFields::kind`].
 pub(crate) mod attribute_kind {
     pub(crate) const FLOAT: i32 = 1;
     pub(crate) const INT: i32 = 2;
@@ -115,7 +136,7 @@ pub(crate) mod attribute_kind {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct AttributeProto {
+pub(crate) struct AttributeFields {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(float, optional, tag = "2")]
@@ -154,9 +175,13 @@ pub(crate) struct AttributeProto {
     #[prost(bytes = "vec", repeated, tag = "23")]
     pub sparse_tensors: Vec<Vec<u8>>,
 }
+lossless!(
+    AttributeProto = AttributeFields,
+    [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 13, 14, 15, 20, 21, 22, 23]
+);
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct FunctionProto {
+pub(crate) struct FunctionFields {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, repeated, tag = "4")]
@@ -183,21 +208,23 @@ pub(crate) struct FunctionProto {
     #[prost(bytes = "vec", repeated, tag = "14")]
     pub metadata_props: Vec<Vec<u8>>,
 }
+lossless!(FunctionProto = FunctionFields, [1, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14]);
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct ValueInfoProto {
+pub(crate) struct ValueInfoFields {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
     pub kind: Option<TypeProto>,
     #[prost(bytes = "vec", tag = "3")]
     pub doc_string: Vec<u8>,
-    #[prost(bytes = "vec", repeated, tag = "4")]
-    pub metadata_props: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "4")]
+    pub metadata_props: Vec<Property>,
 }
+lossless!(ValueInfoProto = ValueInfoFields, [1, 2, 3, 4]);
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct TypeProto {
+pub(crate) struct TypeFields {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorTypeProto>,
     #[prost(bytes = "vec", optional, tag = "4")]
@@ -213,23 +240,26 @@ pub(crate) struct TypeProto {
     #[prost(bytes = "vec", optional, tag = "9")]
     pub optional: Option<Vec<u8>>,
 }
+lossless!(TypeProto = TypeFields, [1, 4, 5, 6, 7, 8, 9]);
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct TensorTypeProto {
+pub(crate) struct TensorTypeFields {
     #[prost(int32, tag = "1")]
     pub elem_type: i32,
     #[prost(message, optional, tag = "2")]
     pub shape: Option<ShapeProto>,
 }
+lossless!(TensorTypeProto = TensorTypeFields, [1, 2]);
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct ShapeProto {
+pub(crate) struct ShapeFields {
     #[prost(message, repeated, tag = "1")]
     pub dim: Vec<DimProto>,
 }
+lossless!(ShapeProto = ShapeFields, [1]);
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct DimProto {
+pub(crate) struct DimFields {
     #[prost(int64, optional, tag = "1")]
     pub value: Option<i64>,
     #[prost(string, optional, tag = "2")]
@@ -237,3 +267,4 @@ pub(crate) struct DimProto {
     #[prost(bytes = "vec", tag = "3")]
     pub denotation: Vec<u8>,
 }
+lossless!(DimProto = DimFields, [1, 2, 3]);

@@ -93,24 +93,28 @@ impl StoredTensor {
 
 impl TensorProto {
     pub(crate) fn new(name: &str, array: &Array) -> Self {
-        let fields = TensorFields {
-            name: name.into(),
-            dims: array.shape().iter().map(|&size| size as i64).collect(),
-            data_type: element_type::to_code(array.dtype()),
-            ..Default::default()
-        };
-        let mut proto = Self { fields, deferred: None };
-        proto.set_elements(array);
+        let mut proto = Self::without_elements(name, &ValueInfo::new(array.dtype(), array.shape()));
+        let mut raw = array.as_bytes().to_vec();
+        swap_if_big_endian(array.dtype(), &mut raw);
+        proto.fields.raw_data = Some(raw.into());
         proto
     }
 
-    /// Replaces the elements, wherever they were, and keeps the rest.
-    pub(crate) fn set_elements(&mut self, array: &Array) {
-        let mut raw = array.as_bytes().to_vec();
-        swap_if_big_endian(array.dtype(), &mut raw);
+    pub(crate) fn without_elements(name: &str, info: &ValueInfo) -> Self {
+        let fields = TensorFields {
+            name: name.into(),
+            dims: info.shape().iter().map(|&size| size as i64).collect(),
+            data_type: element_type::to_code(info.dtype()),
+            ..Default::default()
+        };
+        Self { fields: fields.into(), ..Default::default() }
+    }
+
+    /// Forgets the elements, wherever they were, and keeps the rest.
+    pub(crate) fn remove_elements(&mut self) {
         let TensorFields { name, dims, data_type, doc_string, metadata_props, .. } =
-            std::mem::take(self).fields;
-        let kept = TensorFields {
+            std::mem::take(&mut *self.fields);
+        *self.fields = TensorFields {
             name,
             dims,
             data_type,
@@ -118,11 +122,11 @@ impl TensorProto {
             metadata_props,
             ..Default::default()
         };
-        self.fields = TensorFields { raw_data: Some(raw.into()), ..kept };
+        self.deferred = None;
     }
 }
 
-fn swap_if_big_endian(dtype: DType, bytes: &mut [u8]) {
+pub(super) fn swap_if_big_endian(dtype: DType, bytes: &mut [u8]) {
     if cfg!(target_endian = "big") {
         bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
@@ -175,6 +179,16 @@ fn locate(
             None => format!("has {has} bytes, too few for {len} at offset {offset}"),
         };
         return Err(refuse(reason));
+    }
+    if let Some(stated) =
+        entry("checksum").map(|entry| entry.value.trim()).filter(|it| !it.is_empty())
+    {
+        let found = external.checksum(location, &source)?;
+        if !stated.eq_ignore_ascii_case(&found) {
+            let reason =
+                format!("has the SHA-1 checksum {found}, not {stated}; get the file again");
+            return Err(refuse(reason));
+        }
     }
     Ok((Place::File { source, offset }, len))
 }

@@ -1,8 +1,15 @@
-//! The tensor message, whose decoding steps over large payloads instead of reading them.
+//! The tensor message, whose decoding steps over large payloads and whose encoding leaves gaps for them.
+
+use std::mem::swap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::{Buf, BufMut};
-use prost::encoding::{DecodeContext, WireType, decode_varint};
+use prost::encoding::{self, DecodeContext, WireType, decode_varint};
 use prost::{DecodeError, Message};
+
+use super::lossless::{Lossless, lossless};
+use super::proto::Property;
 
 /// Smaller payloads are read with the rest of the file.
 const DEFERRED_BYTES: usize = 1 << 14;
@@ -11,11 +18,26 @@ pub(super) const FLOAT_DATA: u32 = 4;
 pub(super) const RAW_DATA: u32 = 9;
 pub(super) const DOUBLE_DATA: u32 = 10;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct TensorProto {
-    pub fields: TensorFields,
-    /// A payload that is still in the file. It must be read in before the message is encoded.
+    pub fields: TensorHeader,
+    /// A payload that is still in the file that the message was decoded from.
     pub deferred: Option<Deferred>,
+    pub gap: Option<Gap>,
+}
+
+impl PartialEq for TensorProto {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.fields, self.deferred) == (&other.fields, other.deferred)
+    }
+}
+
+/// Raw data that counts in the message's length, but that encoding leaves for its caller to write.
+#[derive(Clone, Debug)]
+pub(crate) struct Gap {
+    pub len: usize,
+    /// Encoding puts here the room that its buffer has left, which is all that a `BufMut` can tell.
+    pub room_left: Arc<AtomicUsize>,
 }
 
 /// Little-endian elements, which is what packed floats are too.
@@ -39,8 +61,6 @@ pub(crate) struct TensorFields {
     pub float_data: Vec<f32>,
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
-    #[prost(bytes = "vec", repeated, tag = "6")]
-    pub string_data: Vec<Vec<u8>>,
     #[prost(int64, repeated, tag = "7")]
     pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
@@ -58,9 +78,10 @@ pub(crate) struct TensorFields {
     /// 1 if the elements are in another file.
     #[prost(int32, tag = "14")]
     pub data_location: i32,
-    #[prost(bytes = "vec", repeated, tag = "16")]
-    pub metadata_props: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "16")]
+    pub metadata_props: Vec<Property>,
 }
+lossless!(TensorHeader = TensorFields, [1, 2, 3, 4, 5, 7, 8, 9, 10, 11, 12, 13, 14, 16]);
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct EntryProto {
@@ -73,7 +94,16 @@ pub(crate) struct EntryProto {
 impl Message for TensorProto {
     fn encode_raw(&self, buf: &mut impl BufMut) {
         assert!(self.deferred.is_none(), "a tensor was encoded without its elements");
-        self.fields.encode_raw(buf);
+        let Some(gap) = &self.gap else { return self.fields.encode_raw(buf) };
+        let (mut before, mut after) = (TensorFields::default(), self.fields.clone());
+        swap(&mut before.dims, &mut after.dims);
+        swap(&mut before.data_type, &mut after.data_type);
+        swap(&mut before.name, &mut after.name);
+        before.encode_raw(buf);
+        encoding::encode_key(RAW_DATA, WireType::LengthDelimited, buf);
+        encoding::encode_varint(gap.len as u64, buf);
+        gap.room_left.store(buf.remaining_mut(), Ordering::Relaxed);
+        after.encode_raw(buf);
     }
 
     fn merge_field(
@@ -97,7 +127,10 @@ impl Message for TensorProto {
     }
 
     fn encoded_len(&self) -> usize {
-        self.fields.encoded_len()
+        let gap = |Gap { len, .. }: &Gap| {
+            encoding::key_len(RAW_DATA) + encoding::encoded_len_varint(*len as u64) + len
+        };
+        self.fields.encoded_len() + self.gap.as_ref().map_or(0, gap)
     }
 
     fn clear(&mut self) {

@@ -11,6 +11,7 @@ pub(super) const FAMILIES: &[&[Operator]] = &[
     control::OPERATORS,
     ops::activation::ONNX,
     ops::arithmetic::ONNX,
+    ops::batch_norm::ONNX,
     ops::cumsum::ONNX,
     ops::dropout::ONNX,
     ops::generate::ONNX,
@@ -22,6 +23,7 @@ pub(super) const FAMILIES: &[&[Operator]] = &[
     ops::products::ONNX,
     ops::ranking::ONNX,
     ops::reduce::ONNX,
+    ops::sequence::ONNX,
     ops::shape::ONNX,
     ops::softmax::ONNX,
 ];

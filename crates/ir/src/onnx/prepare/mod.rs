@@ -268,15 +268,21 @@ impl<'p> Preparer<'p> {
         let title = || format!("node `{name}` ({})", proto.op_type);
         let slot = |name: &String| if name.is_empty() { Ok(None) } else { scope.find(name, title) };
         let domain = canonical_domain(&proto.domain);
-        let mut imports = scope.call.iter().flat_map(|call| call.opsets).chain(self.model_opsets);
-        let opset = match imports.find(|import| canonical_domain(&import.domain) == domain) {
-            Some(import) => import.version,
-            None if domain.is_empty() => {
-                let message = format!("{}: the model does not say which opset it uses", title());
-                return Err(Error::invalid(message));
-            }
-            None => 1,
+        // Where a domain is imported more than once, nodes bind to the highest version.
+        let version = |imports: &[OpsetProto]| {
+            let imports = imports.iter().filter(|it| canonical_domain(&it.domain) == domain);
+            imports.map(|import| import.version).max()
         };
+        let opset =
+            match scope.call.and_then(|call| version(call.opsets)).or(version(self.model_opsets)) {
+                Some(version) => version,
+                None if domain.is_empty() => {
+                    let message =
+                        format!("{}: the model does not say which opset it uses", title());
+                    return Err(Error::invalid(message));
+                }
+                None => 1,
+            };
         Ok(Node {
             op_type: proto.op_type.as_str().into(),
             opset,

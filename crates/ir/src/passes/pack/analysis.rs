@@ -157,8 +157,8 @@ impl<'a> Analysis<'a> {
             return None;
         }
         let rule = if let Some(attention) = node.op_as::<Attention>() {
-            let mask = attention.mask_input().map(|index| node.inputs[index]);
-            if mask.is_some_and(|m| self.is_attended(m) || graph[m].info.dtype() == DType::F64) {
+            let mut masks = node.inputs[attention.mask_inputs()].iter();
+            if masks.any(|&m| self.is_attended(m) || graph[m].info.dtype() == DType::F64) {
                 return None;
             }
             rules::attention(graph, node, self.batch)?

@@ -88,12 +88,13 @@ impl Core {
         }
         graph.rewrite(|b, id| {
             let node = b.graph()[id].clone();
-            match (node.op_as::<Attention>(), node.inputs.split_last()) {
-                (Some(&attention), Some((mask, others))) if unused.contains(mask) => {
-                    Ok(Some(b.apply(Attention { masked: false, ..attention }, others)?.into()))
-                }
-                _ => Ok(None),
-            }
+            let Some(&attention) = node.op_as::<Attention>() else { return Ok(None) };
+            let is_used = |input: usize| !unused.contains(&node.inputs[input]);
+            let masked = attention.mask_input().is_some_and(is_used);
+            let erases = attention.erases && is_used(node.inputs.len() - 1);
+            let inputs =
+                Vec::from_iter(node.inputs.iter().copied().filter(|x| !unused.contains(x)));
+            Ok(Some(b.apply(Attention { masked, erases, ..attention }, &inputs)?.into()))
         })?;
         Ok(graph)
     }
@@ -121,6 +122,6 @@ impl Op for Live {
     }
 
     fn view(&self, _: &mut tilegraph::Graph, x: &[Tensor]) -> Result<Tensor> {
-        Ok(x[0].with_extent(0, &x[1])?)
+        Ok(x[0].without_extents().with_extent(0, &x[1])?)
     }
 }

@@ -21,7 +21,7 @@ use std::ops::Range;
 
 use analysis::{Analysis, Condition};
 use foldhash::HashMap;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 pub(crate) use layout::{Batch, Layout};
 use part::Part;
 use rules::{Action, Rule};
@@ -47,7 +47,7 @@ pub(crate) struct Wiring {
     pub(crate) batch: Batch,
     pub(crate) capacity: Capacity,
     /// The outputs of `before` that are masks. Each is `f32`, of rank 4.
-    pub(crate) masks: Vec<usize>,
+    pub(crate) masks: Vec<MaskOutput>,
     /// The outputs of `before` that the core is fed.
     pub(crate) feeds: Vec<Tokens>,
     /// The outputs of the core, as they are once unpacked.
@@ -56,6 +56,12 @@ pub(crate) struct Wiring {
     pub(crate) outputs: Vec<usize>,
     /// What leaving out the padding takes, or why it would change the results.
     pub(crate) padding: Result<Padding, String>,
+}
+
+pub(crate) struct MaskOutput {
+    pub(crate) output: usize,
+    /// Whether some attention adds it to its scores. Otherwise it only says which are erased.
+    pub(crate) is_added: bool,
 }
 
 /// An output of a part, in its padded form.
@@ -178,14 +184,21 @@ impl<'a> Splitter<'a> {
     }
 
     /// The masks' shapes in the core are chosen later, by their values.
-    fn add_masks(&mut self, nodes: &[(&Node, &Rule)]) -> Result<Vec<usize>> {
-        let mask_of = |node: &Node| Some(node.inputs[node.op_as::<Attention>()?.mask_input()?]);
-        let mut outputs = Vec::new();
-        for mask in IndexSet::<Value>::from_iter(nodes.iter().filter_map(|it| mask_of(it.0))) {
+    fn add_masks(&mut self, nodes: &[(&Node, &Rule)]) -> Result<Vec<MaskOutput>> {
+        let (mut masks, mut outputs) = (IndexMap::<Value, bool>::new(), Vec::new());
+        for (node, attention) in
+            nodes.iter().filter_map(|it| Some((it.0, it.0.op_as::<Attention>()?)))
+        {
+            for input in attention.mask_inputs() {
+                *masks.entry(node.inputs[input]).or_default() |=
+                    attention.mask_input() == Some(input);
+            }
+        }
+        for (mask, is_added) in masks {
             let (shape, copy) = (self.graph[mask].info.shape(), self.before.copy(mask)?);
             let copy = self.before.b.reshape(copy, [&[1; 4][shape.len()..], shape].concat())?;
             let copy = self.before.b.cast(copy, DType::F32)?;
-            outputs.push(self.before.output(copy));
+            outputs.push(MaskOutput { output: self.before.output(copy), is_added });
             self.masks
                 .insert(mask, self.core.input(Some("mask"), ValueInfo::new(DType::F32, [1; 4])));
         }
@@ -208,6 +221,19 @@ impl<'a> Splitter<'a> {
         let b = &mut self.core.b;
         let outputs = match &rule.action {
             Action::Apply(op) | Action::ApplyAligned(op) => b.apply_shared(op.clone(), &inputs)?,
+            Action::Multiply(op) => match shape[1..shape.len() - 1].iter().product() {
+                1 => b.apply_shared(op.clone(), &inputs)?,
+                // A product has one dimension of rows, and its extent must count them all.
+                per_token => {
+                    let (tokens, factor) = (self.sequences[0], b.scalar(DType::U32, per_token)?);
+                    let (count, rows) = (b.mul(tokens, factor)?, shape[0] * per_token);
+                    let matrix = b.reshape(inputs[0], [rows, b.info(inputs[0])?.len() / rows])?;
+                    inputs[0] = b.apply_one(Live, &[matrix, count])?;
+                    let product = b.apply_shared(op.clone(), &inputs)?[0];
+                    let product = b.reshape(product, shape)?;
+                    Values::from_slice(&[b.apply_one(Live, &[product, tokens])?])
+                }
+            },
             Action::Reshape => Values::from_slice(&[b.reshape(inputs[0], shape)?]),
             Action::Broadcast => Values::from_slice(&[b.broadcast_to(inputs[0], shape)?]),
             Action::Attend(attention) => {
@@ -216,7 +242,7 @@ impl<'a> Splitter<'a> {
                     *input = b.reshape(*input, [own[0], own[2], own[3]])?;
                 }
                 inputs.extend_from_slice(&self.sequences[1..]);
-                inputs.extend(attention.mask_input().map(|mask| self.masks[&node.inputs[mask]]));
+                inputs.extend(attention.mask_inputs().map(|mask| self.masks[&node.inputs[mask]]));
                 let attention = Attention { max_length: Some(self.capacity.length), ..*attention };
                 let output = b.apply_one(attention, &inputs)?;
                 Values::from_slice(&[b.reshape(output, shape)?])

@@ -33,6 +33,8 @@ pub(super) enum Action {
     Apply(Arc<dyn Op>),
     /// The inputs broadcast together, so packed ones first get the rank of the output.
     ApplyAligned(Arc<dyn Op>),
+    /// A product with a shared matrix. Each token may have several rows.
+    Multiply(Arc<dyn Op>),
     Reshape,
     Broadcast,
     Attend(Attention),
@@ -96,7 +98,7 @@ pub(super) fn row_wise(graph: &Graph, node: &Node, lead: usize, layout: Layout) 
         Some(Rule { action, inputs: operands(layout)?, outputs })
     } else if let Some(MatMul { transposed: [false, _], .. }) = node.op_as() {
         let output = (lead == 0 && shape_of(1).len() == 2).then(|| except(from.len() - 1))??;
-        rule(Action::Apply(node.op.clone()), smallvec![layout, Layout::SHARED], output)
+        rule(Action::Multiply(node.op.clone()), smallvec![layout, Layout::SHARED], output)
     } else if let Some(&Gather { dim, groups: 0 }) = node.op_as() {
         if lead == 1 {
             let output = carry(&|own| (dim == 0).then_some(own))?;

@@ -7,7 +7,7 @@ use ops_elementwise::{BinaryOp, UnaryOp};
 use tilegraph::DType;
 
 use super::Facts;
-use crate::ops::elementwise::{Binary, Unary};
+use crate::ops::elementwise::{Binary, Gated, Unary};
 use crate::{Builder, Graph, Result, Value};
 
 /// The most arithmetic nodes on a path through either polynomial.
@@ -52,7 +52,7 @@ pub(super) fn replace(b: &mut Builder, facts: &mut Facts, y: Value) -> Result<Op
         }
     });
     let found = found.filter(|&(_, x)| facts.is_private(graph, y, &[x]));
-    found.map(|(activation, x)| b.unary(activation, x)).transpose()
+    found.map(|(activation, x)| b.apply_one(Gated(activation), &[x])).transpose()
 }
 
 /// The activation that gives `y` by way of the function value `t`, and its operand.

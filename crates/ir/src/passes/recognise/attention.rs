@@ -1,6 +1,8 @@
 //! `softmax(adjusted(q·kᵀ))·v`, where the adjustments are scales, masks, casts and reshapes.
 
 use ops_elementwise::{BinaryOp, UnaryOp};
+use ops_nn::NanRows;
+use ops_reduce::ReduceOp;
 use tilegraph::DType;
 
 use super::Facts;
@@ -10,6 +12,7 @@ use crate::info::Shape;
 use crate::ops::elementwise::{Cast, Select};
 use crate::ops::formula::computed_in;
 use crate::ops::matmul::MatMul;
+use crate::ops::reduce::Reduce;
 use crate::ops::softmax::Softmax;
 use crate::ops::view::{Reshape, Slice};
 use crate::passes::pattern::MAX_VIEWS;
@@ -29,8 +32,7 @@ struct Found {
     scores: Value,
     /// In the order in which they are applied, each with its result.
     adjustments: Vec<(Adjustment, Value)>,
-    /// Whether a row that the softmax makes NaN is then set to zero.
-    guarded: bool,
+    nan_rows: NanRows,
 }
 
 pub(super) fn replace(b: &mut Builder, facts: &mut Facts, y: Value) -> Result<Option<Value>> {
@@ -42,7 +44,7 @@ pub(super) fn replace(b: &mut Builder, facts: &mut Facts, y: Value) -> Result<Op
     let operands = [&masks[..], &found.operands.map(|operand| operand.0)].concat();
     if masks.iter().any(|&mask| facts.trained.contains(graph, mask))
         || !facts.is_private(graph, y, &operands)
-        || !Mask::can_express(&found.adjustments)
+        || !Mask::can_express(&found.adjustments, facts.trained.is_training())
     {
         return Ok(None);
     }
@@ -72,7 +74,8 @@ pub(super) fn replace(b: &mut Builder, facts: &mut Facts, y: Value) -> Result<Op
         }
         mask.apply(b, adjustment, result)?;
     }
-    let options = mask.finish(b, found.guarded, AttentionOptions::new().scale(scale))?;
+    let mut options = mask.finish(b, AttentionOptions::new().scale(scale))?;
+    options.rules.nan_rows = found.nan_rows;
     let attended = b.padded_attention(operands, &options)?;
     let shape = Shape::from(b.graph().shape_of(y));
     b.reshape(attended, shape).map(Some)
@@ -84,29 +87,57 @@ fn find(graph: &Graph, y: Value) -> Option<Found> {
     else {
         return None;
     };
-    let (dtype, mut guarded) = (graph[y].info.dtype(), false);
+    let (dtype, mut nan_rows) = (graph[y].info.dtype(), NanRows::Kept);
     for _ in 0..MAX_STEPS {
         if let Some((Select, &[is_nan, zero, plain])) = graph.made_by(weights)
             && graph.unary_of(UnaryOp::IsNan, is_nan) == Some(plain)
             && graph.number(zero) == Some(0.0)
             && graph[plain].info == graph[weights].info
         {
-            (weights, guarded) = (plain, true);
+            (weights, nan_rows) = (plain, NanRows::Zeroed);
         } else if let Some(same) = recast_from(graph, weights, dtype) {
             weights = same;
         } else {
             break;
         }
     }
-    let (&Softmax { dim, log: false }, &[logits]) = graph.made_by(weights)? else { return None };
-    if dim + 1 != graph[logits].info.rank() {
-        return None;
-    }
+    let logits = match softmax_or_zeros_of(graph, weights) {
+        Some(logits) if nan_rows == NanRows::Kept => {
+            nan_rows = NanRows::ZeroIfHidden;
+            logits
+        }
+        _ => softmax_of(graph, weights)?,
+    };
     let mut adjustments = Vec::new();
     let scores = scores_under(graph, logits, dtype, MAX_STEPS, &mut adjustments)?;
     let (&MatMul { transposed, .. }, &[q, k]) = graph.made_by(scores)? else { return None };
     let operands = [(q, transposed[0]), (k, !transposed[1]), (v, v_transposed)];
-    Some(Found { operands, scores, adjustments, guarded })
+    Some(Found { operands, scores, adjustments, nan_rows })
+}
+
+/// What `weights` is the softmax of, along the last dimension.
+fn softmax_of(graph: &Graph, weights: Value) -> Option<Value> {
+    let (&Softmax { dim, log: false }, &[logits]) = graph.made_by(weights)? else { return None };
+    (dim + 1 == graph[logits].info.rank()).then_some(logits)
+}
+
+/// The operand of the nodes that [`Builder::softmax_or_zeros`] adds.
+fn softmax_or_zeros_of(graph: &Graph, weights: Value) -> Option<Value> {
+    let zeroed = |value| match graph.made_by(value)? {
+        (Select, &[hidden, zero, kept]) if graph.number(zero) == Some(0.0) => Some([hidden, kept]),
+        _ => None,
+    };
+    let [hidden, plain] = zeroed(weights)?;
+    let [same, logits] = zeroed(softmax_of(graph, plain)?)?;
+    let [highest, lowest] = graph.binary_of(BinaryOp::Equal, hidden)?;
+    let (Reshape(kept), &[highest]) = graph.made_by(highest)? else { return None };
+    let (Reduce { op: ReduceOp::Max, dims }, &[reduced]) = graph.made_by(highest)? else {
+        return None;
+    };
+    let (&last, rows) = (dims.first()?, graph.shape_of(highest));
+    let is_by_row = last == rows.len() && kept[..] == [rows, &[1]].concat();
+    let tests_logits = (same, reduced) == (hidden, logits);
+    (is_by_row && tests_logits && graph.number(lowest) == Some(f64::NEG_INFINITY)).then_some(logits)
 }
 
 /// The product from which `value` is made. The steps from there are added to `adjustments`.

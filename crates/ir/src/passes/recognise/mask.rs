@@ -1,22 +1,23 @@
-//! All that is done to attention's scores, as one additive mask of the least shape.
+//! All that is done to attention's scores, as masks of the least shape.
+//!
+//! Any run of sums and fills leaves each score either shifted or replaced. So two tensors say it
+//! all: which scores are erased, and what is then added.
 
 use ops_elementwise::{BinaryOp, UnaryOp};
-use ops_reduce::ReduceOp;
+use ops_nn::FutureKeys;
 use tilegraph::{DType, f16};
 
 use crate::info::Shape;
-use crate::ops::elementwise::{Binary, Cast, Select};
+use crate::ops::elementwise::Select;
 use crate::ops::formula::computed_in;
 use crate::ops::view::Broadcast;
 use crate::passes::simplify::strides::Walk;
-use crate::{AttentionOptions, Builder, Graph, Result, Value};
+use crate::{AttentionOptions, Builder, Result, Value};
 
-/// Adding a score to a number below this changes nothing, so adding it is the same as filling.
-const ABSORBS: f64 = -1e30;
-/// A key with a score below this has no weight beside one that is not masked.
-const HIDES: f64 = -9e3;
-/// How far back a mask is followed to show that it is finite.
-const MAX_DEPTH: usize = 10;
+/// Future keys that are lowered by this much can usually be skipped. The kernel checks each time.
+const WORTH_SKIPPING: f64 = -9e3;
+/// No larger mask is worked out to see whether it is causal.
+const MAX_EXAMINED: usize = 1 << 24;
 
 /// One step between the scores and the softmax.
 #[derive(Clone, Copy)]
@@ -52,91 +53,81 @@ pub(super) struct Mask {
     dtype: DType,
     /// What has been added so far.
     sum: Option<Value>,
+    /// One where a fill has replaced the score, and zero elsewhere.
+    erased: Option<Value>,
+    floor: Option<f64>,
+}
+
+/// A mask that has one number for all the keys after each query.
+struct Causal {
+    future: f64,
+    /// What it has for the other keys, unless that is zero.
+    past: Option<Value>,
 }
 
 impl Mask {
     pub(super) fn new(shape: [usize; 4], operands: DType) -> Self {
-        Self { shape, dtype: computed_in(operands), sum: None }
+        Self { shape, dtype: computed_in(operands), sum: None, erased: None, floor: None }
     }
 
-    /// Whether an additive mask has the effect of these steps, even in a row that is all hidden.
-    pub(super) fn can_express(steps: &[(Adjustment, Value)]) -> bool {
-        let only_masks = steps.iter().filter(|step| step.0.operand().is_some()).count() == 1;
-        let mut steps = steps.iter().map(|step| step.0).rev();
-        let mut is_last = true;
-        steps.all(|step| {
-            let expressible = match step {
-                Adjustment::None => return true,
-                // A moderate number can give way to a huge one if nothing else meets it.
-                Adjustment::Fill { with, .. } => {
-                    with <= ABSORBS || with <= HIDES && only_masks && is_last
-                }
-                Adjustment::Floor(floor) => floor <= ABSORBS,
-                _ => true,
-            };
-            is_last = false;
-            expressible
-        })
+    /// Whether the kernel can take these steps. It raises scores last, and has no gradient for that.
+    pub(super) fn can_express(steps: &[(Adjustment, Value)], is_training: bool) -> bool {
+        let steps = steps.iter().map(|step| step.0).filter(|it| !matches!(it, Adjustment::None));
+        steps.rev().skip((!is_training).into()).all(|step| !matches!(step, Adjustment::Floor(_)))
     }
 
     /// Takes in a step whose result was `scores`.
     pub(super) fn apply(&mut self, b: &mut Builder, step: Adjustment, scores: Value) -> Result<()> {
-        self.sum = Some(match (step, self.sum) {
-            (Adjustment::None, _) | (Adjustment::Scale(_) | Adjustment::Floor(_), None) => {
-                return Ok(());
+        // In `f16` the lowest number swallows a score, so it must do so in the wider type too.
+        let is_half = b.info(scores)?.dtype() == DType::F16;
+        let widen = |x: f64| if is_half && x == f16::MIN.to_f64() { f32::MIN.into() } else { x };
+        match step {
+            Adjustment::None => {}
+            Adjustment::Scale(factor) => {
+                self.sum = self.sum.map(|sum| b.scale(sum, factor)).transpose()?;
             }
-            (Adjustment::Scale(factor), Some(sum)) => b.scale(sum, factor)?,
-            (Adjustment::Floor(floor), Some(sum)) => {
-                let floor = b.scalar(self.dtype, floor)?;
-                b.binary(BinaryOp::Max, sum, floor)?
-            }
-            (Adjustment::Add(term) | Adjustment::Subtract(term), sum) => {
+            Adjustment::Floor(floor) => self.floor = Some(widen(floor)),
+            Adjustment::Add(term) | Adjustment::Subtract(term) => {
                 let mut term = self.aligned(b, term, scores)?;
                 if let Adjustment::Subtract(_) = step {
                     term = b.unary(UnaryOp::Neg, term)?;
                 }
                 let term = self.widened(b, term)?;
-                sum.map_or(Ok(term), |sum| b.add(sum, term))?
+                self.sum = Some(self.sum.map_or(Ok(term), |sum| b.add(sum, term))?);
             }
-            (Adjustment::Fill { condition, keep_if, with }, sum) => {
+            Adjustment::Fill { condition, keep_if, with } => {
                 let condition = self.aligned(b, condition, scores)?;
-                let kept = sum.map_or_else(|| b.scalar(self.dtype, 0), Ok)?;
-                let fill =
-                    b.scalar(self.dtype, if with <= ABSORBS { with } else { f32::MIN.into() })?;
-                let [then, otherwise] = if keep_if { [kept, fill] } else { [fill, kept] };
-                b.select(condition, then, otherwise)?
+                for (mask, fill) in [(&mut self.sum, widen(with)), (&mut self.erased, 1.0)] {
+                    let kept = mask.map_or_else(|| b.scalar(self.dtype, 0), Ok)?;
+                    let fill = b.scalar(self.dtype, fill)?;
+                    let [then, otherwise] = if keep_if { [kept, fill] } else { [fill, kept] };
+                    *mask = Some(b.select(condition, then, otherwise)?);
+                }
             }
-        });
+        }
         Ok(())
     }
 
-    /// Adds the mask to `options`. `guarded` says that a row of minus infinity is to give zeros.
+    /// Adds the masks to `options`.
     pub(super) fn finish(
         self,
         b: &mut Builder,
-        guarded: bool,
         mut options: AttentionOptions,
     ) -> Result<AttentionOptions> {
-        let Some(mut mask) = self.sum else { return Ok(options) };
-        if b.graph().number(mask) == Some(0.0) {
-            return Ok(options);
+        let unless_zero =
+            |mask: Option<Value>| mask.filter(|&it| b.graph().number(it) != Some(0.0));
+        let (mut sum, mut erased) = (unless_zero(self.sum), unless_zero(self.erased));
+        if let Some(added) = self.causal_form(b, sum)?.filter(|it| it.future <= WORTH_SKIPPING) {
+            let erasure = self.causal_form(b, erased)?.filter(|it| it.future == 1.0);
+            if erasure.is_some() == erased.is_some() {
+                let future = FutureKeys { added: added.future, erased: erased.is_some() };
+                (sum, erased) = (added.past, erasure.and_then(|it| it.past));
+                options = options.causal(true);
+                options.rules.future = Some(future);
+            }
         }
-        if self.is_causal(b, mask, |x| (x == 0.0, x <= HIDES))? {
-            return Ok(options.causal(true));
-        }
-        if guarded && let Some(rest) = self.without_causal_part(b, mask)? {
-            (mask, options) = (rest, options.causal(true));
-        }
-        if !guarded && !is_finite(b.graph(), mask, MAX_DEPTH) {
-            // A softmax gives NaN for a row of minus infinity, where attention would give zeros.
-            let (shape, lowest) = (b.info(mask)?.clone(), b.scalar(self.dtype, f64::NEG_INFINITY)?);
-            let highest = b.reduce(ReduceOp::Max, mask, [3])?;
-            let highest = b.reshape(highest, [&shape.shape()[..3], &[1]].concat())?;
-            let (hidden, nan) =
-                (b.binary(BinaryOp::Equal, highest, lowest)?, b.scalar(self.dtype, f64::NAN)?);
-            mask = b.select(hidden, nan, mask)?;
-        }
-        Ok(options.mask(mask))
+        (options.erased, options.rules.floor) = (erased, self.floor);
+        Ok(sum.into_iter().fold(options, AttentionOptions::mask))
     }
 
     /// `operand`, which broadcasts to `scores`, with rank 4 and with size 1 where it does not vary.
@@ -166,7 +157,7 @@ impl Mask {
         Ok(x)
     }
 
-    /// In `f16` the lowest number swallows a score, so it must do so in the wider type too.
+    /// `term` in the type that attention computes in, where `f16`'s lowest number is `f32`'s.
     fn widened(&self, b: &mut Builder, term: Value) -> Result<Value> {
         let wide = b.cast(term, self.dtype)?;
         if b.info(term)?.dtype() != DType::F16 {
@@ -178,63 +169,39 @@ impl Mask {
         b.select(is_lowest, wide_lowest, wide)
     }
 
-    /// Whether `mask` is a constant that shows each query the keys up to its own, and hides the
-    /// rest. `meaning` says whether an element shows and whether it hides.
-    fn is_causal(
-        &self,
-        b: &mut Builder,
-        mask: Value,
-        meaning: impl Fn(f64) -> (bool, bool),
-    ) -> Result<bool> {
-        let [.., queries, keys] = self.shape;
-        let info = b.info(mask)?;
-        if !info.shape().ends_with(&[queries, keys]) || info.len() > 1 << 24 {
-            return Ok(false);
+    /// Takes apart a constant triangle, or a choice of a number by one.
+    fn causal_form(&self, b: &mut Builder, mask: Option<Value>) -> Result<Option<Causal>> {
+        let Some(mask) = mask else { return Ok(None) };
+        if let Some([0.0, future]) = self.triangles(b, mask)? {
+            return Ok(Some(Causal { future, past: None }));
         }
-        let Some(data) = b.known(mask)? else { return Ok(false) };
-        let elements = data.load()?.to_f64();
-        Ok(elements.chunks(keys).enumerate().all(|(row, elements)| {
-            let (past, future) = elements.split_at(keys.min(row % queries + 1));
-            past.iter().all(|&x| meaning(x).0) && future.iter().all(|&x| meaning(x).1)
-        }))
-    }
-
-    /// `select(rest, x, -inf)`, if the mask is `select(causal & rest, x, -inf)`. With a finite
-    /// number in its place, a query that `rest` leaves no key would see the future too.
-    fn without_causal_part(&self, b: &mut Builder, mask: Value) -> Result<Option<Value>> {
         let Some((Select, &[condition, kept, fill])) = b.graph().made_by(mask) else {
             return Ok(None);
         };
-        if b.graph().number(fill) != Some(f64::NEG_INFINITY) {
-            return Ok(None);
-        }
+        let Some(future) = b.graph().number(fill) else { return Ok(None) };
         for [causal, rest] in b.graph().either_order(BinaryOp::And, condition) {
-            if self.is_causal(b, causal, |x| (x != 0.0, x == 0.0))? {
-                return b.select(rest, kept, fill).map(Some);
+            if self.triangles(b, causal)? == Some([1.0, 0.0]) {
+                return Ok(Some(Causal { future, past: Some(b.select(rest, kept, fill)?) }));
             }
         }
         Ok(None)
     }
-}
 
-/// Whether `mask` is never infinite, if the integers that it is made from are 0 and 1.
-fn is_finite(graph: &Graph, mask: Value, depth: usize) -> bool {
-    if !graph[mask].info.dtype().is_float() {
-        return true;
-    }
-    if let Some(data) = graph.readable_constant(mask) {
-        return data.load().is_ok_and(|array| array.to_f64().iter().all(|x| x.is_finite()));
-    }
-    let Some(node) = graph.producer(mask).filter(|_| depth > 0) else { return false };
-    let keeps_finite = match (node.op_as(), node.op_as()) {
-        (Some(Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)), _) => {
-            node.inputs.iter().any(|&x| graph.number(x).is_some())
+    /// If `mask` is a constant with one number for each query's keys up to its own, and another
+    /// for those after, these two.
+    fn triangles(&self, b: &mut Builder, mask: Value) -> Result<Option<[f64; 2]>> {
+        let [.., queries, keys] = self.shape;
+        let info = b.info(mask)?;
+        if !info.shape().ends_with(&[queries, keys]) || keys < 2 || info.len() > MAX_EXAMINED {
+            return Ok(None);
         }
-        (_, Some(Cast(to))) => {
-            let from = graph[node.inputs[0]].info.dtype();
-            !from.is_float() || from.size() < to.size()
-        }
-        _ => node.op_as::<Select>().is_some() || node.is_view() && node.inputs.len() == 1,
-    };
-    keeps_finite && node.inputs.iter().all(|&x| is_finite(graph, x, depth - 1))
+        let Some(data) = b.known(mask)? else { return Ok(None) };
+        let elements = data.load()?.to_f64();
+        let numbers = [elements[0], elements[1]];
+        let is_causal = elements.chunks(keys).enumerate().all(|(row, elements)| {
+            let (past, future) = elements.split_at(keys.min(row % queries + 1));
+            past.iter().all(|&x| x == numbers[0]) && future.iter().all(|&x| x == numbers[1])
+        });
+        Ok(is_causal.then_some(numbers))
+    }
 }

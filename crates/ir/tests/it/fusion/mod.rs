@@ -3,6 +3,7 @@
 mod attention;
 mod chains;
 mod composites;
+mod meaning;
 mod projections;
 mod pruned;
 mod shapes;

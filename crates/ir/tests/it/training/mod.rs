@@ -2,10 +2,12 @@
 
 mod checkpoints;
 mod control_flow;
+mod exports;
 mod memory;
 mod optimizers;
 mod options;
 mod reference;
 mod refusals;
+mod semantics;
 mod state;
 mod transformer;

@@ -1,12 +1,14 @@
 //! Every gradient, against central differences in `f64`.
 
+use ir::onnx::Shapes;
 use ir::{
-    Array, BinaryOp, Builder, DType, Graph, NamedArrays, ReduceOp, Result, Session, UnaryOp,
+    Array, BinaryOp, Builder, DType, Graph, Model, NamedArrays, ReduceOp, Result, Session, UnaryOp,
     Update, Value,
 };
 
 use super::case::{Case, tensor};
 use super::{check_rows, compare, rows};
+use crate::onnx::wire;
 use crate::support::each_target;
 
 const TABLE: &str = include_str!("gradients.txt");
@@ -96,9 +98,23 @@ fn onnx_operators_in_double_and_in_half() {
     });
 }
 
+/// These two work only together, and a row of the table has one node.
+#[test]
+fn a_part_of_a_split_sequence() -> Result<()> {
+    const DOUBLE: i64 = 11;
+    let nodes = ["parts = SplitToSequence(x, n)", "y = SequenceAt(parts, n)"].map(wire::node);
+    let main = wire::graph(&[wire::port("x", DOUBLE, "7 2")], &nodes, "y");
+    let model = Model::from_bytes(wire::model(
+        17,
+        main.initialised("n", &Array::from_slice(&[], &[2i64])?),
+    ))?;
+    check(model.graph(&Shapes::new())?, &[("x", &tensor("[7 2]", 0))]).map(drop)
+}
+
 #[test]
 fn every_differentiable_declaration_has_a_row() {
-    let tested = Vec::from_iter(rows(TABLE).map(|row| Case::parse(row).operator));
+    let mut tested = Vec::from_iter(rows(TABLE).map(|row| Case::parse(row).operator));
+    tested.extend(["SplitToSequence", "SequenceAt"].map(Into::into));
     // A unit test keeps this page in step with the declarations.
     let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
     let page = std::fs::read_to_string(page).unwrap();
