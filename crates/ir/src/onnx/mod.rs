@@ -4,17 +4,17 @@
 
 mod attribute;
 mod error;
-pub(crate) mod export;
+mod export;
 mod file;
 mod import;
 mod inference_mode;
 mod inputs;
 mod model;
 mod operator;
-mod ops;
 mod prepare;
 mod pytorch;
 mod reader;
+mod readers;
 mod save;
 mod signature;
 mod too_long;

@@ -1,46 +1,12 @@
 //! Activation functions.
 
-use ops_elementwise::{BinaryOp, Expr, UnaryOp};
+use ops_elementwise::{Expr, UnaryOp};
 use ops_nn::Activation;
 use tilegraph::DType;
 
-use super::arithmetic::unary;
 use super::formula::{computed_in, widened};
 use crate::error::require;
-use crate::onnx::{Operator, Reader, Wire, Writer, export};
 use crate::{Backward, Builder, Op, Result, Value};
-
-pub(crate) const ONNX: &[Operator] = &[
-    Operator::new("Celu", 12, |r| curve(r, Curve::Celu(r.number("alpha", 1.0)?))),
-    Operator::new("Elu", 6, |r| activation(r, Activation::Elu(r.number("alpha", 1.0)?))),
-    Operator::new("Gelu", 20, |r| {
-        let forms = [("none", Activation::GeluErf), ("tanh", Activation::GeluTanh)];
-        activation(r, r.choice("approximate", &forms)?)
-    }),
-    Operator::new("HardSigmoid", 6, |r| {
-        curve(r, Curve::Ramp { slope: r.number("alpha", 0.2)?, offset: r.number("beta", 0.5)? })
-    }),
-    Operator::new("HardSwish", 14, |r| activation(r, Activation::HardSwish)),
-    Operator::new("LeakyRelu", 6, |r| {
-        activation(r, Activation::LeakyRelu(r.number("alpha", 0.01)?))
-    }),
-    Operator::new("Mish", 18, |r| curve(r, Curve::Mish)),
-    Operator::new("PRelu", 7, prelu),
-    Operator::new("Relu", 6, |r| unary(r, UnaryOp::Relu)),
-    Operator::new("Selu", 6, |r| {
-        let (alpha, gamma) = (r.number("alpha", 1.673_263_2)?, r.number("gamma", 1.050_701)?);
-        curve(r, Curve::Selu { alpha, gamma })
-    }),
-    Operator::new("Sigmoid", 6, |r| unary(r, UnaryOp::Sigmoid)),
-    Operator::new("Softplus", 1, |r| activation(r, Activation::Softplus)),
-    Operator::new("Softsign", 1, |r| curve(r, Curve::Softsign)),
-    Operator::new("Swish", 24, |r| match r.number("alpha", 1.0)? {
-        1.0 => activation(r, Activation::Swish),
-        alpha => curve(r, Curve::Swish(alpha)),
-    }),
-    Operator::new("Tanh", 6, |r| unary(r, UnaryOp::Tanh)),
-    Operator::new("ThresholdedRelu", 10, |r| curve(r, Curve::Threshold(r.number("alpha", 1.0)?))),
-];
 
 /// The activations that are one opcode. They are always [`Unary`](super::elementwise::Unary) nodes.
 pub(super) const OPCODES: [(UnaryOp, Activation); 7] = [
@@ -66,11 +32,6 @@ impl Op for Activate {
         let point = if from_output { cx.output(0)? } else { cx.input(0)? };
         cx.set(0, b.apply_one(ActivationGrad(self.0), &[point, cx.grad()?])?)
     }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let [x] = w.inputs()?;
-        Ok(vec![export::elementwise::activation(w, self.0, x)?])
-    }
 }
 
 /// Takes the activation's output where that is enough, or else its input, and then the gradient.
@@ -84,9 +45,9 @@ impl Op for ActivationGrad {
     }
 }
 
-/// The activations that ONNX has and [`Activation`] lacks.
+/// The rarer activations, which [`Activation`] lacks.
 #[derive(Clone, Copy, Debug)]
-enum Curve {
+pub(crate) enum Curve {
     Celu(f64),
     Mish,
     /// A line, clamped to 0..=1.
@@ -144,31 +105,6 @@ impl Op for Curve {
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         cx.set(0, b.apply_one(CurveGrad(*self), &[cx.input(0)?, cx.grad()?])?)
     }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let [x] = w.inputs()?;
-        let (operator, attributes) = match *self {
-            Self::Celu(alpha) => ("Celu", vec![("alpha", alpha)]),
-            Self::Mish => ("Mish", vec![]),
-            Self::Ramp { slope, offset } => {
-                ("HardSigmoid", vec![("alpha", slope), ("beta", offset)])
-            }
-            Self::Selu { alpha, gamma } => ("Selu", vec![("alpha", alpha), ("gamma", gamma)]),
-            Self::Softsign => ("Softsign", vec![]),
-            Self::Threshold(alpha) => ("ThresholdedRelu", vec![("alpha", alpha)]),
-            Self::Swish(factor) => {
-                let factor = w.scalar(w.input_info(0)?.dtype(), factor)?;
-                let scaled = w.apply("Mul", &[x, factor]);
-                let gate = w.apply("Sigmoid", &[scaled]);
-                return Ok(vec![w.apply("Mul", &[x, gate])]);
-            }
-        };
-        let node = w.node(operator, &[x]);
-        Ok(attributes
-            .into_iter()
-            .fold(node, |node, (name, x)| node.float(name, x as f32))
-            .outputs(1))
-    }
 }
 
 /// Takes the curve's input, and the gradient of its output.
@@ -193,22 +129,4 @@ impl Builder {
             None => self.apply_one(Activate(function), &[x]),
         }
     }
-}
-
-fn activation(r: &mut Reader<'_>, function: Activation) -> Result<Value> {
-    let [x] = r.inputs()?;
-    r.activation(function, x)
-}
-
-fn curve(r: &mut Reader<'_>, curve: Curve) -> Result<Value> {
-    let [x] = r.inputs()?;
-    require!(r.info(x)?.dtype().is_float(), "it takes floats, not {}", r.info(x)?);
-    r.apply_one(curve, &[x])
-}
-
-fn prelu(r: &mut Reader<'_>) -> Result<Value> {
-    let [x, slope] = r.inputs()?;
-    let (negative, leak) = (r.with_number(BinaryOp::Less, x, 0)?, r.mul(x, slope)?);
-    require!(r.info(leak)? == r.info(x)?, "the slope must broadcast to {}", r.info(x)?);
-    r.select(negative, leak, x)
 }

@@ -8,7 +8,6 @@ use tilegraph::{DType, Program, Tensor};
 
 use crate::error::require;
 use crate::info::broadcast_shape;
-use crate::onnx::{Wire, Writer, export};
 use crate::{Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
 
 /// The options of [`Builder::attention_with`].
@@ -188,10 +187,6 @@ impl Op for Attention {
         let inputs = [cx.inputs(), &[cx.output(0)?, cx.output(1)?, cx.grad()?]].concat();
         let grads = b.apply(AttentionGrad(*self), &inputs)?;
         grads.into_iter().enumerate().try_for_each(|(input, grad)| cx.set(input, grad))
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        Ok(vec![export::attention::attention(w, self)?])
     }
 }
 

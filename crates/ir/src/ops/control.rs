@@ -6,7 +6,6 @@ use tilegraph::DType;
 
 use crate::error::require;
 use crate::graph::BodyId;
-use crate::onnx::{Wire, Writer, export};
 use crate::{Graph, Op, Result, ValueInfo};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,10 +93,6 @@ impl Op for Control {
         }
         require!(inputs.iter().copied().eq(&self.inputs), "its body takes {:?}", self.inputs);
         Ok(self.outputs.clone())
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        export::control(w, self.flow)
     }
 }
 

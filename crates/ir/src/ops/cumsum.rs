@@ -4,19 +4,10 @@ use formats::Array;
 use ops_reduce::CumsumOptions;
 use tilegraph::DType;
 
-use super::axes::dim_of;
 use super::integers;
 use crate::error::require;
-use crate::onnx::{Operator, Wire, Writer};
 use crate::op::exactly;
 use crate::{Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
-
-pub(crate) const ONNX: &[Operator] = &[Operator::new("CumSum", 11, |r| {
-    let [x] = r.inputs()?;
-    let dim = dim_of(r.int(1)?, r.info(x)?.rank())?;
-    let (exclusive, reverse) = (r.flag("exclusive", 11, false)?, r.flag("reverse", 11, false)?);
-    r.apply_one(CumSum { dim, exclusive, reverse }, &[x])
-})];
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CumSum {
@@ -60,12 +51,6 @@ impl Op for CumSum {
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         cx.set(0, b.apply_one(Self { reverse: !self.reverse, ..*self }, &[cx.grad()?])?)
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let ([x], axis) = (w.inputs()?, w.scalar(DType::I64, self.dim as i64)?);
-        let node = w.node("CumSum", &[x, axis]).int("exclusive", self.exclusive.into());
-        Ok(node.int("reverse", self.reverse.into()).outputs(1))
     }
 }
 

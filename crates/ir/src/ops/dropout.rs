@@ -1,17 +1,12 @@
 //! Dropout, whose mask is never stored.
 
-use ops_elementwise::{BinaryOp, Expr};
+use ops_elementwise::Expr;
 use tilegraph::DType;
 
 use crate::error::require;
 use crate::graph::{Origin, Values};
-use crate::onnx::{Operator, Reader, Wire, Writer};
 use crate::random::mix_expr;
 use crate::{Backward, Builder, Data, Graph, Op, Result, Value};
-
-pub(crate) const ONNX: &[Operator] = &[Operator::multiple("Dropout", 7, dropout).note(
-    "Training can turn on a node that the file has off. One that is on cannot have a `seed`.",
-)];
 
 /// The name of the `u64` setting from which every mask is drawn. Give each step its own value.
 pub(crate) const SEED: &str = "dropout_seed";
@@ -36,27 +31,16 @@ impl Op for Dropout {
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         cx.set(0, b.apply_one(*self, &[cx.grad()?, cx.input(1)?, cx.input(2)?])?)
     }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let ([x], ratio) = (w.inputs()?, w.scalar(DType::F32, self.probability)?);
-        // Without a `training_mode` it passes its operand on.
-        Ok(vec![w.apply("Dropout", &[x, ratio])])
-    }
 }
 
 /// Takes a stream and an integer, and gives another stream for each value of either.
 #[derive(Debug)]
-struct SplitStream;
+pub(crate) struct SplitStream;
 
 impl Op for SplitStream {
     fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
         let [stream, number] = x else { return None };
         Some(mix_expr(&(mix_expr(stream) + number.cast(DType::U64))))
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        // An exported dropout reads no stream, so any will do.
-        Ok(w.inputs::<1>()?.into())
     }
 }
 
@@ -122,28 +106,4 @@ impl Builder {
         let mut numbers = self.run_numbers().into_iter();
         numbers.try_fold(own, |stream, number| self.apply_one(SplitStream, &[stream, number]))
     }
-}
-
-fn dropout(r: &mut Reader<'_>) -> Result<Vec<Value>> {
-    let [x] = r.inputs()?;
-    let mut op = Dropout { probability: 0.5, active: false };
-    if r.opset() < 12 {
-        op.probability = r.number("ratio", 0.5)?;
-    } else {
-        op.probability = if r.optional_input(1).is_some() { r.float(1)? } else { op.probability };
-        op.active = r.optional_input(2).is_some() && r.int(2)? != 0;
-        require!(
-            !(r.has_attribute("seed") && op.active && op.probability > 0.0),
-            "its `seed` asks for another runtime's masks; remove the attribute"
-        );
-    }
-    let randomness = r.randomness()?;
-    let mut outputs = vec![r.dropout_with(op, x, randomness)?];
-    if r.wants(1) {
-        let kept = r.full_like(x, 1).and_then(|ones| r.dropout_with(op, ones, randomness))?;
-        let mask = r.with_number(BinaryOp::NotEqual, kept, 0)?;
-        let dtype = if r.opset() < 10 { r.info(x)?.dtype() } else { DType::Bool };
-        outputs.push(r.cast(mask, dtype)?);
-    }
-    Ok(outputs)
 }

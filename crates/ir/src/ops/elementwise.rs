@@ -5,7 +5,6 @@ use tilegraph::DType;
 
 use super::{derivative, formula};
 use crate::info::broadcast_shape;
-use crate::onnx::{Wire, Writer, export};
 use crate::{Backward, Builder, Op, Result, Value, ValueInfo};
 
 #[derive(Debug)]
@@ -22,11 +21,6 @@ impl Op for Unary {
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         derivative::of_unary(self.0, b, cx)
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let ([x], dtype) = (w.inputs()?, w.input_info(0)?.dtype());
-        Ok(vec![export::elementwise::unary(w, self.0, x, dtype)?])
     }
 }
 
@@ -45,10 +39,6 @@ impl Op for Gated {
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         Unary(self.0).grad(b, cx)
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        Unary(self.0).export(w)
     }
 }
 
@@ -77,11 +67,6 @@ impl Op for Binary {
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         derivative::of_binary(self.0, b, cx)
     }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let (operands, dtype) = (w.inputs()?, w.input_info(0)?.dtype());
-        Ok(vec![export::elementwise::binary(w, self.0, operands, dtype)?])
-    }
 }
 
 /// Takes the condition, and the values for true and for false.
@@ -99,10 +84,6 @@ impl Op for Select {
         cx.set(1, b.select(condition, grad, zero)?)?;
         cx.set(2, b.select(condition, zero, grad)?)
     }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        Ok(vec![w.apply("Where", &w.all_inputs())])
-    }
 }
 
 #[derive(Debug)]
@@ -116,11 +97,6 @@ impl Op for Cast {
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         let dtype = b.info(cx.input(0)?)?.dtype();
         cx.set(0, b.cast(cx.grad()?, dtype)?)
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let [x] = w.inputs()?;
-        Ok(vec![w.cast(x, self.0)])
     }
 }
 

@@ -1,22 +1,11 @@
 //! Tensors that are made from their positions.
 
 use formats::Array;
-use ops_elementwise::{BinaryOp, Expr, Scalar};
+use ops_elementwise::{Expr, Scalar};
 use tilegraph::DType;
 
-use super::axes::{dim_of, sizes_of};
 use super::formula;
-use super::integers;
-use crate::error::require;
-use crate::onnx::{Operator, Reader, Wire, Writer};
-use crate::{Builder, Data, Lowering, Op, Result, Value, ValueInfo};
-
-pub(crate) const ONNX: &[Operator] = &[
-    Operator::new("ConstantOfShape", 9, constant_of_shape).without_gradient(),
-    Operator::new("OneHot", 9, one_hot),
-    Operator::new("Range", 11, range).without_gradient(),
-    Operator::new("Trilu", 14, trilu),
-];
+use crate::{Builder, Lowering, Op, Result, Value, ValueInfo};
 
 /// Takes nothing, and counts from 0 in row-major order.
 #[derive(Debug)]
@@ -39,12 +28,6 @@ impl Op for Iota {
 
     fn evaluate(&self, _: &[&Array], y: &ValueInfo) -> Result<Option<Array>> {
         formula::evaluate(&Expr::position().cast(y.dtype()), &[], y)
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let count = w.range(self.0.len())?;
-        let count = w.cast(count, self.0.dtype());
-        Ok(vec![w.reshape(count, self.0.shape())])
     }
 }
 
@@ -74,79 +57,4 @@ impl Builder {
         let info = self.info(like)?.clone();
         self.filled(&info, value)
     }
-}
-
-fn constant_of_shape(r: &mut Reader<'_>) -> Result<Value> {
-    let shape = sizes_of("the shape", &r.required_list("shape", 9, 0)?)?;
-    let value = r.attribute_or("value", Data::scalar(DType::F32, 0)?)?;
-    require!(value.info().len() == 1, "its value must be one element, not {}", value.info());
-    let value = r.constant(value).and_then(|value| r.reshape(value, []))?;
-    r.broadcast_to(value, shape)
-}
-
-fn one_hot(r: &mut Reader<'_>) -> Result<Value> {
-    let [indices, _, values] = r.inputs()?;
-    let depth = sizes_of("the depth", &[r.float(1)? as i64])?[0];
-    require!(r.shape(values)?[..] == [2], "its values must be two, not {}", r.info(values)?);
-    let rank = r.info(indices)?.rank() + 1;
-    let dim = dim_of(r.attribute_or("axis", -1)?, rank)?;
-    let mut shape = vec![1; rank - dim];
-    shape[0] = depth;
-    let classes = r.iota(DType::I64, shape)?;
-
-    let mut indices = r.cast(indices, DType::I64)?;
-    if r.opset() >= 11 {
-        let negative = r.with_number(BinaryOp::Less, indices, 0)?;
-        let wrapped = r.with_number(BinaryOp::Add, indices, depth as i64)?;
-        indices = r.select(negative, wrapped, indices)?;
-    }
-    let indices = r.reshape_dims(indices, dim..dim, &[1])?;
-    let hot = r.binary(BinaryOp::Equal, indices, classes)?;
-    let (off, on) = (r.slice(values, 0, 0..1)?, r.slice(values, 0, 1..2)?);
-    r.select(hot, on, off)
-}
-
-fn range(r: &mut Reader<'_>) -> Result<Value> {
-    let dtype = r.info(r.input(0)?)?.dtype();
-    let alike =
-        r.graph().infos(&r.inputs::<3>()?).iter().all(|x| (x.dtype(), x.len()) == (dtype, 1));
-    require!(alike && dtype != DType::Bool, "it takes three single numbers of one type");
-    if r.opset() >= 27 {
-        r.optional_attribute::<DType>("stash_type")?;
-    }
-    let [start, limit, delta] = [r.float(0)?, r.float(1)?, r.float(2)?];
-    require!(delta != 0.0, "its step cannot be 0");
-    let wide = if dtype.is_float() { formula::computed_in(dtype) } else { dtype };
-    let mut exact = Vec::new();
-    for index in 0..3 {
-        exact.extend(integers::read(&*r.elements(index)?.load()?)?.unwrap_or_default());
-    }
-    let len = match exact[..] {
-        [start, limit, delta] => ((limit - start + delta - delta.signum()) / delta) as f64,
-        _ => (Scalar::from(limit - start).cast(wide).to_f64() / delta).ceil(),
-    };
-    require!(!len.is_nan(), "no number of steps of {delta} leads from {start} to {limit}");
-
-    let mut y = r.iota(wide, [len as usize])?;
-    for (op, index, is_idle) in [(BinaryOp::Mul, 2, delta == 1.0), (BinaryOp::Add, 0, start == 0.0)]
-    {
-        if !is_idle {
-            let number = r.input(index).and_then(|number| r.reshape(number, []))?;
-            y = r.cast(number, wide).and_then(|number| r.binary(op, y, number))?;
-        }
-    }
-    r.cast(y, dtype)
-}
-
-fn trilu(r: &mut Reader<'_>) -> Result<Value> {
-    let [x] = r.inputs()?;
-    let info = r.info(x)?.clone();
-    require!(info.rank() >= 2, "{info} is not a matrix");
-    let [rows, columns] = [2, 1].map(|back| info.shape()[info.rank() - back]);
-    let (row, column) = (r.iota(DType::I64, [rows, 1])?, r.iota(DType::I64, [columns])?);
-    let diagonal = r.sub(column, row)?;
-    let edge = r.optional_scalar(1)?.map_or_else(|| r.scalar(DType::I64, 0), Ok)?;
-    let op = if r.flag("upper", 14, true)? { BinaryOp::GreaterEqual } else { BinaryOp::LessEqual };
-    let (kept, zero) = (r.binary(op, diagonal, edge)?, r.scalar(info.dtype(), 0)?);
-    r.select(kept, x, zero)
 }

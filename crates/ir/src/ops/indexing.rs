@@ -7,32 +7,11 @@ use tilegraph::DType;
 use super::formula::computed_in;
 use super::lookup::{Gather, Scatter};
 use crate::error::require;
-use crate::onnx::{Operator, Reader};
 use crate::{Builder, Result, Value};
-
-const REPEATS: &str = "Of updates that replace one element, the last wins.";
-
-pub(crate) const ONNX: &[Operator] = &[
-    Operator::new("Gather", 1, |r| {
-        let [table, indices] = r.inputs()?;
-        let dim = r.axis(table, 0)?;
-        r.check_known_indices(table, indices, dim)?;
-        r.gather(table, indices, dim)
-    }),
-    Operator::new("GatherElements", 11, |r| {
-        let [table, indices] = r.inputs()?;
-        let dim = r.axis(table, 0)?;
-        r.gather_elements(table, indices, dim)
-    }),
-    Operator::new("GatherND", 11, gather_nd),
-    Operator::new("Scatter", 9, scatter_elements).until(10).note(REPEATS),
-    Operator::new("ScatterElements", 11, scatter_elements).note(REPEATS),
-    Operator::new("ScatterND", 11, scatter_nd).note(REPEATS),
-];
 
 /// How a scatter combines an element with its updates.
 #[derive(Clone, Copy)]
-pub(super) enum Reduction {
+pub(crate) enum Reduction {
     Update(Update),
     Mean,
 }
@@ -49,7 +28,7 @@ impl Builder {
     }
 
     /// `table`, with `updates` where [`gather_elements`](Self::gather_elements) would read them.
-    pub(super) fn scatter_elements(
+    pub(crate) fn scatter_elements(
         &mut self,
         reduction: Reduction,
         [table, indices, updates]: [Value; 3],
@@ -95,7 +74,7 @@ impl Builder {
 
     /// `table` with the dimensions that the last one of `coordinates` covers merged, from `first`
     /// on, and the indices into that.
-    fn merge_coordinates(
+    pub(crate) fn merge_coordinates(
         &mut self,
         table: Value,
         coordinates: Value,
@@ -124,7 +103,7 @@ impl Builder {
         Ok([table, flat])
     }
 
-    fn scatter_reduced(
+    pub(crate) fn scatter_reduced(
         &mut self,
         reduction: Reduction,
         at: Gather,
@@ -155,42 +134,4 @@ impl Builder {
             Ok(result)
         })
     }
-}
-
-fn reduction(r: &Reader<'_>) -> Result<Reduction> {
-    let all = [
-        ("none", Reduction::Update(Update::Replace)),
-        ("add", Reduction::Update(Update::Add)),
-        ("mul", Reduction::Update(Update::Mul)),
-        ("max", Reduction::Update(Update::Max)),
-        ("min", Reduction::Update(Update::Min)),
-        ("mean", Reduction::Mean),
-    ];
-    match r.opset() {
-        ..16 => Ok(all[0].1),
-        16..18 => r.choice("reduction", &all[..3]),
-        18..29 => r.choice("reduction", &all[..5]),
-        _ => r.choice("reduction", &all),
-    }
-}
-
-fn gather_nd(r: &mut Reader<'_>) -> Result<Value> {
-    let [table, coordinates] = r.inputs()?;
-    let groups = if r.opset() < 12 { 0 } else { r.attribute_or("batch_dims", 0usize)? };
-    let inputs = r.merge_coordinates(table, coordinates, groups)?;
-    r.apply_one(Gather { dim: groups, groups }, &inputs)
-}
-
-fn scatter_elements(r: &mut Reader<'_>) -> Result<Value> {
-    let (inputs, reduction) = (r.inputs()?, reduction(r)?);
-    let dim = r.axis(inputs[0], 0)?;
-    r.scatter_elements(reduction, inputs, dim)
-}
-
-fn scatter_nd(r: &mut Reader<'_>) -> Result<Value> {
-    let ([table, coordinates, updates], reduction) = (r.inputs()?, reduction(r)?);
-    let ([rows, indices], shape) = (r.merge_coordinates(table, coordinates, 0)?, r.shape(table)?);
-    let rows =
-        r.scatter_reduced(reduction, Gather { dim: 0, groups: 0 }, [rows, indices, updates])?;
-    r.reshape(rows, shape)
 }

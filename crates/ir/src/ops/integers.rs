@@ -7,7 +7,7 @@ use tilegraph::with_element;
 use crate::{Result, ValueInfo};
 
 /// The elements, unless they are floats.
-pub(super) fn read(array: &Array) -> Result<Option<Vec<i128>>> {
+pub(crate) fn read(array: &Array) -> Result<Option<Vec<i128>>> {
     if array.dtype().is_float() {
         return Ok(None);
     }

@@ -7,7 +7,6 @@ use tilegraph::{DType, Graph, Tensor};
 
 use crate::error::require;
 use crate::graph::Origin;
-use crate::onnx::{Wire, Writer};
 use crate::op::exactly;
 use crate::{Aliasing, Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
 
@@ -32,24 +31,6 @@ impl Gather {
         );
         Ok(table
             .with_shape([&shape[..dim], &indices.shape()[groups..], &shape[dim + 1..]].concat()))
-    }
-
-    /// The table in four dimensions, an index into the third for each element of the slices, and
-    /// the shape that those then have.
-    fn export_by_element(
-        &self,
-        w: &mut Writer<'_>,
-        [table, indices]: [Wire; 2],
-    ) -> Result<([Wire; 2], [usize; 4])> {
-        let Self { dim, groups } = *self;
-        let (shape, lookups) = (w.input_info(0)?.shape(), &w.input_info(1)?.shape()[groups..]);
-        let slices = [&shape[..groups], &shape[groups..dim], lookups, &shape[dim + 1..]]
-            .map(|sizes| sizes.iter().product());
-        let [groups, outer, lookups, run] = slices;
-        let indices = w.cast(indices, DType::I64);
-        let indices = w.reshape(indices, &[groups, 1, lookups, 1]);
-        let table = w.reshape(table, &[groups, outer, shape[dim], run]);
-        Ok(([table, w.expand(indices, &slices)], slices))
     }
 
     fn options(&self) -> SliceOptions {
@@ -159,19 +140,6 @@ impl Op for Gather {
         let zeros = b.full_like(cx.input(0)?, 0)?;
         let op = Scatter { at: *self, update: Update::Add };
         cx.set(0, b.apply_one(op, &[zeros, cx.input(1)?, cx.grad()?])?)
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let [table, mut indices] = w.inputs()?;
-        if self.groups > 0 {
-            let ([table, indices], _) = self.export_by_element(w, [table, indices])?;
-            let slices = w.node("GatherElements", &[table, indices]).int("axis", 2).output();
-            return Ok(vec![w.reshape(slices, w.output_info(0)?.shape())]);
-        }
-        if !matches!(w.input_info(1)?.dtype(), DType::I32 | DType::I64) {
-            indices = w.cast(indices, DType::I64);
-        }
-        Ok(vec![w.node("Gather", &[table, indices]).int("axis", self.dim as i64).output()])
     }
 }
 
@@ -283,23 +251,6 @@ impl Op for Scatter {
         };
         cx.set(0, grads[0])?;
         cx.set(2, grads[1])
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let reduction = match self.update {
-            Update::Replace => "none",
-            Update::Add => "add",
-            Update::Mul => "mul",
-            Update::Max => "max",
-            Update::Min => "min",
-            _ => return Err(Error::NoExport),
-        };
-        let ([table, indices, slices], shape) = (w.inputs()?, w.input_info(0)?.shape());
-        let ([table, indices], slices_shape) = self.at.export_by_element(w, [table, indices])?;
-        let inputs = [table, indices, w.reshape(slices, &slices_shape)];
-        let node = w.node("ScatterElements", &inputs).int("axis", 2);
-        let table = node.string("reduction", reduction).output();
-        Ok(vec![w.reshape(table, shape)])
     }
 }
 

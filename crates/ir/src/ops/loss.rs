@@ -7,9 +7,8 @@ use tilegraph::DType;
 
 use crate::error::require;
 use crate::info::broadcast_shape;
-use crate::onnx::{Wire, Writer};
 use crate::op::exactly;
-use crate::{Backward, Builder, Error, Lowering, Op, Result, UnaryOp, Value, ValueInfo};
+use crate::{Backward, Builder, Lowering, Op, Result, UnaryOp, Value, ValueInfo};
 
 /// The label of a position that has no loss, as in PyTorch.
 pub(crate) const IGNORED_LABEL: i64 = -100;
@@ -21,7 +20,7 @@ pub(crate) enum Distance {
     SquaredError,
 }
 
-fn gap(operands: &[Expr]) -> Option<Expr> {
+pub(crate) fn gap(operands: &[Expr]) -> Option<Expr> {
     match operands {
         [x] => Some(x.clone()),
         [x, target] => Some(x - target),
@@ -40,16 +39,6 @@ impl Op for Distance {
             cx.set(1, b.unary(UnaryOp::Neg, grad)?)?;
         }
         cx.set(0, grad)
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let inputs = w.all_inputs();
-        let gap = if let [x] = inputs[..] { x } else { w.apply("Sub", &inputs) };
-        Ok(vec![if *self == Self::L1 {
-            w.apply("Abs", &[gap])
-        } else {
-            w.apply("Mul", &[gap, gap])
-        }])
     }
 }
 
@@ -95,21 +84,6 @@ impl Op for CrossEntropy {
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         let inputs = [cx.input(0)?, cx.input(1)?, cx.grad()?];
         cx.set(0, b.apply_one(CrossEntropyGrad(self.0), &inputs)?)
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let reduction = match self.0 {
-            Reduction::Mean => "mean",
-            Reduction::Sum => "sum",
-            Reduction::None => "none",
-            _ => return Err(Error::NoExport),
-        };
-        let ([logits, labels], rows) = (w.inputs()?, w.input_info(1)?);
-        let (classes, labels) = (w.input_info(0)?.dim(rows.rank())?, w.cast(labels, DType::I64));
-        let inputs = [w.reshape(logits, &[rows.len(), classes]), w.reshape(labels, &[rows.len()])];
-        let node = w.node("SoftmaxCrossEntropyLoss", &inputs).int("ignore_index", IGNORED_LABEL);
-        let loss = node.string("reduction", reduction).output();
-        Ok(vec![w.reshape(loss, w.output_info(0)?.shape())])
     }
 }
 

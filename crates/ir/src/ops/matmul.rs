@@ -9,7 +9,6 @@ use super::sparse::{self, SparseProduct};
 use crate::error::require;
 use crate::graph::Values;
 use crate::info::{Shape, broadcast_shape};
-use crate::onnx::{Wire, Writer};
 use crate::op::exactly;
 use crate::{Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
 
@@ -196,16 +195,6 @@ impl Op for MatMul {
             cx.set(1, product(b, Role::RhsGrad, operands)?)?;
         }
         Ok(())
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let mut operands: [Wire; 2] = w.inputs()?;
-        for index in (0..2).filter(|&index| self.transposed[index]) {
-            let rank = w.input_info(index)?.rank();
-            let order = Shape::from_iter((0..rank - 2).chain([rank - 1, rank - 2]));
-            operands[index] = w.permute(operands[index], &order);
-        }
-        Ok(vec![w.apply("MatMul", &operands)])
     }
 }
 

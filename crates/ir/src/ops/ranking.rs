@@ -6,21 +6,14 @@ use tilegraph::DType;
 
 use super::indexing::Reduction;
 use crate::error::require;
-use crate::onnx::{Operator, Reader, Wire, Writer};
 use crate::op::exactly;
 use crate::{Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
-
-pub(crate) const ONNX: &[Operator] = &[
-    Operator::new("ArgMax", 1, |r| arg_extreme(r, false)).without_gradient(),
-    Operator::new("ArgMin", 1, |r| arg_extreme(r, true)).without_gradient(),
-    Operator::multiple("TopK", 1, top_k).note("Always sorted. NaN is greater than any number."),
-];
 
 /// The `u32` index of the first greatest or least element, or of the first NaN.
 #[derive(Debug)]
 pub(crate) struct ArgExtreme {
     pub(crate) dim: usize,
-    least: bool,
+    pub(crate) least: bool,
 }
 
 impl Op for ArgExtreme {
@@ -37,21 +30,14 @@ impl Op for ArgExtreme {
         let indices = find(cx.graph, &x, self.dim, cx.program, cx.name)?;
         cx.set_output(0, indices)
     }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let ([x], operator) = (w.inputs()?, if self.least { "ArgMin" } else { "ArgMax" });
-        let indices =
-            w.node(operator, &[x]).int("axis", self.dim as i64).int("keepdims", 0).output();
-        Ok(vec![w.cast(indices, DType::U32)])
-    }
 }
 
 /// Gives the values in order, and their `u32` indices.
 #[derive(Debug)]
 pub(crate) struct TopK {
     pub(crate) dim: usize,
-    k: usize,
-    least: bool,
+    pub(crate) k: usize,
+    pub(crate) least: bool,
 }
 
 impl Op for TopK {
@@ -75,13 +61,6 @@ impl Op for TopK {
         let inputs = [b.full_like(cx.input(0)?, 0)?, cx.output(1)?, cx.grad()?];
         cx.set(0, b.scatter_elements(Reduction::Update(Update::Add), inputs, self.dim)?)
     }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let ([x], k) = (w.inputs()?, w.sizes(&[self.k]));
-        let node = w.node("TopK", &[x, k]).int("axis", self.dim as i64);
-        let found = node.int("largest", (!self.least).into()).outputs(2);
-        Ok(vec![found[0], w.cast(found[1], DType::U32)])
-    }
 }
 
 /// Searches along a dimension. Indices are `i64`, and of equal elements the first comes first.
@@ -97,27 +76,4 @@ impl Builder {
         let found = self.apply(TopK { dim, k, least: false }, &[x])?;
         Ok((found[0], self.cast(found[1], DType::I64)?))
     }
-}
-
-fn arg_extreme(r: &mut Reader<'_>, least: bool) -> Result<Value> {
-    let [x] = r.inputs()?;
-    let (dim, last) = (r.axis(x, 0)?, r.flag("select_last_index", 12, false)?);
-    let searched = if last { r.reverse(x, dim)? } else { x };
-    let found = r.apply_one(ArgExtreme { dim, least }, &[searched])?;
-    let mut indices = r.cast(found, DType::I64)?;
-    if last {
-        let end = r.info(x)?.dim(dim)? as i64 - 1;
-        indices = r.scalar(DType::I64, end).and_then(|end| r.sub(end, indices))?;
-    }
-    if r.flag("keepdims", 1, true)? { r.reshape_dims(indices, dim..dim, &[1]) } else { Ok(indices) }
-}
-
-fn top_k(r: &mut Reader<'_>) -> Result<Vec<Value>> {
-    let [x] = r.inputs()?;
-    let k = if r.opset() < 10 { r.attribute("k")? } else { r.int(1)? };
-    let (k, dim) = (super::axes::sizes_of("k", &[k])?[0], r.axis(x, -1)?);
-    r.flag("sorted", 11, true)?;
-    let op = TopK { dim, k, least: !r.flag("largest", 11, true)? };
-    let found = r.apply(op, &[x])?;
-    Ok(vec![found[0], r.cast(found[1], DType::I64)?])
 }

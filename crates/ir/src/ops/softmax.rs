@@ -6,14 +6,8 @@ use ops_reduce::ReduceOp;
 use super::elementwise::{Cast, Select, Unary};
 use super::view::Reshape;
 use crate::error::require;
-use crate::onnx::{Operator, Reader, Wire, Writer};
 use crate::op::exactly;
 use crate::{Aliasing, Backward, Builder, Graph, Lowering, Op, Result, Value, ValueInfo};
-
-pub(crate) const ONNX: &[Operator] = &[
-    Operator::new("LogSoftmax", 1, |r| softmax(r, true)),
-    Operator::new("Softmax", 1, |r| softmax(r, false)),
-];
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Softmax {
@@ -57,11 +51,6 @@ impl Op for Softmax {
             y = b.select(is_nan, zero, y)?;
         }
         cx.set(0, b.apply_one(SoftmaxGrad(*self), &[y, grad])?)
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let operator = if self.log { "LogSoftmax" } else { "Softmax" };
-        Ok(vec![w.node(operator, &w.all_inputs()).int("axis", self.dim as i64).output()])
     }
 }
 
@@ -121,13 +110,4 @@ impl Builder {
     pub fn log_softmax(&mut self, x: Value, dim: usize) -> Result<Value> {
         self.apply_one(Softmax { dim, log: true }, &[x])
     }
-}
-
-fn softmax(r: &mut Reader<'_>, log: bool) -> Result<Value> {
-    let ([x], is_old) = (r.inputs()?, r.opset() < 13);
-    let (dim, shape) = (r.axis(x, if is_old { 1 } else { -1 })?, r.shape(x)?);
-    // Before opset 13 the axis and all after it count as one.
-    let rows = if is_old { r.flatten_dims(x, dim..shape.len())? } else { x };
-    let y = r.apply_one(Softmax { dim, log }, &[rows])?;
-    r.reshape(y, shape)
 }

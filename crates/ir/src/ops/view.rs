@@ -7,7 +7,6 @@ use tilegraph::{Graph, Tensor};
 
 use crate::error::require;
 use crate::info::{Shape, broadcast_shape};
-use crate::onnx::{Wire, Writer};
 use crate::op::exactly;
 use crate::{Aliasing, Backward, Builder, Op, Result, Value, ValueInfo};
 
@@ -43,11 +42,6 @@ impl Op for Reshape {
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         let x = b.info(cx.input(0)?)?.clone();
         cx.set(0, b.reshape(cx.grad()?, x.shape())?)
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let [x] = w.inputs()?;
-        Ok(vec![w.reshape(x, &self.0)])
     }
 }
 
@@ -95,11 +89,6 @@ impl Op for Permute {
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         cx.set(0, b.permute(cx.grad()?, self.inverse())?)
     }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let [x] = w.inputs()?;
-        Ok(vec![w.permute(x, &self.0)])
-    }
 }
 
 /// Keeps `len` positions of a dimension: `start`, `start + step` and so on.
@@ -113,7 +102,7 @@ pub(crate) struct Slice {
 
 impl Slice {
     /// From the lowest position kept to just past the highest.
-    fn span(&self) -> Range<usize> {
+    pub(crate) fn span(&self) -> Range<usize> {
         let Some(steps) = self.len.checked_sub(1) else { return 0..0 };
         let reach = steps * self.step.unsigned_abs();
         let low = if self.step < 0 { self.start - reach } else { self.start };
@@ -175,19 +164,6 @@ impl Op for Slice {
         }
         cx.set(0, b.pad_with_zeros(grad, dim, span.start, size - span.end)?)
     }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let ([x], span) = (w.inputs()?, self.span());
-        let (low, high) = (span.start as i64, span.end as i64);
-        let [start, end, step] = match self.step as i64 {
-            _ if self.len <= 1 => [low, high, 1],
-            // An end of -1 would count from the back.
-            step @ ..0 => [high - 1, if low == 0 { i64::MIN } else { low - 1 }, step],
-            step => [low, high, step],
-        };
-        let [start, end, dim, step] = [start, end, self.dim as i64, step].map(|n| w.ints(&[n]));
-        Ok(vec![w.apply("Slice", &[x, start, end, dim, step])])
-    }
 }
 
 #[derive(Debug)]
@@ -218,11 +194,6 @@ impl Op for Broadcast {
 
     fn grad(&self, _: &mut Builder, cx: &mut Backward) -> Result<()> {
         cx.set(0, cx.grad()?)
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        let [x] = w.inputs()?;
-        Ok(vec![w.expand(x, &self.0)])
     }
 }
 
@@ -291,10 +262,6 @@ impl Op for Concat {
             cx.set(part, b.slice(cx.grad()?, self.dim, range)?)?;
         }
         Ok(())
-    }
-
-    fn export(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
-        Ok(vec![w.node("Concat", &w.all_inputs()).int("axis", self.dim as i64).output()])
     }
 }
 

@@ -2,10 +2,16 @@
 
 use tilegraph::DType;
 
-use super::{Wire, Writer};
+use super::{Export, Wire, Writer};
 use crate::Result;
 use crate::error::require;
 use crate::ops::attention::Attention;
+
+impl Export for Attention {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        Ok(vec![attention(w, self)?])
+    }
+}
 
 /// The sequences of the queries, or those of the keys.
 #[derive(Clone, Copy)]
@@ -18,7 +24,7 @@ struct Sequences {
     padded: usize,
 }
 
-pub(crate) fn attention(w: &mut Writer<'_>, op: &Attention) -> Result<Wire> {
+fn attention(w: &mut Writer<'_>, op: &Attention) -> Result<Wire> {
     require!(
         !op.erases && op.rules == <_>::default(),
         "a pass made it; save the graph that the builder or the model made"

@@ -3,17 +3,23 @@
 use tilegraph::DType;
 
 use super::writer::attribute;
-use super::{Wire, Writer, Written, identity, value_info};
+use super::{Export, Wire, Writer, Written, identity, value_info};
 use crate::graph::BodyId;
 use crate::onnx::file::proto::{
     AttributeFields, FunctionFields, GraphFields, ValueInfoProto, attribute_kind,
 };
-use crate::ops::control::Flow;
+use crate::ops::control::{Control, Flow};
 use crate::{Result, ValueInfo};
+
+impl Export for Control {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        control(w, self.flow)
+    }
+}
 
 const FUNCTION_DOMAIN: &str = "tilegraph";
 
-pub(crate) fn control(w: &mut Writer<'_>, flow: Flow) -> Result<Vec<Wire>> {
+fn control(w: &mut Writer<'_>, flow: Flow) -> Result<Vec<Wire>> {
     let (inputs, count) = (w.all_inputs(), w.node.outputs.len());
     let node = match flow {
         Flow::Call(body) => {

@@ -1,13 +1,113 @@
-//! The element-wise opcodes in ONNX's terms.
+//! The element-wise operators in ONNX's terms.
 
 use ops_elementwise::{BinaryOp, UnaryOp};
 use ops_nn::Activation;
 use tilegraph::DType;
 
-use super::{Wire, Writer};
-use crate::{Error, Result};
+use super::{Export, Wire, Writer};
+use crate::ops::activation::{Activate, Curve};
+use crate::ops::arithmetic::{Clamp, SignedPower};
+use crate::ops::dropout::{Dropout, SplitStream};
+use crate::ops::elementwise::{Binary, Cast, Gated, Select, Unary};
+use crate::{Error, Op, Result};
 
-pub(crate) fn unary(w: &mut Writer<'_>, op: UnaryOp, x: Wire, dtype: DType) -> Result<Wire> {
+impl Export for Unary {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let ([x], dtype) = (w.inputs()?, w.input_info(0)?.dtype());
+        Ok(vec![unary(w, self.0, x, dtype)?])
+    }
+}
+
+impl Export for Gated {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        Unary(self.0).export(w)
+    }
+}
+
+impl Export for Binary {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let (operands, dtype) = (w.inputs()?, w.input_info(0)?.dtype());
+        Ok(vec![binary(w, self.0, operands, dtype)?])
+    }
+}
+
+impl Export for Select {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        Ok(vec![w.apply("Where", &w.all_inputs())])
+    }
+}
+
+impl Export for Cast {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let [x] = w.inputs()?;
+        Ok(vec![w.cast(x, self.0)])
+    }
+}
+
+impl Export for Activate {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let [x] = w.inputs()?;
+        Ok(vec![activation(w, self.0, x)?])
+    }
+}
+
+impl Export for Curve {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let [x] = w.inputs()?;
+        let (operator, attributes) = match *self {
+            Self::Celu(alpha) => ("Celu", vec![("alpha", alpha)]),
+            Self::Mish => ("Mish", vec![]),
+            Self::Ramp { slope, offset } => {
+                ("HardSigmoid", vec![("alpha", slope), ("beta", offset)])
+            }
+            Self::Selu { alpha, gamma } => ("Selu", vec![("alpha", alpha), ("gamma", gamma)]),
+            Self::Softsign => ("Softsign", vec![]),
+            Self::Threshold(alpha) => ("ThresholdedRelu", vec![("alpha", alpha)]),
+            Self::Swish(factor) => {
+                let factor = w.scalar(w.input_info(0)?.dtype(), factor)?;
+                let scaled = w.apply("Mul", &[x, factor]);
+                let gate = w.apply("Sigmoid", &[scaled]);
+                return Ok(vec![w.apply("Mul", &[x, gate])]);
+            }
+        };
+        let node = w.node(operator, &[x]);
+        Ok(attributes
+            .into_iter()
+            .fold(node, |node, (name, x)| node.float(name, x as f32))
+            .outputs(1))
+    }
+}
+
+impl Export for Clamp {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let [x, low, high] = w.inputs()?;
+        let raised = w.apply("Max", &[x, low]);
+        Ok(vec![w.apply("Min", &[raised, high])])
+    }
+}
+
+impl Export for SignedPower {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        Ok(vec![w.apply("Pow", &w.all_inputs())])
+    }
+}
+
+impl Export for Dropout {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let ([x], ratio) = (w.inputs()?, w.scalar(DType::F32, self.probability)?);
+        // Without a `training_mode` it passes its operand on.
+        Ok(vec![w.apply("Dropout", &[x, ratio])])
+    }
+}
+
+impl Export for SplitStream {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        // An exported dropout reads no stream, so any will do.
+        Ok(w.inputs::<1>()?.into())
+    }
+}
+
+fn unary(w: &mut Writer<'_>, op: UnaryOp, x: Wire, dtype: DType) -> Result<Wire> {
     use UnaryOp::*;
     let operator = match op {
         Abs | Neg | Sign | Reciprocal | Not | IsInf | Ceil | Floor | Exp | Log | Sin | Cos
@@ -67,12 +167,7 @@ fn composed_unary(w: &mut Writer<'_>, op: UnaryOp, x: Wire, dtype: DType) -> Res
     Ok(w.apply(operator, &operands))
 }
 
-pub(crate) fn binary(
-    w: &mut Writer<'_>,
-    op: BinaryOp,
-    xy: [Wire; 2],
-    dtype: DType,
-) -> Result<Wire> {
+fn binary(w: &mut Writer<'_>, op: BinaryOp, xy: [Wire; 2], dtype: DType) -> Result<Wire> {
     use BinaryOp::*;
     let operator = match op {
         Less | LessEqual | Greater | GreaterEqual if dtype == DType::Bool => {
@@ -125,7 +220,7 @@ fn composed_binary(w: &mut Writer<'_>, op: BinaryOp, xy: [Wire; 2], dtype: DType
 }
 
 /// An activation that has no opcode of its own.
-pub(crate) fn activation(w: &mut Writer<'_>, function: Activation, x: Wire) -> Result<Wire> {
+fn activation(w: &mut Writer<'_>, function: Activation, x: Wire) -> Result<Wire> {
     let node = match function {
         Activation::LeakyRelu(alpha) => w.node("LeakyRelu", &[x]).float("alpha", alpha as f32),
         Activation::Elu(alpha) => w.node("Elu", &[x]).float("alpha", alpha as f32),

@@ -1,16 +1,20 @@
-//! Writes a graph as an ONNX model. Each operator says how it is written, in `Op::export`.
+//! Writes a graph as an ONNX model. A user's operator says how it is written, in `Op::export`.
 
-pub(crate) mod attention;
+mod attention;
+mod built_in;
 mod control;
-pub(crate) mod elementwise;
-pub(crate) mod norm;
+mod elementwise;
+mod lookup;
+mod norm;
+mod reduce;
+mod views;
 mod writer;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use control::control;
+use built_in::Export;
 use formats::Array;
 use indexmap::IndexMap;
 pub use writer::{NewNode, Wire, Writer};
@@ -129,7 +133,7 @@ impl Exporter {
         let inputs = inputs.collect::<Result<_>>()?;
         let first_new = self.names.len();
         let mut writer = Writer { exporter: self, graph, node, inputs, nodes: Vec::new() };
-        let outputs = node.op.export(&mut writer).map_err(|error| match error {
+        let outputs = built_in::export(node, &mut writer).map_err(|error| match error {
             Error::NoExport if node.tags.phase == Phase::Backward => {
                 Error::invalid("ONNX lacks this part of a gradient; export the graph for inference")
             }

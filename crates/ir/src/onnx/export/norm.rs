@@ -1,10 +1,31 @@
 //! Norms in ONNX's terms. Only the result is written, and not the statistics.
 
-use super::{Wire, Writer};
+use super::{Export, Wire, Writer};
+use crate::ops::batch_norm::TrainableBatchNorm;
 use crate::ops::norm::{Norm, NormKind};
+use crate::ops::softmax::Softmax;
 use crate::{Error, Result};
 
-pub(crate) fn norm(w: &mut Writer<'_>, norm: &Norm) -> Result<Wire> {
+impl Export for Norm {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        Ok(vec![norm(w, self)?])
+    }
+}
+
+impl Export for TrainableBatchNorm {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        Ok(vec![w.all_inputs()[0]])
+    }
+}
+
+impl Export for Softmax {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let operator = if self.log { "LogSoftmax" } else { "Softmax" };
+        Ok(vec![w.node(operator, &w.all_inputs()).int("axis", self.dim as i64).output()])
+    }
+}
+
+fn norm(w: &mut Writer<'_>, norm: &Norm) -> Result<Wire> {
     let (inputs, x) = (w.all_inputs(), w.input_info(0)?);
     let (dtype, shape) = (x.dtype(), x.shape());
     // ONNX always takes a scale, and wants it and the bias in the shape of what is normalised.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use super::{Reader, ops};
+use super::{Reader, readers};
 use crate::graph::Values;
 use crate::{Result, Value};
 
@@ -111,7 +111,7 @@ pub(super) struct Registry<'a>(HashMap<(&'a str, &'a str), Vec<&'a Operator>>);
 impl<'a> Registry<'a> {
     pub(super) fn new(own: &'a [Operator]) -> Self {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
-        for operator in own.iter().chain(ops::FAMILIES.iter().copied().flatten()) {
+        for operator in own.iter().chain(readers::FAMILIES.iter().copied().flatten()) {
             let key = (super::prepare::canonical_domain(operator.domain), operator.name);
             by_name.entry(key).or_default().push(operator);
         }

@@ -4,7 +4,7 @@ use crate::error::require;
 use crate::onnx::{Operator, Reader};
 use crate::{Error, Lowering, Op, Result, Value, ValueInfo};
 
-pub(crate) const ONNX: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("SequenceAt", 11, sequence_at).note("Only of what `SplitToSequence` gives."),
     Operator::new("SplitToSequence", 11, split).note("Only `SequenceAt` may read the result."),
 ];

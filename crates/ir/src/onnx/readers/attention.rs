@@ -3,13 +3,13 @@
 use ops_elementwise::{BinaryOp, UnaryOp};
 use tilegraph::DType;
 
-use super::pad::Padding;
 use crate::error::require;
 use crate::info::broadcast_shape;
 use crate::onnx::{Operator, Reader};
+use crate::ops::pad::Padding;
 use crate::{Builder, Error, Result, Value, ValueInfo};
 
-pub(crate) const ONNX: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &[
     Operator::multiple("Attention", 23, attention).note(
         "As specified for opset 25: the soft cap comes before the mask, a causal mask ends at the \
          last key of a cache, and a query that sees no key gives zeros.",
@@ -138,7 +138,8 @@ fn attention(r: &mut Reader<'_>) -> Result<Vec<Value>> {
 
     let precision = r.attribute_or("softmax_precision", dtype)?;
     // The softmax of a 16-bit type is computed in `f32` in any case.
-    let precision = if precision == super::formula::computed_in(dtype) { dtype } else { precision };
+    let precision =
+        if precision == crate::ops::formula::computed_in(dtype) { dtype } else { precision };
     let weights = r.computed_as(precision, biased, |b, x| match bias {
         Some(Bias { may_blind: true, .. }) => b.softmax_or_zeros(x),
         _ => b.softmax(x, 3),

@@ -4,13 +4,13 @@ use ops_elementwise::{BinaryOp, UnaryOp};
 use ops_reduce::ReduceOp;
 use tilegraph::DType;
 
-use super::formula::computed_in;
 use crate::error::require;
 use crate::info::Shape;
 use crate::onnx::{Operator, Reader};
+use crate::ops::formula::computed_in;
 use crate::{Result, Value};
 
-pub(crate) const ONNX: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("NegativeLogLikelihoodLoss", 12, |r| r.input(0).and_then(|logs| loss(r, logs))),
     Operator::multiple("SoftmaxCrossEntropyLoss", 12, |r| {
         let logs = r.input(0).and_then(|scores| r.log_softmax(scores, 1))?;
