@@ -27,45 +27,32 @@
 //! `ir::formats::npy` reads arrays, `ir::tilegraph::Profile` is what a session's profile is, and
 //! `ir::ops_reduce` and its kin serve [`Op::lower`].
 
-mod alias;
-mod arrays;
-mod autodiff;
-mod builder;
-mod data;
+mod compile;
 mod error;
 mod graph;
-mod info;
 mod limits;
-mod lower;
 pub mod onnx;
-mod op;
 mod ops;
-mod passes;
 mod random;
-mod runner;
-mod session;
+mod runtime;
 mod sink;
 mod train;
 
-pub use alias::{AliasReport, Transfer, TransferKind};
-pub use arrays::NamedArrays;
-pub use autodiff::Backward;
-pub use builder::{Builder, Function};
-pub use data::Data;
+pub use compile::alias::{AliasReport, Transfer, TransferKind};
+pub use compile::lower::Lowering;
+pub use compile::options::{Fetch, SessionOptions};
 pub use error::{Error, Result};
 pub use formats::Array;
-pub use graph::{Graph, Value};
-pub use info::ValueInfo;
-pub use lower::Lowering;
+pub use graph::{Aliasing, Backward, Builder, Data, Function, Graph, Op, Value, ValueInfo};
 pub use onnx::Model;
-pub use op::{Aliasing, Op};
 pub use ops::attention::AttentionOptions;
 pub use ops_elementwise::{BinaryOp, Expr, Scalar, UnaryOp};
 pub use ops_nn::{Activation, Reduction};
 pub use ops_reduce::ReduceOp;
 pub use ops_slice::Update;
-pub use runner::{PreparedRun, Runner, RunnerOptions};
-pub use session::{BoundRun, Fetch, Session, SessionOptions, fewest_chips};
+pub use runtime::arrays::NamedArrays;
+pub use runtime::runner::{PreparedRun, Runner, RunnerOptions};
+pub use runtime::session::{BoundRun, Session, fewest_chips};
 pub use tilegraph::{DType, Target};
 #[cfg(feature = "mpi")]
 pub use train::Ranks;

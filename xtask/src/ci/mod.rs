@@ -1,5 +1,6 @@
 //! Everything that a change must pass, quickest first.
 
+mod ir_folders;
 mod layering;
 mod unsafe_fence;
 
@@ -40,7 +41,10 @@ impl Step {
     fn run(self) -> Result<()> {
         match self {
             Self::Format => process::run(&mut cargo(&["fmt", "--all", "--check"])),
-            Self::Layering => refuse(&layering::violations(&workspace::members()?)),
+            Self::Layering => {
+                refuse(&layering::violations(&workspace::members()?))?;
+                refuse(&ir_folders::violations(&process::root())?)
+            }
             Self::Unsafe => {
                 refuse(&unsafe_fence::violations(&process::root(), &workspace::members()?)?)
             }

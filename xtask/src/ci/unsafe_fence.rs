@@ -1,11 +1,11 @@
 //! The workspace denies `unsafe`; this checks that only the fenced modules lift the ban.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::workspace::Member;
+use crate::workspace::{Member, rust_files};
 
 /// The starts of the paths that may lift it.
 const FENCED: &[&str] = &[
@@ -35,20 +35,6 @@ pub(super) fn violations(root: &Path, members: &[Member]) -> Result<Vec<String>>
         }
     }
     Ok(violations)
-}
-
-fn rust_files(root: &Path, folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(root.join(folder))? {
-        let entry = entry?;
-        let path = folder.join(entry.file_name());
-        if entry.file_type()?.is_dir() {
-            files.extend(rust_files(root, &path)?);
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
-            files.push(path);
-        }
-    }
-    Ok(files)
 }
 
 /// The text without white space or whole-line comments.

@@ -2,7 +2,14 @@
 //!
 //! Passes only add to the arenas. A node exists while a reachable body lists it.
 
+mod backward;
+mod builder;
+pub(crate) mod control;
+pub(crate) mod data;
+pub(crate) mod formula;
+pub(crate) mod info;
 mod node;
+pub(crate) mod op;
 pub(crate) mod provenance;
 mod text;
 mod uses;
@@ -13,16 +20,21 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub use backward::Backward;
+pub use builder::{Builder, Function};
+pub use data::Data;
 use indexmap::IndexMap;
+pub use info::ValueInfo;
 pub use node::Value;
 pub(crate) use node::{
     Body, BodyId, Node, NodeId, NotInPlace, OpKey, Origin, Overwrite, Phase, Tags, ValueRecord,
     Values,
 };
+pub use op::{Aliasing, Op};
 use provenance::{Provenance, Rebatch};
 pub(crate) use uses::Uses;
 
-use crate::{Aliasing, Data, Error, Op, Result, ValueInfo};
+use crate::{Error, Result};
 
 /// Operators applied to tensors whose shapes are known. It prints as a listing.
 ///

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::ops::control;
+use crate::graph::control;
 use crate::{Aliasing, Data, Graph, Op, ValueInfo};
 
 /// A tensor in a [`Graph`](crate::Graph): an input, a weight, a constant or a node's output.

@@ -55,7 +55,7 @@ impl Verifier<'_> {
             inferred.iter().eq(outputs.iter().copied()),
             "it gives {inferred:?}, but its outputs are {outputs:?}"
         );
-        if let Some(control) = node.op_as::<crate::ops::control::Control>() {
+        if let Some(control) = node.op_as::<crate::graph::control::Control>() {
             control.check_bodies(graph, &inputs)?;
         }
         for overwrite in &node.overwrites {

@@ -4,8 +4,8 @@ use ops_elementwise::{Expr, UnaryOp};
 use ops_nn::Activation;
 use tilegraph::DType;
 
-use super::formula::{computed_in, widened};
 use crate::error::require;
+use crate::graph::formula::{computed_in, widened};
 use crate::{Backward, Builder, Op, Result, Value};
 
 /// The activations that are one opcode. They are always [`Unary`](super::elementwise::Unary) nodes.

@@ -3,7 +3,7 @@
 use ops_elementwise::{BinaryOp, Expr, Scalar};
 use tilegraph::DType;
 
-use crate::op::exactly;
+use crate::graph::op::exactly;
 use crate::{Backward, Builder, Op, Result, Value};
 
 /// Takes the operand and its two bounds.

@@ -7,7 +7,7 @@ use ops_nn::{NanRows, ScoreRules};
 use tilegraph::{DType, Program, Tensor};
 
 use crate::error::require;
-use crate::info::broadcast_shape;
+use crate::graph::info::broadcast_shape;
 use crate::{Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
 
 /// The options of [`Builder::attention_with`].

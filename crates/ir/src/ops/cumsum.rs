@@ -6,7 +6,7 @@ use tilegraph::DType;
 
 use super::integers;
 use crate::error::require;
-use crate::op::exactly;
+use crate::graph::op::exactly;
 use crate::{Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
 
 #[derive(Clone, Copy, Debug)]

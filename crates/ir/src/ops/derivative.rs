@@ -6,7 +6,7 @@ use ops_elementwise::{BinaryOp, Expr, UnaryOp};
 use tilegraph::DType;
 
 use super::activation::{Activate, OPCODES};
-use super::formula::widened;
+use crate::graph::formula::widened;
 use crate::{Backward, Builder, Error, Op, Result};
 
 /// Whether the slope is found from the result, which lets that overwrite the operand.

@@ -3,8 +3,9 @@
 use ops_elementwise::{BinaryOp, Expr, UnaryOp};
 use tilegraph::DType;
 
-use super::{derivative, formula};
-use crate::info::broadcast_shape;
+use super::derivative;
+use crate::graph::formula;
+use crate::graph::info::broadcast_shape;
 use crate::{Backward, Builder, Op, Result, Value, ValueInfo};
 
 #[derive(Debug)]

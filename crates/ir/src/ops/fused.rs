@@ -10,7 +10,7 @@ use tilegraph::{DType, Tensor};
 
 use super::matmul::MatMul;
 use super::view::Concat;
-use crate::info::Shape;
+use crate::graph::info::Shape;
 use crate::{Aliasing, Lowering, Op, Result, ValueInfo};
 
 /// What a step of a chain reads.

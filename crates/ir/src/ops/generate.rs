@@ -4,7 +4,7 @@ use formats::Array;
 use ops_elementwise::{Expr, Scalar};
 use tilegraph::DType;
 
-use super::formula;
+use crate::graph::formula;
 use crate::{Builder, Lowering, Op, Result, Value, ValueInfo};
 
 /// Takes nothing, and counts from 0 in row-major order.

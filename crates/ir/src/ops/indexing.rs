@@ -4,9 +4,9 @@ use ops_elementwise::BinaryOp;
 use ops_slice::Update;
 use tilegraph::DType;
 
-use super::formula::computed_in;
 use super::lookup::{Gather, Scatter};
 use crate::error::require;
+use crate::graph::formula::computed_in;
 use crate::{Builder, Result, Value};
 
 /// How a scatter combines an element with its updates.

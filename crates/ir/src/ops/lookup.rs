@@ -7,7 +7,7 @@ use tilegraph::{DType, Graph, Tensor};
 
 use crate::error::require;
 use crate::graph::Origin;
-use crate::op::exactly;
+use crate::graph::op::exactly;
 use crate::{Aliasing, Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
 
 /// Takes a table and indices, whose dimensions stand in place of `dim`. A negative index counts

@@ -6,8 +6,8 @@ use ops_reduce::ReduceOp;
 use tilegraph::DType;
 
 use crate::error::require;
-use crate::info::broadcast_shape;
-use crate::op::exactly;
+use crate::graph::info::broadcast_shape;
+use crate::graph::op::exactly;
 use crate::{Backward, Builder, Lowering, Op, Result, UnaryOp, Value, ValueInfo};
 
 /// The label of a position that has no loss, as in PyTorch.

@@ -8,8 +8,8 @@ use tilegraph::Tensor;
 use super::sparse::{self, SparseProduct};
 use crate::error::require;
 use crate::graph::Values;
-use crate::info::{Shape, broadcast_shape};
-use crate::op::exactly;
+use crate::graph::info::{Shape, broadcast_shape};
+use crate::graph::op::exactly;
 use crate::{Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
 
 /// The part that a product plays. Products with different roles never share code, since each

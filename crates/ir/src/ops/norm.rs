@@ -3,10 +3,10 @@
 use ops_reduce::ReduceOp;
 use tilegraph::Tensor;
 
-use super::formula::computed_in;
 use crate::error::require;
 use crate::graph::Values;
-use crate::info::{Shape, broadcast_shape};
+use crate::graph::formula::computed_in;
+use crate::graph::info::{Shape, broadcast_shape};
 use crate::{Aliasing, Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
 
 /// Which elements a norm takes together, and how.

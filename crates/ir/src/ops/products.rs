@@ -9,7 +9,7 @@ use tilegraph::DType;
 
 use super::view::Slice;
 use crate::error::require;
-use crate::info::Shape;
+use crate::graph::info::Shape;
 use crate::{Builder, Error, Result, Value};
 
 /// A dimension in an equation.

@@ -6,7 +6,7 @@ use tilegraph::DType;
 
 use super::indexing::Reduction;
 use crate::error::require;
-use crate::op::exactly;
+use crate::graph::op::exactly;
 use crate::{Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
 
 /// The `u32` index of the first greatest or least element, or of the first NaN.

@@ -7,8 +7,8 @@ use tilegraph::DType;
 
 use super::integers;
 use crate::error::require;
-use crate::info::Shape;
-use crate::op::exactly;
+use crate::graph::info::Shape;
+use crate::graph::op::exactly;
 use crate::{Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
 
 /// Combines the elements along `dims`, which ascend, and removes those dimensions.

@@ -4,7 +4,7 @@ use formats::Array;
 use tilegraph::{Graph, Tensor};
 
 use super::view::Slice;
-use crate::info::Shape;
+use crate::graph::info::Shape;
 use crate::{Aliasing, Backward, Builder, Op, Result, Value, ValueInfo};
 
 /// Its operand, with no gradient.

@@ -6,7 +6,7 @@ use ops_reduce::ReduceOp;
 use super::elementwise::{Cast, Select, Unary};
 use super::view::Reshape;
 use crate::error::require;
-use crate::op::exactly;
+use crate::graph::op::exactly;
 use crate::{Aliasing, Backward, Builder, Graph, Lowering, Op, Result, Value, ValueInfo};
 
 #[derive(Clone, Copy, Debug)]

@@ -6,8 +6,8 @@ use formats::Array;
 use tilegraph::{Graph, Tensor};
 
 use crate::error::require;
-use crate::info::{Shape, broadcast_shape};
-use crate::op::exactly;
+use crate::graph::info::{Shape, broadcast_shape};
+use crate::graph::op::exactly;
 use crate::{Aliasing, Backward, Builder, Op, Result, Value, ValueInfo};
 
 #[derive(Debug)]

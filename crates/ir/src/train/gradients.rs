@@ -12,9 +12,9 @@ use tilegraph::DType;
 
 use super::rows::{self, AddRows};
 use super::selection::Trainable;
-use crate::autodiff::{Rows, Sweep};
 use crate::graph::provenance::Repeats;
 use crate::graph::{Origin, Phase, Tags};
+use crate::train::autodiff::{Rows, Sweep};
 use crate::{Builder, Data, Error, Graph, Result, Value};
 
 /// A weight with its gradient.

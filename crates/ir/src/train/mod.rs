@@ -4,6 +4,7 @@
 //! `step` then adds the gradients and the updates, and the result is compiled like any other graph.
 //! A [`Trainer`] feeds the session and sets its hyper-parameters.
 
+mod autodiff;
 mod batch;
 mod checkpoint;
 mod codelet;

@@ -18,7 +18,7 @@ use crate::ops::elementwise::Cast;
 use crate::ops::lookup::Gather;
 use crate::ops::loss::Distance;
 use crate::ops::softmax::Softmax;
-use crate::session::Lookups;
+use crate::runtime::session::Lookups;
 use crate::{Backward, Builder, Data, Error, Graph, Lowering, Op, Result, Value, ValueInfo};
 
 const HALF_LOSS_SCALE: f64 = 32768.0;

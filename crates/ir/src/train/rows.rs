@@ -7,7 +7,7 @@ use tilegraph::{DType, Program, Sequence, Tensor};
 use super::codelet;
 use super::optimizer::Rule;
 use super::update::StatefulUpdate;
-use crate::autodiff::Rows;
+use crate::train::autodiff::Rows;
 use crate::{Aliasing, Builder, Lowering, Op, Result, ValueInfo};
 
 fn from_end() -> SliceOptions {

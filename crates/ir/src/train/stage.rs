@@ -3,7 +3,8 @@
 use formats::Array;
 
 use super::{Plan, Training, names, step};
-use crate::{Graph, Result, Session, SessionOptions, ValueInfo, passes};
+use crate::compile::passes;
+use crate::{Graph, Result, Session, SessionOptions, ValueInfo};
 
 /// The plan for `model`, and the graph of its loss, its gradients and what is done with them.
 pub(super) fn differentiated(

@@ -11,8 +11,8 @@ use super::update::{
     Accumulate, Clear, GradientFactor, LambDirection, LambRate, SgdUpdate, StatefulUpdate,
 };
 use super::{Plan, names, precision, statistics};
-use crate::autodiff::Sweep;
 use crate::graph::{BodyId, Phase, Tags};
+use crate::train::autodiff::Sweep;
 use crate::{Builder, Data, Error, Graph, Result, UnaryOp, Value};
 
 /// Adds the gradients of the loss, and the nodes that apply them or add them to their sums.

@@ -1,10 +1,10 @@
 //! The built-in operators that ONNX can express.
 
 use super::{Wire, Writer};
-use crate::graph::Node;
+use crate::graph::{Node, control};
 use crate::ops::{
-    activation, arithmetic, attention, batch_norm, control, cumsum, dropout, elementwise, generate,
-    lookup, loss, matmul, norm, ranking, reduce, shape, softmax, view,
+    activation, arithmetic, attention, batch_norm, cumsum, dropout, elementwise, generate, lookup,
+    loss, matmul, norm, ranking, reduce, shape, softmax, view,
 };
 use crate::{Op, Result};
 

@@ -5,10 +5,10 @@ use tilegraph::DType;
 use super::writer::attribute;
 use super::{Export, Wire, Writer, Written, identity, value_info};
 use crate::graph::BodyId;
+use crate::graph::control::{Control, Flow};
 use crate::onnx::file::proto::{
     AttributeFields, FunctionFields, GraphFields, ValueInfoProto, attribute_kind,
 };
-use crate::ops::control::{Control, Flow};
 use crate::{Result, ValueInfo};
 
 impl Export for Control {

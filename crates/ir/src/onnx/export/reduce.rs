@@ -5,7 +5,7 @@ use ops_reduce::ReduceOp;
 use tilegraph::DType;
 
 use super::{Export, Wire, Writer};
-use crate::info::Shape;
+use crate::graph::info::Shape;
 use crate::ops::cumsum::CumSum;
 use crate::ops::loss::{CrossEntropy, Distance, IGNORED_LABEL};
 use crate::ops::matmul::MatMul;

@@ -29,7 +29,7 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     /// The first `N` inputs.
     pub fn inputs<const N: usize>(&self) -> Result<[Wire; N]> {
-        crate::op::exactly(&self.inputs[..N.min(self.inputs.len())])
+        crate::graph::op::exactly(&self.inputs[..N.min(self.inputs.len())])
     }
 
     /// Every input.

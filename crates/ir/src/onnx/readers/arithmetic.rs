@@ -103,7 +103,7 @@ fn mean(r: &mut Reader<'_>) -> Result<Value> {
     let dtype = r.info(first)?.dtype();
     let suits = dtype.is_float() && r.graph().infos(&all).iter().all(|x| x.dtype() == dtype);
     require!(suits, "it takes floats of one type");
-    let wide = crate::ops::formula::computed_in(dtype);
+    let wide = crate::graph::formula::computed_in(dtype);
     r.computed_as(wide, first, |b, mut sum| {
         for &x in &all[1..] {
             sum = b.cast(x, wide).and_then(|x| b.add(sum, x))?;

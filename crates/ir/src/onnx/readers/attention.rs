@@ -4,7 +4,7 @@ use ops_elementwise::{BinaryOp, UnaryOp};
 use tilegraph::DType;
 
 use crate::error::require;
-use crate::info::broadcast_shape;
+use crate::graph::info::broadcast_shape;
 use crate::onnx::{Operator, Reader};
 use crate::ops::pad::Padding;
 use crate::{Builder, Error, Result, Value, ValueInfo};
@@ -139,7 +139,7 @@ fn attention(r: &mut Reader<'_>) -> Result<Vec<Value>> {
     let precision = r.attribute_or("softmax_precision", dtype)?;
     // The softmax of a 16-bit type is computed in `f32` in any case.
     let precision =
-        if precision == crate::ops::formula::computed_in(dtype) { dtype } else { precision };
+        if precision == crate::graph::formula::computed_in(dtype) { dtype } else { precision };
     let weights = r.computed_as(precision, biased, |b, x| match bias {
         Some(Bias { may_blind: true, .. }) => b.softmax_or_zeros(x),
         _ => b.softmax(x, 3),

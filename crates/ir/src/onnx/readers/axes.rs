@@ -1,7 +1,7 @@
 //! ONNX's ways of naming dimensions and sizes.
 
 use crate::error::require;
-use crate::info::Shape;
+use crate::graph::info::Shape;
 use crate::limits::MAX_LIST;
 use crate::onnx::Reader;
 use crate::{Error, Result, Value};

@@ -3,11 +3,11 @@
 use ops_elementwise::{BinaryOp, UnaryOp};
 
 use crate::error::require;
+use crate::graph::formula::computed_in;
+use crate::graph::info::Shape;
 use crate::graph::provenance::Role;
-use crate::info::Shape;
 use crate::onnx::{Operator, Reader};
 use crate::ops::batch_norm::TrainableBatchNorm;
-use crate::ops::formula::computed_in;
 use crate::{Builder, Result, Value};
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::multiple(

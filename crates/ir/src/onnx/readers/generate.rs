@@ -5,8 +5,9 @@ use tilegraph::DType;
 
 use super::axes::{dim_of, sizes_of};
 use crate::error::require;
+use crate::graph::formula;
 use crate::onnx::{Operator, Reader};
-use crate::ops::{formula, integers};
+use crate::ops::integers;
 use crate::{Data, Result, Value};
 
 pub(super) const OPERATORS: &[Operator] = &[

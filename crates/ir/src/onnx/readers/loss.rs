@@ -5,9 +5,9 @@ use ops_reduce::ReduceOp;
 use tilegraph::DType;
 
 use crate::error::require;
-use crate::info::Shape;
+use crate::graph::formula::computed_in;
+use crate::graph::info::Shape;
 use crate::onnx::{Operator, Reader};
-use crate::ops::formula::computed_in;
 use crate::{Result, Value};
 
 pub(super) const OPERATORS: &[Operator] = &[

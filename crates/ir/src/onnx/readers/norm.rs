@@ -2,8 +2,8 @@
 
 use tilegraph::DType;
 
+use crate::graph::formula::computed_in;
 use crate::onnx::{Operator, Reader};
-use crate::ops::formula::computed_in;
 use crate::ops::norm::NormKind;
 use crate::{Result, Value};
 

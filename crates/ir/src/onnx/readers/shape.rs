@@ -5,7 +5,7 @@ use tilegraph::DType;
 
 use super::axes::{dim_of, dims_of, sizes_of};
 use crate::error::require;
-use crate::info::{Shape, broadcast_shape};
+use crate::graph::info::{Shape, broadcast_shape};
 use crate::onnx::{Operator, Reader};
 use crate::ops::view::Slice;
 use crate::{Result, Value};

@@ -1,0 +1,118 @@
+//! From a scheduled graph to a `tilegraph` graph and program.
+
+mod batch;
+mod context;
+mod control;
+mod ports;
+mod tensors;
+mod weights;
+
+use std::collections::HashMap;
+
+pub use context::Lowering;
+use control::Code;
+use formats::Array;
+pub(crate) use ports::{INLINE_PORTS, Ports};
+use tensors::Tensors;
+use tilegraph::{Engine, PlanCache, Sequence, Tensor};
+pub(crate) use weights::WeightStore;
+
+use crate::compile::alias::{self, Misplaced, Plan, Record};
+use crate::graph::{BodyId, NodeId};
+use crate::{Graph, Result, SessionOptions};
+
+/// A graph that is ready to compile.
+pub(crate) struct Lowered {
+    pub(crate) graph: tilegraph::Graph,
+    pub(crate) program: Sequence,
+    pub(crate) ports: Ports,
+    pub(crate) aliases: Record,
+}
+
+/// What lasts from node to node.
+struct Lowerer<'a> {
+    ir: &'a Graph,
+    plan: &'a Plan,
+    tensors: Tensors<'a>,
+    /// The bodies lowered so far.
+    code: HashMap<BodyId, Code>,
+    /// The two ends of each move that has been lowered.
+    ends: Vec<Option<[Tensor; 2]>>,
+    misplaced: Vec<Misplaced>,
+    plans: PlanCache,
+    is_training: bool,
+}
+
+/// Lowers `ir`. Weights that `store` lacks are laid out for their first user, and added to it.
+pub(crate) fn lower(
+    ir: &Graph,
+    options: &SessionOptions,
+    store: &mut WeightStore,
+) -> Result<Lowered> {
+    let (mut graph, mut program) = (tilegraph::Graph::new(options.target.clone()), Sequence::new());
+    let plan = Plan::new(ir, options.alias_zero_copy)?;
+    let updates = |&node: &NodeId| matches!(ir[node].op.aliasing(), crate::Aliasing::Updates(_));
+    let mut lowerer = Lowerer {
+        ir,
+        plan: &plan,
+        tensors: Tensors::new(ir, &plan, store),
+        code: HashMap::new(),
+        ends: vec![None; plan.moves.len()],
+        misplaced: Vec::new(),
+        plans: PlanCache::new(),
+        is_training: ir.bodies().into_iter().any(|body| ir[body].nodes.iter().any(updates)),
+    };
+    let ports = Ports::around(&mut lowerer, &mut graph, &mut program)?;
+    if cfg!(debug_assertions) {
+        alias::check(ir, &plan)?;
+    }
+    let Lowerer { ends, misplaced, .. } = lowerer;
+    Ok(Lowered { graph, program, ports, aliases: Record { plan, ends, misplaced } })
+}
+
+impl Lowering<'_> {
+    /// The outputs of a graph that has no inputs, computed on the calling thread.
+    pub(crate) fn run_once(ir: &Graph) -> Result<Vec<Array>> {
+        let Lowered { graph, program, ports, .. } =
+            lower(ir, &SessionOptions::new(), &mut <_>::default())?;
+        let mut engine = Engine::with_threads(&graph.compile(program)?, 1)?;
+        ports.run(&mut engine, &[])
+    }
+}
+
+impl Lowerer<'_> {
+    fn body(
+        &mut self,
+        body: BodyId,
+        graph: &mut tilegraph::Graph,
+        program: &mut Sequence,
+    ) -> Result<()> {
+        let ir = self.ir;
+        // Views wait until they are read, so that the reader can choose the layout under them.
+        for &id in ir[body].nodes.iter().filter(|&&id| !ir[id].is_view()) {
+            let lowered = match ir[id].tags.chip {
+                Some(chip) => self.node(id, &mut *graph.on_chip(chip)?, program),
+                None => self.node(id, graph, program),
+            };
+            lowered.map_err(|error| error.in_node(ir.describe_node(id)))?;
+        }
+        Ok(())
+    }
+
+    fn node(
+        &mut self,
+        id: NodeId,
+        graph: &mut tilegraph::Graph,
+        program: &mut Sequence,
+    ) -> Result<()> {
+        let node = &self.ir[id];
+        let name = match &*node.tags.label {
+            "" => node.op.name().to_owned(),
+            label => format!("{label}/{}", node.op.name()),
+        };
+        match node.flow() {
+            Some(flow) => self.control(id, flow, graph, program, &name),
+            None => Lowering::run(self, id, graph, program, &name),
+        }
+    }
+}

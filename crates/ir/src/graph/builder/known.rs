@@ -1,0 +1,133 @@
+//! Values that are known before anything runs.
+
+use std::borrow::Cow;
+
+use foldhash::HashSet;
+use formats::Array;
+
+use crate::error::require;
+use crate::graph::{BodyId, NodeId, Origin, formula};
+use crate::limits::MAX_KNOWN_BYTES;
+use crate::{Aliasing, Builder, Data, Error, Graph, Lowering, Op, Result, Value, ValueInfo};
+
+/// Results of up to this many elements are folded as they are added. That covers shape arithmetic,
+/// and leaves a large broadcast as a view.
+const SMALL_ELEMENTS: usize = 1024;
+
+impl Builder {
+    /// The elements of `value`, if they depend only on constants.
+    pub fn known(&mut self, value: Value) -> Result<Option<Data>> {
+        self.graph.check_owns(value)?;
+        let Some(nodes) = self.nodes_to_evaluate(value) else { return Ok(None) };
+        self.check_affordable(&nodes)?;
+        for id in nodes {
+            let outputs = self.evaluate_node(id);
+            let outputs = outputs.map_err(|error| error.in_node(self.graph.describe_node(id)))?;
+            let values = self.graph[id].outputs.iter().copied();
+            self.evaluated.extend(values.zip(outputs.into_iter().map(Data::from)));
+        }
+        Ok(self.data(value).cloned())
+    }
+
+    pub(super) fn fold_small(
+        &self,
+        op: &dyn Op,
+        inputs: &[Value],
+        outputs: &[ValueInfo],
+    ) -> Result<Option<Array>> {
+        let constant = |&input: &Value| self.graph.constant(input).is_some();
+        let small = |&input: &Value| self.graph[input].info.len() <= 64 * SMALL_ELEMENTS;
+        match outputs {
+            [output]
+                if output.len() <= SMALL_ELEMENTS
+                    && inputs.iter().all(|input| constant(input) && small(input))
+                    && !matches!(op.aliasing(), Aliasing::Updates(_)) =>
+            {
+                self.evaluate_quickly(op, inputs, output)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn data(&self, value: Value) -> Option<&Data> {
+        self.graph.constant(value).or_else(|| self.evaluated.get(&value))
+    }
+
+    /// The nodes between `value` and constants, each after those that it reads.
+    fn nodes_to_evaluate(&self, value: Value) -> Option<Vec<NodeId>> {
+        let (mut order, mut seen, mut pending) =
+            (Vec::new(), HashSet::default(), vec![(value, false)]);
+        while let Some((value, expanded)) = pending.pop() {
+            if self.data(value).is_some() {
+                continue;
+            }
+            let Origin::Node(id) = self.graph[value].origin else { return None };
+            let node = &self.graph[id];
+            if !node.overwrites.is_empty() || !node.bodies().is_empty() {
+                return None;
+            }
+            if expanded {
+                order.push(id);
+            } else if seen.insert(id) {
+                pending.push((value, true));
+                pending.extend(node.inputs.iter().map(|&input| (input, false)));
+            }
+        }
+        Some(order)
+    }
+
+    /// Refuses too much work before any of it is done.
+    fn check_affordable(&self, nodes: &[NodeId]) -> Result<()> {
+        let mut bytes = 0usize;
+        for &id in nodes {
+            for output in self.graph.infos(&self.graph[id].outputs) {
+                bytes = bytes.saturating_add(output.bytes());
+                if bytes > MAX_KNOWN_BYTES {
+                    let problem = format!(
+                        "its result {output} takes the constants that are worked out ahead of a \
+                         run over the limit of {MAX_KNOWN_BYTES} bytes"
+                    );
+                    return Err(Error::invalid(problem).in_node(self.graph.describe_node(id)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn evaluate_node(&self, id: NodeId) -> Result<Vec<Array>> {
+        let (node, outputs) = (&self.graph[id], self.graph.infos(&self.graph[id].outputs));
+        if let [output] = outputs[..]
+            && let Some(array) = self.evaluate_quickly(&*node.op, &node.inputs, output)?
+        {
+            return Ok(vec![array]);
+        }
+        let mut alone = Graph::new();
+        let data = node.inputs.iter().filter_map(|&input| self.data(input).cloned());
+        let inputs = data.map(|d| alone.add_value(d.info().clone(), Origin::Constant(d), None));
+        let (inputs, outputs) = (inputs.collect(), outputs.into_iter().cloned().collect());
+        let only = alone.add_node(BodyId::MAIN, node.op.clone(), inputs, outputs, <_>::default());
+        alone[BodyId::MAIN].outputs = alone[only].outputs.to_vec();
+        Lowering::run_once(&alone)
+    }
+
+    /// The output, unless finding it takes compiling. Every input must be known.
+    fn evaluate_quickly(
+        &self,
+        op: &dyn Op,
+        inputs: &[Value],
+        output: &ValueInfo,
+    ) -> Result<Option<Array>> {
+        let loaded = inputs.iter().filter_map(|&input| self.data(input)).map(Data::load);
+        let loaded = loaded.collect::<Result<Vec<Cow<'_, Array>>>>()?;
+        let arrays = Vec::from_iter(loaded.iter().map(|array| &**array));
+        let array = match op.formula_of(&self.graph.infos(inputs)) {
+            Some(expr) => formula::evaluate(&expr, &arrays, output)?,
+            None => op.evaluate(&arrays, output)?,
+        };
+        if let Some(array) = &array {
+            let got = ValueInfo::new(array.dtype(), array.shape());
+            require!(got == *output, "it evaluates to {got}, but infers {output}");
+        }
+        Ok(array)
+    }
+}
