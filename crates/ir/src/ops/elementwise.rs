@@ -35,7 +35,11 @@ impl Op for Gated {
     }
 
     fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
-        Some(x[0].eq(f64::NEG_INFINITY).select(f64::NAN, x[0].unary(self.0)))
+        Some(x[0].unary(match self.0 {
+            UnaryOp::GeluErf => UnaryOp::GeluErfProduct,
+            UnaryOp::GeluTanh => UnaryOp::GeluTanhProduct,
+            _ => UnaryOp::SwishProduct,
+        }))
     }
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {

@@ -175,6 +175,13 @@ fn recognised_activations_and_norms_treat_infinities_as_their_parts_do() {
         b.unary(UnaryOp::Sigmoid, x).and_then(|gate| b.mul(x, gate))
     });
     assert_same_with_fusion_off(&silu, &x, "Swish");
+    let gelu = graph_of(|b| {
+        let x = input(b, "x", &[4, 2])?;
+        let erf = b.scale(x, 0.5f64.sqrt()).and_then(|scaled| b.unary(UnaryOp::Erf, scaled))?;
+        let product = with(b, BinaryOp::Add, erf, 1.0).and_then(|gate| b.mul(x, gate))?;
+        b.scale(product, 0.5)
+    });
+    assert_same_with_fusion_off(&gelu, &x, "GeluErf");
     for is_centred in [false, true] {
         let mean = |b: &mut Builder, x| b.mean(x, [1]).and_then(|mean| b.reshape(mean, [4, 1]));
         let norm = graph_of(|b| {

@@ -70,7 +70,7 @@ macro_rules! class {
 macro_rules! op_table {
     (
         $(#[$enum_doc:meta])*
-        $Op:ident {$(
+        $Op:ident $(with $unlisted:literal unlisted)? {$(
             $(#[$doc:meta])*
             $variant:ident($name:literal, $poplar:literal, $cycles:expr) $args:tt {
                 $($class:ident: $body:expr),* $(,)?
@@ -91,7 +91,10 @@ macro_rules! op_table {
 
         impl $Op {
             /// Every operation.
-            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+            pub const ALL: &'static [Self] = {
+                let all: &[Self] = &[$(Self::$variant),*];
+                all.split_at(all.len() $(- $unlisted)?).0
+            };
 
             /// The name that this operation prints as.
             pub const fn name(self) -> &'static str {

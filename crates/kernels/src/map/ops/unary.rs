@@ -9,7 +9,7 @@ super::op_table! {
     /// An element-wise operation of one operand.
     ///
     /// It takes every float type unless it says otherwise. Integers wrap on overflow.
-    UnaryOp {
+    UnaryOp with 3 unlisted {
         /// The absolute value of a float or an integer.
         Abs("abs", "ABSOLUTE", SCALAR) (x) {
             simd: x.abs(), f64: x.abs(), signed: x.wrapping_abs(), unsigned: x,
@@ -139,6 +139,22 @@ super::op_table! {
         GeluTanh("gelu_tanh", "GELU", floats(16.0, 6.0)) (x) {
             simd: math::gelu_tanh(x),
             f64: times_sigmoid(finite_below(x), x * (math::GELU_LINEAR + math::GELU_CUBIC * x * x)),
+        }
+
+        // Those three as a model spells them out, as products that are NaN at minus infinity.
+        #[doc(hidden)]
+        SwishProduct("swish_product", "", floats(7.5, 2.25)) (x) {
+            simd: x.lt(f32::MIN).select(x - x, math::swish(x)), f64: times_sigmoid(x, x),
+        }
+        #[doc(hidden)]
+        GeluErfProduct("gelu_erf_product", "", floats(22.0, 16.0)) (x) {
+            simd: x.lt(f32::MIN).select(x - x, math::gelu_erf(x)),
+            f64: 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
+        }
+        #[doc(hidden)]
+        GeluTanhProduct("gelu_tanh_product", "", floats(16.0, 6.0)) (x) {
+            simd: x.lt(f32::MIN).select(x - x, math::gelu_tanh(x)),
+            f64: times_sigmoid(x, x * (math::GELU_LINEAR + math::GELU_CUBIC * x * x)),
         }
     }
 }
