@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use same_file::Handle;
 
@@ -12,15 +12,29 @@ use crate::{Error, Result};
 /// Whether two paths name one regular file, or would once it is written. Symbolic links, hard links
 /// and `..` make no difference.
 pub fn is_same_file(first: impl AsRef<Path>, second: impl AsRef<Path>) -> bool {
-    let paths = [first.as_ref(), second.as_ref()];
+    let paths = [first.as_ref(), second.as_ref()].map(as_if_folders_existed);
     if paths.iter().all(|path| path.is_file()) {
-        return same_file::is_same_file(paths[0], paths[1]).unwrap_or(false);
+        return same_file::is_same_file(&paths[0], &paths[1]).unwrap_or(false);
     }
     let [first, second] = paths.map(|path| {
-        let target = replaceable_target(path).ok()??;
-        Some(folder_of(&target).canonicalize().ok()?.join(target.file_name()?))
+        let target = replaceable_target(&path).ok()??;
+        let folder = folder_of(&target);
+        Some(folder.canonicalize().unwrap_or(folder.into()).join(target.file_name()?))
     });
     first.is_some() && first == second
+}
+
+/// `path` without each `new/..`, which leads nowhere now but will once the folder `new` is made.
+fn as_if_folders_existed(path: &Path) -> PathBuf {
+    let mut direct = PathBuf::new();
+    for part in std::path::absolute(path).unwrap_or(path.into()).components() {
+        if part == Component::ParentDir && direct.symlink_metadata().is_err() {
+            direct.pop();
+        } else {
+            direct.push(part);
+        }
+    }
+    direct
 }
 
 /// The sole right to write a file, among the processes that ask for it, until this is dropped.

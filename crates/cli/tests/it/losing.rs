@@ -38,6 +38,7 @@ fn no_output_replaces_an_input_under_any_spelling() -> anyhow::Result<()> {
         "train external.onnx --input x.npy --loss l1 --lr 0.1 --force --save ./w.data",
         "run external.onnx --input x.npy",
         "run external.onnx --input profile.json --output-dir sub --profile-dir .",
+        "run external.onnx --input profile.json --output-dir sub --profile-dir new/..",
         "spmm --lhs m.mtx --output sub/../m.mtx",
         "unary --operation negate --input x.npy --output y.npy",
     ] {
@@ -110,6 +111,8 @@ fn a_checkpoint_is_replaced_only_by_force_and_resumed_only_by_its_own_model() ->
     let before = contents(folder.path());
     assert!(train("a.onnx").failure(1).contains("--resume, or replace it with --force"));
     assert!(train("b.onnx --resume --steps 2").failure(1).contains("began from other weights"));
+    let over_it = "train a.onnx --loss l1 --lr 0.1 --save state";
+    assert!(tilegraph_in(folder.path(), over_it).failure(1).contains("state is a checkpoint"));
     assert!(contents(folder.path()) == before);
     assert!(train("saved.onnx --resume --steps 2").success().contains("resumed after step 1"));
     train("b.onnx --force").success();

@@ -139,6 +139,31 @@ fn ctrl_c_and_a_hang_up_leave_a_checkpoint() -> anyhow::Result<()> {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_run_with_no_destination_keeps_its_model_when_it_is_interrupted() -> anyhow::Result<()> {
+    let folder = folder()?;
+    let (files, child) =
+        (fs::read_dir(&folder)?.count(), start(folder.path(), &format!("--steps {ENDLESS}")));
+    let catches_sigterm = || {
+        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+        let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+        assert!(!status.contains("zombie"), "training ended by itself");
+        u128::from_str_radix(caught.trim(), 16).unwrap() >> 14 & 1 == 1
+    };
+    while !catches_sigterm() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    // The handler that sets the flag is installed a moment after the first.
+    std::thread::sleep(Duration::from_millis(100));
+    send("TERM", &child);
+    let error = String::from_utf8(child.wait_with_output()?.stderr)?;
+    assert!(error.contains("which model-trained.onnx holds"), "{error}");
+    ir::Model::load(folder.path().join("model-trained.onnx"))?;
+    assert_eq!(fs::read_dir(&folder)?.count(), files + 1);
+    Ok(())
+}
+
+#[test]
 fn a_run_under_nohup_outlives_a_hang_up_and_keeps_others_from_its_checkpoint() -> anyhow::Result<()>
 {
     let folder = folder()?;

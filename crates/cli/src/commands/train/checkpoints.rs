@@ -75,22 +75,22 @@ impl CheckpointFlags {
     pub(super) fn save(&self, trainer: &mut Trainer, order: Option<&DataOrder>) -> Result<()> {
         Ok(self.checkpoint.iter().try_for_each(|path| trainer.save_checkpoint(path, order))?)
     }
+}
 
-    /// A flag that Ctrl-C, a request to end or a hang-up sets, if there is a checkpoint to write
-    /// first. A second Ctrl-C or request ends the program at once.
-    pub(super) fn watch_for_interruption(&self) -> Result<Arc<AtomicBool>> {
-        let interrupted = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM].into_iter().filter(|_| self.checkpoint.is_some()) {
-            flag::register_conditional_default(signal, interrupted.clone())?;
-            flag::register(signal, interrupted.clone())?;
-        }
-        // A terminal that closes may send this twice.
-        #[cfg(unix)]
-        if self.checkpoint.is_some() && !ignores_hang_ups() {
-            flag::register(signal_hook::consts::SIGHUP, interrupted.clone())?;
-        }
-        Ok(interrupted)
+/// A flag that Ctrl-C, a request to end or a hang-up sets, so that the run can be written first. A
+/// second Ctrl-C or request ends the program at once.
+pub(super) fn watch_for_interruption() -> Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_default(signal, interrupted.clone())?;
+        flag::register(signal, interrupted.clone())?;
     }
+    // A terminal that closes may send this twice.
+    #[cfg(unix)]
+    if !ignores_hang_ups() {
+        flag::register(signal_hook::consts::SIGHUP, interrupted.clone())?;
+    }
+    Ok(interrupted)
 }
 
 /// Whether the run was started under `nohup`, and so must outlive its terminal. Where the system

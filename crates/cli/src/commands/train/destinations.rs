@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use formats::{WriteLock, is_same_file};
-use ir::Model;
+use ir::{Model, Trainer};
 
 use super::Train;
 use crate::files::Files;
@@ -13,6 +13,8 @@ use crate::files::Files;
 #[derive(Default)]
 pub(super) struct Destinations {
     pub(super) model: Option<PathBuf>,
+    /// Whether that file is one that no run had before, so that writing it can lose nothing.
+    pub(super) is_new: bool,
     _locks: Vec<WriteLock>,
 }
 
@@ -37,6 +39,11 @@ impl Destinations {
             Some(path) => {
                 check_folder(path)?;
                 files.add_output(path, "give --save another file")?;
+                ensure!(
+                    flags.force || !(path.is_file() && Trainer::is_checkpoint(path)),
+                    "{} is a checkpoint; give --save another file, or replace it with --force",
+                    path.display()
+                );
             }
             None if flags.no_save
                 || flags.checkpoints.checkpoint.is_some()
@@ -51,7 +58,7 @@ impl Destinations {
             save.iter().try_for_each(|path| model.check_destination(path))?;
             locks.extend(flags.checkpoints.claim(flags.force)?);
         }
-        Ok(Self { model: save, _locks: locks })
+        Ok(Self { is_new: save != flags.save, model: save, _locks: locks })
     }
 }
 

@@ -8,7 +8,7 @@ mod team;
 
 use std::collections::HashSet;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
@@ -113,7 +113,9 @@ impl Train {
                 job.say(format_args!("resumed after step {done}"))?;
             }
             team.sync(&mut trainer)?;
-            take_steps(&mut trainer, &samples, team, &self.checkpoints, &mut job)?;
+            let new_file = destinations.model.as_deref().filter(|_| destinations.is_new);
+            let new_file = new_file.map(|path| (&model, path));
+            take_steps(&mut trainer, &samples, team, &self.checkpoints, new_file, &mut job)?;
             job.timed(|| trainer.session().timed_profile());
             if let Some(path) = &self.checkpoints.checkpoint {
                 job.say(format_args!("wrote {}", path.display()))?;
@@ -161,11 +163,13 @@ impl Train {
     }
 }
 
+/// A run without a checkpoint that is interrupted saves its model, if that goes to a `new_file`.
 fn take_steps(
     trainer: &mut Trainer,
     samples: &Samples,
     team: &Team,
     checkpoints: &CheckpointFlags,
+    new_file: Option<(&Model, &Path)>,
     job: &mut Job<'_>,
 ) -> Result<()> {
     let (first, start, mut losses) = (trainer.progress().steps, Instant::now(), Vec::new());
@@ -178,7 +182,9 @@ fn take_steps(
         true => checkpoints.save(trainer, samples.order.as_ref()),
         false => Ok(()),
     };
-    let (interrupted, mut skipped) = (checkpoints.watch_for_interruption()?, 0);
+    let has_place = team.any(checkpoints.checkpoint.is_some() || new_file.is_some());
+    let interrupted = has_place.then(checkpoints::watch_for_interruption).transpose()?;
+    let (interrupted, mut skipped) = (interrupted.unwrap_or_default(), 0);
     for number in first..samples.steps {
         let step = samples.with_batch(number, |batch| team.step(trainer, batch))?;
         bar.set_message(format!("{:.4}", step.loss()));
@@ -188,11 +194,13 @@ fn take_steps(
         let (done, stop) = (number + 1, team.any(interrupted.load(Ordering::Relaxed)));
         if done < samples.steps && (stop || checkpoints.is_due(done)) {
             checkpoint(trainer)?;
+            let mut kept = "the checkpoint holds; go on with --resume".to_owned();
+            if let Some((model, path)) = new_file {
+                trainer.save_model(model, path)?;
+                kept = format!("{} holds", path.display());
+            }
             // A rank that left before the leader had written would end the whole job.
-            ensure!(
-                !team.any(stop),
-                "interrupted after step {done}, which the checkpoint holds; go on with --resume"
-            );
+            ensure!(!team.any(stop), "interrupted after step {done}, which {kept}");
         }
     }
     drop(bar);
