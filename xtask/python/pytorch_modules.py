@@ -175,6 +175,14 @@ def batch_norm(training: bool) -> Probe:
     return Probe(nn.Sequential(layer(), norm, nn.Tanh(), head()), rows(), training)
 
 
+def batch_norm_twice() -> Probe:
+    def compute(m: Any, x: Any) -> Any:
+        return m.head(m.norm(m.a(x).tanh()) * m.norm(x.sin()))
+
+    module = Net(compute, a=layer(), norm=nn.BatchNorm1d(WIDTH), head=head())
+    return Probe(module, rows(), training=True)
+
+
 def softmax() -> Probe:
     return Probe(nn.Sequential(layer(), nn.Tanh(), head(), nn.Softmax(-1)), rows())
 
@@ -227,6 +235,7 @@ PROBES: dict[str, Callable[[], Probe]] = {
     "one_plus_scale": one_plus_scale,
     "batch_norm_training": lambda: batch_norm(training=True),
     "batch_norm_evaluating": lambda: batch_norm(training=False),
+    "batch_norm_twice": batch_norm_twice,
     "softmax": softmax,
     "bert": lambda: transformer("bert", pretrained=True),
     "bert_fresh": lambda: transformer("bert", pretrained=False),

@@ -1,5 +1,6 @@
 //! What a model's file says about its weights beyond their values, which training must know.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -16,6 +17,8 @@ pub(crate) struct Provenance {
     pub(crate) weights: IndexMap<Arc<str>, WeightFacts>,
     /// Parameters of the module that the exporter has left out of the file.
     pub(crate) lost: Vec<String>,
+    /// The values that the module detached, so that no gradient passes through them.
+    pub(crate) detached: HashSet<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -38,6 +41,8 @@ pub(crate) enum Role {
     /// The running mean or variance of a batch norm that was exported while training.
     RunningStatistic,
     ParameterOrBuffer,
+    /// It has many zeros, which a mask that the exporter folded in may have made.
+    PerhapsMasked,
     /// It is equal to this other weight, and may or may not be the same parameter.
     PerhapsTiedTo(Arc<str>),
     /// The exporter worked it out from these parameters, or else from tensors that it does not name.

@@ -10,6 +10,7 @@ use tilegraph::DType;
 use super::FromAttribute;
 use super::attribute::{Attribute, Opaque};
 use super::import::Import;
+use super::model::Loaded;
 use super::prepare::{Body, Node, Slot};
 use crate::error::require;
 use crate::graph::provenance::Provenance;
@@ -168,6 +169,16 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn provenance(&self) -> &'a Provenance {
         &self.import.loaded.provenance
+    }
+
+    /// Whether the node stands for PyTorch's `detach`.
+    pub(super) fn was_detached(&self) -> bool {
+        let Loaded { prepared, provenance, .. } = self.import.loaded;
+        self.node
+            .outputs
+            .iter()
+            .flatten()
+            .any(|&it| provenance.detached.contains(&*prepared.names[it]))
     }
 
     /// Whether an error only ends this attempt, so that the next can be specialised.

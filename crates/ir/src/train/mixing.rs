@@ -1,5 +1,7 @@
 //! Whether a model treats each sample of a batch alone. Only then can a short batch be padded.
 
+use tilegraph::{Bool, DType};
+
 use crate::graph::{Node, NodeId};
 use crate::ops::cumsum::CumSum;
 use crate::ops::lookup::Gather;
@@ -9,7 +11,8 @@ use crate::ops::reduce::{Mean, Reduce};
 use crate::ops::shape::Detach;
 use crate::ops::softmax::Softmax;
 use crate::ops::view::{Broadcast, Concat, Permute, Reshape, Slice};
-use crate::{Graph, Value};
+use crate::random::mix;
+use crate::{Array, Graph, Result, Session, Value};
 
 /// How a value depends on the samples.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +41,7 @@ pub(super) fn dependence(graph: &Graph, output: Value, samples: usize) -> Depend
     for &input in &graph.main().inputs {
         known[input.index()] = Dependence::OnOwn((graph[input].info.len() / samples).max(1));
     }
+    let is_float = |value: &Value| graph[*value].info.dtype().is_float();
     for &id in &graph.main().nodes {
         let (node, mut joint) = (&graph[id], Dependence::None);
         for (place, input) in node.inputs.iter().enumerate() {
@@ -55,13 +59,45 @@ pub(super) fn dependence(graph: &Graph, output: Value, samples: usize) -> Depend
         for (place, &output) in node.outputs.iter().enumerate() {
             known[output.index()] = match joint {
                 // Masks and positions are rearranged in many ways, which all keep samples apart.
-                Dependence::Unknown if !graph[output].info.dtype().is_float() => Dependence::None,
+                Dependence::Unknown if !is_float(&output) && !node.inputs.iter().any(is_float) => {
+                    Dependence::None
+                }
                 Dependence::OnOwn(_) if place > 0 => Dependence::Unknown,
                 _ => joint,
             };
         }
     }
     known[output.index()]
+}
+
+/// Whether the first `samples` of `rows` get the same results when the others change. This settles
+/// by trial what no rule does. `forward` gives the prediction.
+pub(super) fn ignores_padding(mut forward: Session, samples: usize, rows: usize) -> Result<bool> {
+    let ports =
+        Vec::from_iter(forward.inputs().map(|(name, info)| (name.to_owned(), info.clone())));
+    let mut predict = |padding: u64| -> Result<Vec<f64>> {
+        let mut arrays = Vec::new();
+        for (_, info) in &ports {
+            // Small positive floats, and integers of 0 or 1, suit any token, mask or logarithm.
+            let seed = |at: usize| if at < info.len() / rows * samples { 1 } else { padding };
+            let float = |at: usize| (mix(mix(seed(at)) ^ at as u64) % 255 + 1) as f64 / 256.0;
+            let (shape, all) = (info.shape(), 0..info.len());
+            let array = match info.dtype() {
+                DType::Bool => {
+                    Array::from_vec(shape, all.map(|at| Bool::from(seed(at) == 1)).collect())
+                }
+                dtype if dtype.is_float() => Array::from_vec(shape, all.map(float).collect()),
+                _ => Array::from_vec(shape, all.map(seed).collect()),
+            };
+            arrays.push(array?.convert(info.dtype())?);
+        }
+        let inputs = Vec::from_iter(ports.iter().map(|port| &*port.0).zip(&arrays));
+        let outputs = forward.run(&inputs)?;
+        let mut prediction = outputs.iter().next().map(|it| it.1.to_f64()).unwrap_or_default();
+        prediction.truncate(prediction.len() / rows * samples);
+        Ok(prediction)
+    };
+    Ok(matches!((predict(0), predict(1)), (Ok(first), Ok(second)) if first == second))
 }
 
 fn follow(graph: &Graph, id: NodeId, input: usize, stride: usize, samples: usize) -> Dependence {

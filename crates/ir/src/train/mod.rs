@@ -9,6 +9,7 @@ mod batch;
 mod checkpoint;
 mod codelet;
 mod gradients;
+mod logits;
 mod mixing;
 mod objective;
 mod optimizer;

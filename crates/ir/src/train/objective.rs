@@ -7,6 +7,7 @@ use ops_nn::Reduction;
 use ops_reduce::ReduceOp;
 use tilegraph::DType;
 
+use super::logits;
 use super::mixing::{self, Dependence};
 use super::options::Terms;
 use super::selection::{Selection, Trainable};
@@ -14,10 +15,7 @@ use super::statistics::{self, Observation};
 use super::{Training, names, precision};
 use crate::error::require;
 use crate::graph::{BodyId, Origin};
-use crate::ops::elementwise::Cast;
-use crate::ops::lookup::Gather;
 use crate::ops::loss::Distance;
-use crate::ops::softmax::Softmax;
 use crate::runtime::session::Lookups;
 use crate::{Backward, Builder, Data, Error, Graph, Lowering, Op, Result, Value, ValueInfo};
 
@@ -56,6 +54,8 @@ pub(super) enum ShortRuns {
     Padded,
     /// Padding might change the results, for this reason. So it needs a graph of its own size.
     NeedOwnGraph(String),
+    /// No rule tells which. This graph, whose one output is the prediction, is run to find out.
+    Unproven(Box<Graph>),
 }
 
 impl Plan {
@@ -123,13 +123,19 @@ impl Plan {
             _ if !self.has_terms_by_sample => "the output has no row for each sample".into(),
             Some(Dependence::Mixed(node)) => format!("{} mixes samples", graph.describe_node(node)),
             Some(Dependence::Unknown) if takes_any_number => "the model may mix samples".into(),
+            Some(Dependence::Unknown) => {
+                let mut forward = Box::new(graph.clone());
+                forward[BodyId::MAIN].outputs = vec![output];
+                forward.output_names = vec!["train.prediction".into()];
+                return ShortRuns::Unproven(forward);
+            }
             _ => return ShortRuns::Padded,
         })
     }
 
     fn add_loss(&mut self, b: &mut Builder, output: Value) -> Result<Value> {
         let kind = self.training.loss.terms;
-        let x = if kind == Terms::CrossEntropy { logits(b, output)? } else { output };
+        let x = if kind == Terms::CrossEntropy { logits::of(b, output)? } else { output };
         let x = b.cast(x, self.real)?;
         let mut shape = b.info(x)?.shape().to_vec();
         if kind == Terms::CrossEntropy {
@@ -187,28 +193,6 @@ impl Plan {
     pub(super) fn is_guarded(&self) -> bool {
         self.loss_scale.is_some() || self.training.max_norm.is_some()
     }
-}
-
-/// `output` as it would be without the softmax that it is a rearrangement of, if there is one.
-fn logits(b: &mut Builder, output: Value) -> Result<Value> {
-    let (mut steps, mut value) = (Vec::new(), output);
-    while let Some(node) = b.graph().producer(value).cloned() {
-        value = node.inputs.first().copied().unwrap_or(value);
-        if let Some(Softmax { log: false, .. }) = node.op_as() {
-            return steps.into_iter().rev().try_fold(value, |x, mut step: crate::graph::Node| {
-                step.inputs[0] = x;
-                Ok(b.apply_shared(step.op, &step.inputs)?[0])
-            });
-        }
-        let rearranges = node.is_view() && node.inputs.len() == 1
-            || node.op_as::<Gather>().is_some()
-            || node.op_as::<Cast>().is_some();
-        if !rearranges {
-            break;
-        }
-        steps.push(node);
-    }
-    Ok(output)
 }
 
 /// Takes terms and weights that broadcast to them. The weights make the mean over a batch out of

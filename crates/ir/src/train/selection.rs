@@ -68,6 +68,9 @@ impl Selection {
                 (_, Role::ParameterOrBuffer) => {
                     (!chosen[place]).then(|| (Doubt::Kind, format!("`{name}`")))
                 }
+                (_, Role::PerhapsMasked) => {
+                    (!chosen[place] && !pruned[place]).then(|| (Doubt::Mask, format!("`{name}`")))
+                }
                 (_, Role::PerhapsTiedTo(other)) => {
                     Some((Doubt::Tie, format!("`{name}` and `{other}`")))
                 }
@@ -106,6 +109,7 @@ impl Selection {
 #[derive(PartialEq, Eq, Hash)]
 enum Doubt {
     Kind,
+    Mask,
     Tie,
     Computed,
     Lost,
@@ -118,13 +122,17 @@ impl Doubt {
                 "these may be parameters or buffers",
                 "leave buffers out with --freeze NAME, or list all that is to be trained with --train-only PATTERN",
             ),
+            Self::Mask => (
+                "these have many zeros, which a pruning mask may have made",
+                "--keep-pruned PATTERN keeps the zeros, as a mask would, and --train-only '*' trains them too",
+            ),
             Self::Tie => (
                 "these are equal, and may be one parameter or two",
-                "if they are two, give the first name of each pair to --train-only in full; or --freeze them",
+                "if they are two, give the first name of each pair to --train-only in full, and add --train-only '*' for the other parameters; or --freeze them",
             ),
             Self::Computed => (
                 "the exporter worked these out from parameters or buffers that it did not keep",
-                "--freeze NAME leaves one as it is, and --train-only with its full name trains it as it stands",
+                "--freeze NAME leaves one as it is, and --train-only with its full name trains it as it stands; add --train-only '*' for the other parameters",
             ),
             Self::Lost => (
                 "the exporter removed these parameters, or merged them past recovery",

@@ -16,7 +16,8 @@ use super::checkpoint::FirstWeights;
 use super::objective::ShortRuns;
 use super::optimizer::{Rule, coefficient};
 use super::stage::{self, Stage};
-use super::{Optimizer, Plan, Progress, Training, names, step};
+use super::{Optimizer, Plan, Progress, Training, mixing, names, step};
+use crate::compile::passes;
 use crate::error::require;
 use crate::graph::provenance::Rebatch;
 use crate::ops::dropout;
@@ -56,8 +57,8 @@ pub struct Trainer {
     pub(super) inherited: IndexMap<Arc<str>, DType>,
     pub(super) first_weights: FirstWeights,
     optimizer: Optimizer,
-    /// What takes the place of `running` for each short run that cannot be padded, by its size.
-    short: HashMap<usize, (Plan, Stage)>,
+    /// For each number of samples so far, what takes the place of `running` if they cannot be padded.
+    short: HashMap<usize, Option<(Plan, Stage)>>,
     rebatch: Option<Rebatch>,
     options: SessionOptions,
 }
@@ -292,10 +293,26 @@ impl Trainer {
     /// The model for a run of so many samples, unless the usual graph can take them.
     fn short_graph(&self, samples: usize) -> Result<Option<Graph>> {
         let rows = self.plan.rows.unwrap_or(1);
-        let ShortRuns::NeedOwnGraph(why) = &self.plan.short_runs else { return Ok(None) };
-        if samples.is_multiple_of(rows) || self.short.contains_key(&samples) {
+        if samples.is_multiple_of(rows) {
             return Ok(None);
         }
+        let why = match &self.plan.short_runs {
+            ShortRuns::Padded => return Ok(None),
+            ShortRuns::NeedOwnGraph(why) => why,
+            ShortRuns::Unproven(forward) => {
+                let options = SessionOptions { fetches: IndexMap::new(), ..self.options.clone() };
+                let mut forward = Graph::clone(forward);
+                passes::simplify(&mut forward, &options)?;
+                if mixing::ignores_padding(
+                    self.session().beside(&forward, &options)?,
+                    samples,
+                    rows,
+                )? {
+                    return Ok(None);
+                }
+                "the model mixes samples"
+            }
+        };
         // A model of a fixed size may have built that size into a mean over its batch.
         let rebatch =
             self.rebatch.as_ref().filter(|it| it.is_declared || self.plan.has_terms_by_sample);
@@ -309,15 +326,18 @@ impl Trainer {
 
     fn run(&mut self, batch: &Batch<'_>, samples: Range<usize>) -> Result<NamedArrays> {
         self.first_weights.read()?;
-        if let Some(model) = self.short_graph(samples.len())? {
-            let (plan, graph) = stage::differentiated(&model, &self.plan.training, &self.options)?;
-            let stage = Stage::new(self.running.session.beside(&graph, &self.options)?);
-            self.short.insert(samples.len(), (plan, stage));
+        if !self.short.contains_key(&samples.len()) {
+            let own = self.short_graph(samples.len())?.map(|model| -> Result<_> {
+                let (plan, graph) =
+                    stage::differentiated(&model, &self.plan.training, &self.options)?;
+                Ok((plan, Stage::new(self.running.session.beside(&graph, &self.options)?)))
+            });
+            self.short.insert(samples.len(), own.transpose()?);
         }
         let settings = self.applying.is_none().then(|| self.optimizer_settings());
         let (plan, stage) = match self.short.get_mut(&samples.len()) {
-            Some((plan, stage)) => (&*plan, stage),
-            None => (&*self.plan, &mut self.running),
+            Some(Some((plan, stage))) => (&*plan, stage),
+            _ => (&*self.plan, &mut self.running),
         };
         settings.map_or(Ok(()), |settings| settings.write(stage))?;
         stage.set(names::SAMPLE_WEIGHTS, &batch.row_weights(plan, samples.len()))?;

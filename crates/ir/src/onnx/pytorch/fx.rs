@@ -2,7 +2,9 @@
 
 use indexmap::IndexMap;
 
-use crate::onnx::file::proto::{GraphFields, NodeProto, Property, property};
+use crate::onnx::file::proto::{GraphFields, NodeProto, Property, PropertyFields, property};
+
+const FX_NODE: &str = "pkg.torch.onnx.fx_node";
 
 /// The inputs and outputs of the exported program, by their names in the FX graph.
 pub(super) struct Signature {
@@ -57,7 +59,7 @@ impl<'a> Call<'a> {
     /// Reads text such as
     /// `%y : [..] = call_function[target=torch.ops.aten.mul.Tensor](args = (%x, 2.0), kwargs = {})`.
     pub(super) fn of(node: &'a NodeProto) -> Option<Self> {
-        let text = property(&node.metadata_props, "pkg.torch.onnx.fx_node")?;
+        let text = property(&node.metadata_props, FX_NODE)?;
         let (head, rest) = text.strip_prefix('%')?.split_once("](args = (")?;
         let target = head.split_once("target=")?.1;
         let positional = rest.split("), kwargs").next()?;
@@ -70,6 +72,13 @@ impl<'a> Call<'a> {
             operands: rest.split('%').skip(1).filter_map(word).collect(),
         })
     }
+}
+
+/// The note from which [`Call::of`] reads `name = detach(operand)`.
+pub(super) fn detach_note(name: &str, operand: &str) -> Property {
+    let call = "call_function[target=torch.ops.aten.detach.default]";
+    let value = format!("%{name} : [num_users=1] = {call}(args = (%{operand},), kwargs = {{}})");
+    PropertyFields { key: FX_NODE.into(), value: value.into() }.into()
 }
 
 /// The innermost module whose forward pass made the node.

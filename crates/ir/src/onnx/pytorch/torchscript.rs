@@ -31,6 +31,7 @@ pub(super) fn restore(
         matrices.entry(&tensor.fields.dims).or_default().push(tensor);
     }
     matrices.values_mut().for_each(|it| it.sort_by_key(|it| !readers.is_table(&it.fields.name)));
+    let wrapper = tensors().find_map(|tensor| readers.unscoped_prefix(&tensor.fields.name));
 
     for tensor in tensors() {
         let (name, dims) = (&*tensor.fields.name, &*tensor.fields.dims);
@@ -44,8 +45,9 @@ pub(super) fn restore(
             let bias = readers.bias_after(product, &floats);
             let by_bias =
                 bias.and_then(|bias| Some(format!("{}weight", bias.strip_suffix("bias")?)));
-            let by_scope = scope(product).map(|scope| module_path(scope) + "weight");
-            facts.aliases.extend(by_bias.into_iter().chain(by_scope));
+            let by_scope = scope(product).map(|scope| readers.weight_name(scope));
+            let in_full = by_scope.as_ref().zip(wrapper).map(|(name, it)| format!("{it}{name}"));
+            facts.aliases.extend(by_bias.into_iter().chain(in_full).chain(by_scope));
             let candidates = matrices.get(&[columns, rows][..]).into_iter().flatten();
             let tied = candidates.take(MAX_TIE_CANDIDATES).find(|other| {
                 read(tensor).zip(read(other)).is_some_and(|(a, b)| values::are_transposes(&a, &b))
@@ -54,7 +56,13 @@ pub(super) fn restore(
             // A `Linear` without a bias is a module of one node.
             let is_layer =
                 bias.is_some() || scope(product).is_some_and(|it| readers.scope_sizes[it] == 1);
-            if is_layer || tied.is_some() { Role::Parameter } else { Role::ParameterOrBuffer }
+            match tied {
+                None if !is_layer => Role::ParameterOrBuffer,
+                None if read(tensor).is_some_and(|it| values::is_partly_zero(&it)) => {
+                    Role::PerhapsMasked
+                }
+                _ => Role::Parameter,
+            }
         } else if is_literal(name, dims.len()) {
             Role::Buffer
         } else {
@@ -159,6 +167,28 @@ impl<'a> Readers<'a> {
         let is_bias =
             |it: &&String| it.ends_with("bias") && (floats.contains_key(*it) || is_module_name(it));
         sum.input.iter().find(is_bias).map(String::as_str).filter(|_| scope(sum) == scope(product))
+    }
+
+    /// The name of the weight of the `Linear` that has this scope.
+    fn weight_name(&self, scope: &str) -> String {
+        // PEFT keeps an adapter's two layers in dictionaries, which leave only their key in a scope.
+        if let Some((outer, key)) = scope.rsplit_once('/')
+            && key != "base_layer"
+            && self.scope_sizes.contains_key(&*format!("{outer}/base_layer"))
+        {
+            let is_second = stem(key) != key && self.scope_sizes.contains_key(stem(scope));
+            let (layer, key) = if is_second { ("lora_B", stem(key)) } else { ("lora_A", key) };
+            return format!("{}{layer}.{key}.weight", module_path(outer));
+        }
+        module_path(scope) + "weight"
+    }
+
+    /// The start of a tensor's name that its reader's scope lacks. A wrapper that calls `forward`
+    /// itself leaves no scope.
+    fn unscoped_prefix<'n>(&self, name: &'n str) -> Option<&'n str> {
+        let path = module_path(scope(self.of.get(name)?.first()?.0)?);
+        let prefix = name.strip_suffix(module_and_leaf(name).1)?.strip_suffix(&path)?;
+        Some(prefix).filter(|it| it.ends_with('.') && !path.is_empty())
     }
 
     /// PyTorch's own layers have a `weight` and a `bias`, or names such as `in_proj_weight`.

@@ -14,7 +14,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Concat", 4, concat),
     Operator::new("Expand", 8, expand),
     Operator::new("Flatten", 1, flatten),
-    Operator::new("Identity", 1, |r| r.input(0)),
+    Operator::new("Identity", 1, |r| {
+        let [x] = r.inputs()?;
+        if r.was_detached() { r.detach(x) } else { Ok(x) }
+    }),
     Operator::new("Reshape", 5, reshape),
     Operator::new("Shape", 1, shape).without_gradient(),
     Operator::new("Size", 1, |r| {

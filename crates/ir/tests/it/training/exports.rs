@@ -258,3 +258,50 @@ fn the_padding_row_of_a_table_gets_no_gradient() -> Result<()> {
     assert!(table[0] != 0.5 && table[2..] == [0.25, 2.0], "{table:?}");
     Ok(())
 }
+
+#[test]
+fn a_detached_value_passes_no_gradient_whether_or_not_its_node_was_removed() -> Result<()> {
+    let mut b = Builder::new();
+    let (x, w) = (b.input("x", DType::F32, [3, 2])?, b.weight("w", floats(&[2, 2], &A))?);
+    let product = b.matmul(x, w)?;
+    b.detach(product).and_then(|it| b.mul(product, it)).and_then(|y| b.output("y", y))?;
+    let (module, first) = (b.finish()?, || call("mm = MatMul(x, w)", "", "mm = mm(%x, %p_w)"));
+    let last = |onnx| call(onnx, "", "y = mul(%mm, %detach)");
+    let kept = call("detach = Identity(mm)", "", "detach = detach(%mm,)");
+    for nodes in
+        [vec![first(), last("y = Mul(mm, mm)")], vec![first(), kept, last("y = Mul(mm, detach)")]]
+    {
+        let main =
+            graph(&[port("x", FLOAT, "3 2")], &nodes, "y").initialised("w", &floats(&[2, 2], &A));
+        assert_trains_as(&dynamo(main, "w", "")?, &module, &rows())?;
+    }
+    Ok(())
+}
+
+#[test]
+fn zeros_that_a_mask_may_have_made_need_a_flag_and_adapters_answer_to_their_names() -> Result<()> {
+    let nodes = [
+        ("/a/base_layer/MatMul", "p = MatMul(x, onnx::MatMul_1)"),
+        ("/a/base_layer/Add", "h = Add(outer.a.base_layer.bias, p)"),
+        ("/a/default/MatMul", "down = MatMul(x, onnx::MatMul_2)"),
+        ("/a/default_1/MatMul", "up = MatMul(down, onnx::MatMul_3)"),
+        ("/a/Add", "y = Add(h, up)"),
+    ];
+    let main =
+        graph(&[port("x", FLOAT, "3 2")], &nodes.map(|(name, it)| node(it).named(name)), "y")
+            .initialised("outer.a.base_layer.bias", &floats(&[2], &[1.0, 2.0]))
+            .initialised("onnx::MatMul_1", &floats(&[2, 2], &[0.0, 1.0, 2.0, 0.0]))
+            .initialised("onnx::MatMul_2", &floats(&[2, 2], &A))
+            .initialised("onnx::MatMul_3", &floats(&[2, 2], &[0.0; 4]));
+    let graph = torchscript(main)?.graph(&Shapes::new())?;
+    let trained = |training| {
+        trainer(&graph, &training).map(|it| Vec::from_iter(it.trained_names()).join(" "))
+    };
+    assert!(
+        trained(training()).unwrap_err().to_string().contains("may have made: `onnx::MatMul_1`\n")
+    );
+    assert_eq!(trained(training().keep_pruned("base_layer.weight"))?.split(' ').count(), 4);
+    assert_eq!(trained(training().train_only("outer.a.lora_B.default.weight"))?, "onnx::MatMul_3");
+    assert_eq!(trained(training().train_only("lora_A"))?, "onnx::MatMul_2");
+    Ok(())
+}

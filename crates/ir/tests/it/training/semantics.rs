@@ -23,18 +23,25 @@ fn assert_near(found: &[f64], wanted: &[f64]) {
 
 #[test]
 fn cross_entropy_of_probabilities_is_that_of_their_logits() -> Result<()> {
-    let mut b = Builder::new();
-    let (x, w) =
-        (b.input("x", DType::F32, [1, 1, 2])?, b.weight("w", floats(&[2], &[0.0, 3f32.ln()]))?);
-    let probabilities = b.add(x, w).and_then(|logits| b.softmax(logits, 2))?;
-    b.reshape(probabilities, [1, 2]).and_then(|y| b.output("y", y))?;
-    let mut trainer = trainer(&b.finish()?, Loss::cross_entropy(), 1.0)?;
-    let step = trainer.step(&[
-        ("x", &floats(&[1, 1, 2], &[0.0; 2])),
-        ("labels", &Array::from_vec(&[1], vec![0i64])?),
-    ])?;
-    assert_near(&[step.loss()], &[4f64.ln()]);
-    assert_near(&trainer.read_weight("w")?.to_f64(), &[0.75, 3f64.ln() - 0.75]);
+    let endings: [&[&str]; 3] = [
+        &["p = Softmax(logits)"],
+        &["q = Softmax(logits)", "p = Clip(q, least)"],
+        &["e = Exp(logits)", "sum = ReduceSum(e)", "p = Div(e, sum)"],
+    ];
+    for ending in endings {
+        let nodes = [&["logits = Add(x, w)"], ending, &["y = Flatten(p)"]].concat();
+        let main =
+            graph(&[port("x", FLOAT, "1 1 2")], &Vec::from_iter(nodes.into_iter().map(node)), "y");
+        let main = main.initialised("w", &floats(&[2], &[0.0, 3f32.ln()]));
+        let model = Model::from_bytes(model(17, main.initialised("least", &floats(&[], &[1e-7]))))?;
+        let mut trainer = trainer(&model.graph(&Shapes::new())?, Loss::cross_entropy(), 1.0)?;
+        let step = trainer.step(&[
+            ("x", &floats(&[1, 1, 2], &[0.0; 2])),
+            ("labels", &Array::from_vec(&[1], vec![0i64])?),
+        ])?;
+        assert_near(&[step.loss()], &[4f64.ln()]);
+        assert_near(&trainer.read_weight("w")?.to_f64(), &[0.75, 3f64.ln() - 0.75]);
+    }
     Ok(())
 }
 
@@ -80,6 +87,26 @@ fn a_graph_that_mixes_samples_and_has_one_size_refuses_a_short_batch() -> Result
     b.softmax(turned, 1).and_then(|it| b.reshape(it, [4, 1])).and_then(|y| b.output("y", y))?;
     let error = trainer(&b.finish()?, Loss::l1_norm(), 0.1)?.check_batch_size(3).unwrap_err();
     assert!(error.to_string().contains("mixes samples, so a run needs all 4"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn padding_is_tried_where_no_rule_follows_the_samples() -> Result<()> {
+    // Both cut the samples apart and join them again, but one order moves each to the next row.
+    for (parts, mixes) in [([0..3, 3..4], false), ([3..4, 0..3], true)] {
+        let mut b = Builder::new();
+        let (x, w) = (b.input("x", DType::F32, [4, 1])?, b.weight("w", floats(&[1], &[1.0]))?);
+        let [first, second] = parts.map(|part| b.slice(x, 0, part));
+        b.concat(&[first?, second?], 0)
+            .and_then(|it| b.mul(it, w))
+            .and_then(|y| b.output("y", y))?;
+        let mut trainer = trainer(&b.finish()?, Loss::l1_norm(), 0.1)?;
+        assert_eq!(trainer.check_batch_size(2).is_err(), mixes);
+        match trainer.step(&[("x", &floats(&[2, 1], &[1.0, 5.0]))]) {
+            Ok(step) => assert!(!mixes && step.loss() == 3.0),
+            Err(error) => assert!(mixes && error.to_string().contains("mixes samples"), "{error}"),
+        }
+    }
     Ok(())
 }
 

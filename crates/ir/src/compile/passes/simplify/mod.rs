@@ -6,6 +6,7 @@ mod views;
 
 use super::pattern::Trained;
 use crate::graph::Values;
+use crate::ops::shape::Detach;
 use crate::{Graph, Result, SessionOptions};
 
 pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
@@ -14,6 +15,9 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
         let &[value] = &b.graph()[id].outputs[..] else { return Ok(None) };
         if b.graph()[value].info.is_empty() {
             return Ok(None);
+        }
+        if !options.is_training && b.graph()[id].op_as::<Detach>().is_some() {
+            return Ok(Some(b.graph()[id].inputs.clone()));
         }
         let mut simpler = views::shorten(b, value)?;
         if simpler.is_none() {

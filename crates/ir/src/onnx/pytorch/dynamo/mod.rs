@@ -14,7 +14,7 @@ use super::{ReadTensor, float_initialisers, module_and_leaf, value_names, values
 use crate::Array;
 use crate::graph::provenance::{InFile, Provenance, Repeats, Role, WeightFacts};
 use crate::onnx::file::element_type;
-use crate::onnx::file::proto::{GraphFields, TensorProto};
+use crate::onnx::file::proto::{GraphFields, NodeFields, NodeProto, TensorProto};
 
 pub(super) fn restore(
     graph: &mut GraphFields,
@@ -26,6 +26,7 @@ pub(super) fn restore(
     let mut reads = Reads::new(graph, signature, &contents, &folded);
     let mut stored = Vec::from_iter(contents.into_iter().map(|it| (it, InFile::Own)));
     separate(graph, signature, std::mem::take(&mut reads.redirects), &mut stored);
+    restore_detaches(graph, std::mem::take(&mut reads.detached), provenance);
 
     let mut floats = Vec::from_iter(float_initialisers(graph).into_values());
     floats.sort_unstable();
@@ -133,6 +134,37 @@ fn separate(
         inputs.resize(inputs.len().max(input + 1), String::new());
         inputs[input] = homes[&key].clone();
     }
+}
+
+/// Puts back the `Identity` that an export without optimising has for each `detach`, and lists them.
+fn restore_detaches(
+    graph: &mut GraphFields,
+    mut lost: Vec<(usize, usize, String)>,
+    provenance: &mut Provenance,
+) {
+    let mut taken = value_names(graph);
+    lost.sort();
+    for (done, (node, input, call)) in lost.into_iter().enumerate() {
+        let mut name = call.clone();
+        while !taken.insert(name.clone()) {
+            name.push('_');
+        }
+        let operand = std::mem::replace(&mut graph.node[node + done].input[input], name.clone());
+        let identity = NodeFields {
+            op_type: "Identity".into(),
+            metadata_props: vec![fx::detach_note(&call, &operand)],
+            input: vec![operand],
+            output: vec![name],
+            ..NodeFields::default()
+        };
+        // It goes before its reader. A second one for that reader goes between the two.
+        graph.node.insert(node + done, identity.into());
+    }
+    let is_detach =
+        |node: &&NodeProto| fx::Call::of(node).is_some_and(|it| it.operator == "detach");
+    provenance
+        .detached
+        .extend(graph.node.iter().filter(is_detach).flat_map(|it| it.output.clone()));
 }
 
 /// Zeros for each column of a `Gemm`'s result.

@@ -33,6 +33,10 @@ pub(super) struct Reads {
     pub(super) statistics: HashSet<usize>,
     /// Whether a call that may have read a parameter has been removed.
     pub(super) lacks_calls: bool,
+    /// Each input that lost a `detach`: its node, its place there, and the name of the lost call.
+    pub(super) detached: Vec<(usize, usize, String)>,
+    /// The running statistics that each module's batch norm took on its first call.
+    first_statistics: HashMap<String, Vec<usize>>,
 }
 
 /// What every call is read against.
@@ -95,7 +99,8 @@ impl Reads {
     fn add(&mut self, cx: &Context<'_>, call: &Call<'_>, nodes: &[usize]) {
         let tensors = call.operands.iter().filter_map(|it| cx.signature.tensors.get_index_of(*it));
         let mut unmatched = Vec::from_iter(tensors);
-        self.note_arguments(cx, call, &unmatched);
+        self.note_arguments(cx, call, &mut unmatched);
+        self.note_detaches(cx, call, nodes);
         // A product of ATen's `addmm` takes its bias first, and ONNX's takes it last.
         if call.operator == "addmm" {
             unmatched.reverse();
@@ -162,8 +167,8 @@ impl Reads {
         }
     }
 
-    fn note_arguments(&mut self, cx: &Context<'_>, call: &Call<'_>, tensors: &[usize]) {
-        for &tensor in tensors {
+    fn note_arguments(&mut self, cx: &Context<'_>, call: &Call<'_>, tensors: &mut Vec<usize>) {
+        for &tensor in &*tensors {
             self.named.entry(tensor).or_default().push(call.module.into());
         }
         if let ("embedding", Some(&table)) = (call.operator, tensors.first()) {
@@ -172,7 +177,37 @@ impl Reads {
         }
         if call.operator.contains("batch_norm") && call.arguments.get(5) == Some(&"True") {
             let buffers = tensors.iter().filter(|&&it| !cx.signature.tensors[it].is_parameter);
-            self.statistics.extend(buffers);
+            let buffers = Vec::from_iter(buffers.copied());
+            self.statistics.extend(&buffers);
+            if !buffers.is_empty() {
+                self.first_statistics.insert(call.module.into(), buffers);
+            } else if call.arguments.get(3).is_some_and(|mean| mean.starts_with("%getitem")) {
+                // A later call names the statistics only as results of the call before.
+                tensors.extend(self.first_statistics.get(call.module).into_iter().flatten());
+            }
+        }
+    }
+
+    /// The optimiser removes a `detach`, and its readers then read its operand.
+    fn note_detaches(&mut self, cx: &Context<'_>, call: &Call<'_>, nodes: &[usize]) {
+        let removed = Vec::from_iter(call.operands.iter().filter(|it| !cx.present.contains(*it)));
+        for &node in nodes {
+            let inputs = &cx.graph.node[node].input;
+            let is_in_order =
+                nodes.len() == 1 && inputs.len() == call.operands.len() && call.operator != "addmm";
+            for (place, input) in inputs.iter().enumerate() {
+                let meant = match removed[..] {
+                    _ if is_in_order => &call.operands[place],
+                    [only] if cx.is_stand_in(call, input) => only,
+                    _ => continue,
+                };
+                if meant.starts_with("detach")
+                    && removed.contains(&meant)
+                    && cx.varying.contains(&**input)
+                {
+                    self.detached.push((node, place, meant.to_string()));
+                }
+            }
         }
     }
 }
