@@ -144,16 +144,16 @@ super::op_table! {
         // Those three as a model spells them out, as products that are NaN at minus infinity.
         #[doc(hidden)]
         SwishProduct("swish_product", "", floats(7.5, 2.25)) (x) {
-            simd: x.lt(f32::MIN).select(x - x, math::swish(x)), f64: times_sigmoid(x, x),
+            simd: x.lt(f32::MIN).select(x * 0.0, math::swish(x)), f64: times_sigmoid(x, x),
         }
         #[doc(hidden)]
         GeluErfProduct("gelu_erf_product", "", floats(22.0, 16.0)) (x) {
-            simd: x.lt(f32::MIN).select(x - x, math::gelu_erf(x)),
+            simd: x.lt(f32::MIN).select(x * 0.0, math::gelu_erf(x)),
             f64: 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
         }
         #[doc(hidden)]
         GeluTanhProduct("gelu_tanh_product", "", floats(16.0, 6.0)) (x) {
-            simd: x.lt(f32::MIN).select(x - x, math::gelu_tanh(x)),
+            simd: x.lt(f32::MIN).select(x * 0.0, math::gelu_tanh(x)),
             f64: times_sigmoid(x, x * (math::GELU_LINEAR + math::GELU_CUBIC * x * x)),
         }
     }
