@@ -80,6 +80,21 @@ fn parse(json: &str) -> Result<Vec<Member>> {
     Ok(members.collect())
 }
 
+/// The Rust files under `folder`, with paths from `root`.
+pub(crate) fn rust_files(root: &Path, folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(root.join(folder))? {
+        let entry = entry?;
+        let path = folder.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            files.extend(rust_files(root, &path)?);
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
 #[cfg(test)]
 mod tests {
     use super::{Member, parse};
@@ -108,19 +123,4 @@ mod tests {
         };
         assert_eq!(parse(json).unwrap(), [expected]);
     }
-}
-
-/// The Rust files under `folder`, with paths from `root`.
-pub(crate) fn rust_files(root: &Path, folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in std::fs::read_dir(root.join(folder))? {
-        let entry = entry?;
-        let path = folder.join(entry.file_name());
-        if entry.file_type()?.is_dir() {
-            files.extend(rust_files(root, &path)?);
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
-            files.push(path);
-        }
-    }
-    Ok(files)
 }

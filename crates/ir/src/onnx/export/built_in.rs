@@ -13,7 +13,9 @@ pub(super) trait Export: Op {
     fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>>;
 }
 
-const EXPORTS: &[fn(&Node) -> Option<&dyn Export>] = &[
+type Downcast = fn(&Node) -> Option<&dyn Export>;
+
+const EXPORTS: &[Downcast] = &[
     downcast::<activation::Activate>,
     downcast::<activation::Curve>,
     downcast::<arithmetic::Clamp>,
