@@ -1,18 +1,43 @@
 //! Replaces work on constants by its result.
 
-use crate::graph::Values;
+use crate::graph::{Node, Values};
 use crate::{Graph, Result, SessionOptions};
 
 /// A larger result is computed in each run, rather than kept for ever.
 const MAX_FOLDED_BYTES: usize = 16 << 20;
 
+/// Leaves each table that is made from smaller operands, so that a mask can be recognised by its
+/// structure and need never exist.
+pub(super) fn all_but_tables(graph: &mut Graph, _: &SessionOptions) -> Result<()> {
+    fold(graph, is_table)
+}
+
 pub(super) fn run(graph: &mut Graph, _: &SessionOptions) -> Result<()> {
+    fold(graph, |_, _| false)
+}
+
+fn is_table(graph: &Graph, node: &Node) -> bool {
+    let stored_len = |mut value| {
+        while let Some(view) =
+            graph.producer(value).filter(|it| it.is_view() && it.inputs.len() == 1)
+        {
+            value = view.inputs[0];
+        }
+        graph[value].info.len()
+    };
+    node.inputs.len() > 1
+        && node.inputs.iter().all(|&input| stored_len(input) < graph[node.outputs[0]].info.len())
+        && node.is_elementwise(graph)
+}
+
+fn fold(graph: &mut Graph, is_left: fn(&Graph, &Node) -> bool) -> Result<()> {
     // Views of constants stay views, since a broadcast would grow, but their readers are folded.
     let mut constant_view = vec![false; graph.values().len()];
     graph.rewrite(|b, id| {
         let (graph, node) = (b.graph(), &b.graph()[id]);
         let constant = |&v| graph.constant(v).is_some() || constant_view[crate::Value::index(v)];
         if !node.inputs.iter().all(constant)
+            || is_left(graph, node)
             || node.outputs.iter().any(|&output| graph[output].info.bytes() > MAX_FOLDED_BYTES)
         {
             return Ok(None);

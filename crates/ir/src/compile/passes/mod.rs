@@ -37,10 +37,12 @@ const SIMPLIFY: &[Pass] = &[
         run: |graph, _| graph.switch_dropout(None).and_then(|()| graph.unmark_batch_norms()),
     },
     Pass { name: "prune", run: prune::run },
-    Pass { name: "fold constants", run: fold::run },
+    Pass { name: "fold constants", run: fold::all_but_tables },
     Pass { name: "merge duplicates", run: duplicates::run },
     Pass { name: "prune", run: prune::run },
     Pass { name: "recognise", run: recognise::run },
+    Pass { name: "fold tables", run: fold::run },
+    Pass { name: "prune", run: prune::run },
 ];
 
 const BEFORE_GRADIENTS: &[Pass] =

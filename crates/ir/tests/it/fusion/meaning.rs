@@ -224,3 +224,64 @@ fn operators_that_only_print_alike_are_neither_merged_nor_outlined_together() {
         assert_eq!(y["y"].to_f64(), [1111.0]);
     }
 }
+
+/// Attention of `x` to itself, where `hides` is given the positions of the queries and of the keys.
+fn masked_by_position(
+    length: usize,
+    hides: fn(&mut Builder, [Value; 2]) -> Result<Value>,
+) -> Graph {
+    graph_of(|b| {
+        let x = input(b, "x", &[1, 1, length, 4])?;
+        let positions = [b.iota(DType::I64, [length, 1])?, b.iota(DType::I64, [length])?];
+        let (hidden, scores) =
+            (hides(b, positions)?, b.transpose(x).and_then(|keys| b.matmul(x, keys))?);
+        let (lowest, zero) = (b.scalar(DType::F32, f32::MIN)?, b.scalar(DType::F32, 0)?);
+        let scores = b.select(hidden, lowest, zero).and_then(|mask| b.add(scores, mask))?;
+        b.softmax(scores, 3).and_then(|weights| b.matmul(weights, x))
+    })
+}
+
+#[test]
+fn a_causal_mask_is_known_by_its_structure_at_any_length() -> Result<()> {
+    type Hides = fn(&mut Builder, [Value; 2]) -> Result<Value>;
+    let masks: [(bool, Hides); 6] = [
+        (true, |b, [query, key]| b.binary(BinaryOp::Greater, key, query)),
+        (true, |b, [query, key]| {
+            b.sub(query, key).and_then(|gap| with(b, BinaryOp::Less, gap, 0.0))
+        }),
+        (false, |b, [query, key]| b.binary(BinaryOp::GreaterEqual, key, query)),
+        (false, |b, [query, key]| {
+            b.sub(key, query).and_then(|gap| with(b, BinaryOp::Greater, gap, 1.0))
+        }),
+        // These two agree with a causal mask along the first row and the first column.
+        (false, |b, [query, key]| {
+            b.add(query, query).and_then(|twice| b.binary(BinaryOp::Greater, key, twice))
+        }),
+        (false, |b, [query, key]| {
+            let product = b.mul(query, key).and_then(|product| b.add(product, query))?;
+            b.binary(BinaryOp::Greater, key, product)
+        }),
+    ];
+    for (number, (is_causal, hides)) in masks.into_iter().enumerate() {
+        assert_same_with_fusion_off(
+            &masked_by_position(40, hides),
+            &noise(&[1, 1, 40, 4], 1),
+            "Attention",
+        );
+        // No mask of this length could be made.
+        let mut text = String::new();
+        Session::show_passes(
+            &masked_by_position(200_000, hides),
+            &SessionOptions::new(),
+            |_, graph, _| {
+                text = graph.to_string();
+            },
+        )?;
+        assert_eq!(
+            [text.contains("causal"), !text.contains("200000, 200000")],
+            [is_causal; 2],
+            "{number}: {text}"
+        );
+    }
+    Ok(())
+}

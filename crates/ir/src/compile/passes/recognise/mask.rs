@@ -7,6 +7,7 @@ use ops_elementwise::{BinaryOp, UnaryOp};
 use ops_nn::FutureKeys;
 use tilegraph::{DType, f16};
 
+use super::diagonals;
 use crate::compile::passes::simplify::strides::Walk;
 use crate::graph::formula::computed_in;
 use crate::graph::info::Shape;
@@ -16,7 +17,7 @@ use crate::{AttentionOptions, Builder, Result, Value};
 
 /// Future keys that are lowered by this much can usually be skipped. The kernel checks each time.
 const WORTH_SKIPPING: f64 = -9e3;
-/// No larger mask is worked out to see whether it is causal.
+/// A mask whose structure does not show whether it is causal is worked out to see, up to this size.
 const MAX_EXAMINED: usize = 1 << 24;
 
 /// One step between the scores and the softmax.
@@ -191,8 +192,15 @@ impl Mask {
     /// for those after, these two.
     fn triangles(&self, b: &mut Builder, mask: Value) -> Result<Option<[f64; 2]>> {
         let [.., queries, keys] = self.shape;
-        let info = b.info(mask)?;
-        if !info.shape().ends_with(&[queries, keys]) || keys < 2 || info.len() > MAX_EXAMINED {
+        if !b.info(mask)?.shape().ends_with(&[queries, keys]) || keys < 2 {
+            return Ok(None);
+        }
+        if let Some(diagonals) = diagonals::of(b, mask, queries, keys)? {
+            let (past, future) = diagonals.split_at(queries);
+            let is_causal = [past, future].iter().all(|all| all.iter().all(|&x| x == all[0]));
+            return Ok(is_causal.then_some([past[0], future[0]]));
+        }
+        if b.info(mask)?.len() > MAX_EXAMINED {
             return Ok(None);
         }
         let Some(data) = b.known(mask)? else { return Ok(None) };

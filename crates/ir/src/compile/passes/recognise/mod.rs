@@ -5,6 +5,7 @@
 
 mod activation;
 mod attention;
+mod diagonals;
 mod mask;
 mod norm;
 mod projections;
