@@ -47,7 +47,8 @@ impl Array {
         Ok(Self { dtype, shape: shape.to_vec(), len: bytes / dtype.size(), storage, _counted })
     }
 
-    /// Moves row-major `values` to aligned storage. Fails unless they fill `shape` exactly.
+    /// Copies row-major `values` to aligned storage, and frees them. Fails unless they fill `shape`
+    /// exactly. An [`ArrayView`](crate::ArrayView) copies nothing.
     pub fn from_vec<T: Element>(shape: &[usize], values: Vec<T>) -> Result<Self> {
         Self::from_slice(shape, &values)
     }
@@ -137,7 +138,7 @@ pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
     }
 }
 
-fn check_len(dtype: DType, shape: &[usize], given: usize) -> Result<()> {
+pub(crate) fn check_len(dtype: DType, shape: &[usize], given: usize) -> Result<()> {
     match byte_count(dtype, shape)? / dtype.size() {
         expected if expected == given => Ok(()),
         expected => Err(Error::LengthMismatch { shape: shape.to_vec(), expected, given }),

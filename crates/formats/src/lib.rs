@@ -29,6 +29,7 @@ mod identity;
 pub mod mtx;
 pub mod npy;
 pub mod npz;
+mod view;
 
 pub use array::Array;
 pub use atomic::{check_writable, write_atomically};
@@ -39,3 +40,4 @@ pub use error::{Error, Result};
 pub use foreign::ForeignFormat;
 pub use identity::{WriteLock, is_same_file};
 pub use kernels::{Bool, DType, Element, bf16, f16, memory};
+pub use view::ArrayView;

@@ -56,6 +56,8 @@ pub enum Error {
     #[error("the {what} is {value} at step {step}; check the data, or lower the learning rate")]
     #[non_exhaustive]
     Diverged { what: &'static str, value: f64, step: u64 },
+    #[error("the run was cancelled")]
+    Cancelled,
     #[error("the graph is ill-formed after `{pass}`, which is a bug in this crate: {problem}")]
     #[non_exhaustive]
     IllFormed { pass: &'static str, problem: String },

@@ -42,7 +42,7 @@ pub use compile::alias::{AliasReport, Transfer, TransferKind};
 pub use compile::lower::Lowering;
 pub use compile::options::{Fetch, SessionOptions};
 pub use error::{Error, Result};
-pub use formats::Array;
+pub use formats::{Array, ArrayView};
 pub use graph::{Aliasing, Backward, Builder, Data, Function, Graph, Op, Value, ValueInfo};
 pub use onnx::Model;
 pub use ops::attention::AttentionOptions;

@@ -20,3 +20,12 @@ pub(crate) const MAX_LIST: usize = 1 << 16;
 
 /// The bytes of all the values that are worked out ahead of a run for the sake of one constant.
 pub(crate) const MAX_KNOWN_BYTES: usize = 1 << 30;
+
+/// The rounds of a loop that is run ahead of the model, because a shape depends on it.
+pub(crate) const MAX_KNOWN_ROUNDS: usize = 1 << 20;
+
+/// The rounds of a loop whose shapes change, which is written out round by round.
+pub(crate) const MAX_UNROLLED_ROUNDS: usize = 4096;
+
+/// The nodes of subgraphs that one import reads, with each round and each try counted.
+pub(crate) const MAX_SUBGRAPH_READS: usize = 2 * MAX_NODES;

@@ -213,6 +213,8 @@ pub enum Error {
     #[error("the switch on {tensor} has no case for {value}")]
     #[non_exhaustive]
     NoCase { tensor: TensorInfo, value: i128 },
+    #[error("the run was cancelled")]
+    Cancelled,
     #[error("the program aborted: {message}")]
     #[non_exhaustive]
     Aborted { message: String },

@@ -32,7 +32,12 @@ pub(super) fn models() -> Result<Vec<Vec<u8>>> {
     }
     // The larger ones have more in them to damage, so they come up more often.
     for _ in 0..8 {
-        models.extend([encoder(), functions_and_branches(), stored_forms()?]);
+        models.extend([
+            encoder(),
+            functions_and_branches(),
+            loops_and_sequences(),
+            stored_forms()?,
+        ]);
     }
     Ok(models.into_iter().map(|model| model.0).collect())
 }
@@ -141,6 +146,26 @@ fn functions_and_branches() -> Proto {
     let main = graph(&inputs, &[branch("x1", "y0", graph(&[], &[nested], "t"))], "y0");
     let opset = Proto::default().bytes(1, "local").int(2, 1);
     model(18, main).bytes(8, opset).each(25, [inner, function("Outer", "a", &twice, "c")])
+}
+
+fn loops_and_sequences() -> Proto {
+    let body = |inputs: &str, lines, outputs| {
+        let inputs = inputs.split(' ').map(|name| Proto::default().bytes(1, name));
+        graph(&Vec::from_iter(inputs), &nodes(lines), outputs)
+    };
+    let mut all = nodes(
+        "two = Constant(); value_int=2
+        zero = Constant(); value_int=0
+        parts = SplitToSequence(x0, two)
+        part = SequenceAt(parts, zero)",
+    );
+    let round = body("i go v", "next = Add(v, part)\n more = Less(i, two)", "more next v");
+    all.push(node("last, stack = Loop(two, , part)").with_graph("body", round));
+    let step = body("sum row", "total = Mul(sum, row)", "total total");
+    all.push(
+        node("y0, y1 = Scan(last, stack)").with_graph("body", step).with_int("num_scan_inputs", 1),
+    );
+    model(18, graph(&[port("x0", FLOAT, "4 3")], &all, "y0 y1"))
 }
 
 /// Sparse and typed tensors, constants in attributes, and shapes that are worked out from them.

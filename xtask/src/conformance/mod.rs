@@ -33,6 +33,8 @@ const CHECKS: &[Check] = &[
     Check::new("calibration", "poplibs-benchmarks.csv", |c| calibrate::check(c.data)),
     Check::new("onnx listed node tests", "onnx-node-tests.txt", onnx::listed_node_tests),
     Check::new("onnx edge cases", "onnx-cases", onnx::edge_cases),
+    Check::new("onnx shapes", "cases/shapes", onnx::edge_cases),
+    Check::new("onnx listed tests of shapes", "node-tests/shapes.txt", onnx::listed_node_tests),
     Check::new("onnx meaning", "cases/meaning", onnx::edge_cases),
     Check::new("train parameters", "cases/training", parameters::check),
     Check::new("run half_weight_overflows", "cases/runs/half_weight_overflows", runs::half_weight_overflows),

@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
 use std::io::Write;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::ValueHint;
 use formats::npy;
-use ir::{Model, NamedArrays, Runner, RunnerOptions};
+use ir::{Model, NamedArrays, PreparedRun, Runner, RunnerOptions};
 use serde_json::json;
 
 use crate::files::Files;
@@ -35,6 +36,9 @@ pub(crate) struct Run {
     /// Run an encoder on the real tokens of a padded batch only. Padded positions get zeros
     #[arg(long)]
     pack_sequences: bool,
+    /// Run this many more times, and give the median time of those warm runs
+    #[arg(long, value_name = "N")]
+    repeat: Option<NonZeroU32>,
     #[command(flatten)]
     pub(super) job: JobFlags,
     #[command(flatten)]
@@ -83,21 +87,33 @@ impl Run {
         let mut time = start.elapsed();
         job.record("first_run_seconds", time.as_secs_f64());
         job.say(format_args!("read the weights and ran in {time:.1?}"))?;
-        if self.job.wants_profile() || (self.job.json && time < REPEATED) {
+        if self.job.wants_profile() {
             let start = Instant::now();
-            if self.job.wants_profile() {
-                let (_, profile) = plan.run_timed()?;
-                time = start.elapsed();
-                job.timed(|| profile);
-            } else {
-                plan.run()?;
-                time = start.elapsed();
-            }
+            let (_, profile) = plan.run_timed()?;
+            time = start.elapsed();
+            job.timed(|| profile);
+        }
+        if let Some(runs) = self.repeat {
+            time = median_time(&plan, runs)?;
+            job.say(format_args!("the median of {runs} warm runs took {time:.1?}"))?;
+        } else if self.job.json && !self.job.wants_profile() && time < REPEATED {
+            time = median_time(&plan, NonZeroU32::MIN)?;
         }
         job.record("run_seconds", time.as_secs_f64());
         write(&outputs, &paths, &mut job)?;
         job.finish()
     }
+}
+
+fn median_time(plan: &PreparedRun<'_>, runs: NonZeroU32) -> Result<Duration> {
+    let mut times = Vec::new();
+    for _ in 0..runs.get() {
+        let start = Instant::now();
+        plan.run()?;
+        times.push(start.elapsed());
+    }
+    times.sort();
+    Ok((times[times.len() / 2] + times[(times.len() - 1) / 2]) / 2)
 }
 
 fn write(outputs: &NamedArrays, paths: &[PathBuf], job: &mut Job<'_>) -> Result<()> {

@@ -41,7 +41,10 @@ fn run_converts_its_inputs_and_writes_each_output() {
         let y = npy::read(folder.path().join(format!("out/{number}/dense_y.npy"))).unwrap();
         assert_eq!(y, floats(&[2, 1], &[22.0, 44.0]));
     }
-    let packed = tilegraph_in(folder.path(), "run model.onnx --input x.npy --pack-sequences");
+    let packed =
+        tilegraph_in(folder.path(), "run model.onnx --input x.npy --pack-sequences --repeat 3");
+    assert!(packed.out.contains("the median of 3 warm runs took"), "{}", packed.out);
+    tilegraph_in(folder.path(), "run model.onnx --input x.npy --repeat 0").failure(2);
     assert!(packed.status == 0 && packed.err.contains("running with the padding, because"));
     assert!(folder.path().join("dense_y.npy").exists());
 }
@@ -97,6 +100,8 @@ fn check_gives_a_verdict_on_each_case() {
     insta::assert_snapshot!(all.out);
     assert_eq!(tilegraph_in(root.path(), "check near/").success(), "ok near\n1 passed, 0 failed\n");
 
+    // Each has a program of its own, which its data sets of one length share.
+    assert_eq!(tilegraph_in(root.path(), "check near near --json").json()["compilations"], 2);
     let loose = tilegraph_in(root.path(), "check far --relative-error 2e-3 --json").json();
     assert!((loose["cases"][0]["relative_error"].as_f64().unwrap() - 1.5e-3).abs() < 1e-5);
     let tight = tilegraph_in(root.path(), "check far unsupported --relative-error 1e-3 --json");

@@ -16,7 +16,9 @@ pub(crate) enum Flow {
     If([BodyId; 2]),
     /// The body's parameters are the round's number, and then the node's inputs. As many of those
     /// as the body has outputs are carried from round to round, and the rest never change.
-    Loop { body: BodyId, count: usize },
+    ///
+    /// Without a count, rounds go on while the first carried value, which is one bool, is true.
+    Loop { body: BodyId, count: Option<usize> },
 }
 
 /// A flow with the signature that its bodies had when it was made.
@@ -99,8 +101,10 @@ impl Op for Control {
 impl fmt::Debug for Control {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())?;
-        if let Flow::Loop { count, .. } = self.flow {
-            write!(f, " {count} times")?;
+        match self.flow {
+            Flow::Loop { count: Some(count), .. } => write!(f, " {count} times")?,
+            Flow::Loop { count: None, .. } => f.write_str(" while")?,
+            _ => {}
         }
         self.bodies().iter().try_for_each(|body| write!(f, " @{}", body.index()))
     }

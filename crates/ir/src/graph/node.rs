@@ -162,9 +162,13 @@ impl Node {
         self.op_as::<control::Control>().map(|control| control.flow)
     }
 
-    /// The most times that it runs each of its subgraphs.
+    /// The most times that it runs each of its subgraphs. A loop without a count is modelled as one round.
     pub(crate) fn rounds(&self) -> u64 {
-        if let Some(control::Flow::Loop { count, .. }) = self.flow() { count as u64 } else { 1 }
+        if let Some(control::Flow::Loop { count: Some(count), .. }) = self.flow() {
+            count as u64
+        } else {
+            1
+        }
     }
 
     /// The subgraphs that it runs.

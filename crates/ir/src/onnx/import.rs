@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
-use formats::Array;
+use formats::ArrayView;
 
 use super::Reader;
 use super::attribute::Attribute;
@@ -22,7 +22,7 @@ pub(crate) struct Given<'a> {
     pub is_constant: bool,
     pub info: ValueInfo,
     /// Its elements, of that type and shape. They are used only if a shape depends on them.
-    pub values: Option<&'a Array>,
+    pub values: Option<ArrayView<'a>>,
 }
 
 pub(crate) struct Imported {
@@ -56,8 +56,16 @@ pub(super) fn import(loaded: &Loaded, inputs: &[Given<'_>], scalars: Scalars) ->
     let slots = Vec::from_iter(inputs.iter().map(|given| loaded.input_slots[given.port]));
     loop {
         let (values, needed) = (vec![Cell::new(None); model.names.len()], RefCell::default());
-        let attempt =
-            Import { loaded, model, inputs, slots: &slots, fixed: &fixed, values, needed };
+        let attempt = Import {
+            loaded,
+            model,
+            inputs,
+            slots: &slots,
+            fixed: &fixed,
+            values,
+            needed,
+            subgraph_reads: Cell::new(0),
+        };
         let graph = attempt.main(scalars);
         let needed = attempt.needed.into_inner();
         if needed.is_empty() {
@@ -90,6 +98,8 @@ pub(super) struct Import<'a> {
     values: Vec<Cell<Option<Value>>>,
     /// Those that must be constants next time.
     needed: RefCell<Vec<Slot>>,
+    /// How many nodes of subgraphs have been read.
+    pub(super) subgraph_reads: Cell<usize>,
 }
 
 impl Import<'_> {
@@ -98,7 +108,7 @@ impl Import<'_> {
         for (&slot, Given { info, values, is_constant, .. }) in self.slots.iter().zip(self.inputs) {
             let input = (!is_constant).then(|| b.input(&names[slot], info.dtype(), info.shape()));
             let value = match values.filter(|_| *is_constant || self.fixed.contains(&slot)) {
-                Some(values) => input.transpose().and_then(|_| b.constant(values.clone())),
+                Some(values) => input.transpose().and_then(|_| b.constant(values.to_array()?)),
                 None => input.expect("a constant input has values"),
             }?;
             self.define(&b, slot, value)?;
@@ -188,7 +198,7 @@ impl Import<'_> {
         let (initialisers, input) =
             (&self.model.main.initialisers, self.slots.iter().position(|&it| it == slot));
         let data = match (&graph[self.value(slot)].origin, input) {
-            (Origin::Input, Some(input)) => self.inputs[input].values?.clone().into(),
+            (Origin::Input, Some(input)) => self.inputs[input].values?.to_array().ok()?.into(),
             // The first slots are the initialisers'.
             (Origin::Weight(data), _) if slot < initialisers.len() => data.clone(),
             _ => return None,
@@ -197,13 +207,16 @@ impl Import<'_> {
         Some(data)
     }
 
-    /// Has the next attempt fix the inputs and weights that `slot` depends on, if that can be done.
+    /// Has the next attempt fix the inputs and weights that `slots` depend on, if that can be done.
     /// Returns the error that ends this attempt.
-    pub(super) fn need(&self, graph: &Graph, slot: Slot) -> Error {
+    pub(super) fn need(&self, graph: &Graph, slots: Vec<Slot>) -> Error {
         let names = &self.model.names;
-        let mut sources = self.sources(graph, slot);
+        let what = match slots[..] {
+            [slot] => format!("`{}`", names[slot]),
+            _ => "the size of its result".into(),
+        };
+        let mut sources = self.sources(graph, slots);
         sources.retain(|source| !self.fixed.contains(source));
-        let name = &names[slot];
         let lacking = |(slot, given): &(_, &Given<'_>)| {
             given.values.is_none() && sources.binary_search(*slot).is_ok()
         };
@@ -214,26 +227,30 @@ impl Import<'_> {
             ));
         }
         self.needed.borrow_mut().extend(sources);
-        Error::invalid(format_args!("`{name}` cannot be worked out before the model runs"))
+        Error::invalid(format_args!("{what} cannot be worked out before the model runs"))
     }
 
-    /// The slots without a node that `slot` is computed from, in order, leaving out constants.
-    fn sources(&self, graph: &Graph, slot: Slot) -> Vec<Slot> {
+    /// The slots without a node that these are computed from, in order, leaving out constants.
+    fn sources(&self, graph: &Graph, mut pending: Vec<Slot>) -> Vec<Slot> {
         let mut producers = vec![None; self.values.len()];
         let mut bodies = vec![&self.model.main];
         while let Some(body) = bodies.pop() {
             for node in &body.nodes {
                 node.outputs.iter().flatten().for_each(|&slot| producers[slot] = Some(node));
-                bodies.extend(node.attributes.iter().filter_map(|(_, value)| match &**value {
-                    Attribute::Graph(body) => Some(body),
-                    _ => None,
-                }));
+                for (_, attribute) in &node.attributes {
+                    if let Attribute::Graph(body) = &**attribute {
+                        // What an unrolled round starts with comes from all that its loop uses.
+                        body.inputs.iter().for_each(|&slot| producers[slot] = Some(node));
+                        bodies.push(body);
+                    }
+                }
             }
         }
-        let (mut sources, mut seen, mut pending) =
-            (vec![], vec![false; producers.len()], vec![slot]);
+        let (mut sources, mut seen) = (vec![], vec![false; producers.len()]);
         while let Some(slot) = pending.pop() {
-            let varies = self.values[slot].get().is_some_and(|v| graph.constant(v).is_none());
+            // No input can fix a parameter. Its loop is unrolled instead.
+            let origin = self.values[slot].get().map(|value| &graph[value].origin);
+            let varies = !matches!(origin, None | Some(Origin::Constant(_) | Origin::Parameter));
             if varies && !std::mem::replace(&mut seen[slot], true) {
                 match producers[slot] {
                     Some(node) => pending.extend(node.uses()),

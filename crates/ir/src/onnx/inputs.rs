@@ -1,9 +1,8 @@
 //! Checks what a model is given against what it declares.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 
-use formats::Array;
+use formats::{Array, ArrayView};
 use indexmap::IndexMap;
 
 use super::import::Given;
@@ -56,23 +55,48 @@ impl<'a> Shapes<'a> {
     }
 }
 
+/// The values of an input: the caller's own, or a copy in the type that the model wants.
+pub(crate) enum InputValues<'a> {
+    Borrowed(ArrayView<'a>),
+    Owned(Array),
+}
+
+impl InputValues<'_> {
+    pub(crate) fn view(&self) -> ArrayView<'_> {
+        match self {
+            Self::Borrowed(view) => *view,
+            Self::Owned(array) => array.into(),
+        }
+    }
+
+    pub(crate) fn info(&self) -> ValueInfo {
+        ValueInfo::new(self.view().dtype(), self.view().shape())
+    }
+}
+
 /// An input with its type and shape, and its values if there are any.
 pub(super) struct Resolved<'a> {
     port: usize,
     pub(super) is_constant: bool,
     info: ValueInfo,
-    pub(super) values: Option<Cow<'a, Array>>,
+    pub(super) values: Option<InputValues<'a>>,
 }
 
 impl Resolved<'_> {
     pub(super) fn given(&self) -> Given<'_> {
         let &Self { port, is_constant, .. } = self;
-        Given { port, is_constant, info: self.info.clone(), values: self.values.as_deref() }
+        Given {
+            port,
+            is_constant,
+            info: self.info.clone(),
+            values: self.values.as_ref().map(InputValues::view),
+        }
     }
 
-    pub(super) fn into_owned(self) -> Resolved<'static> {
+    pub(super) fn into_owned(self) -> Result<Resolved<'static>> {
         let Self { port, is_constant, info, values } = self;
-        Resolved { port, is_constant, info, values: values.map(|it| Cow::Owned(it.into_owned())) }
+        let values = values.map(|it| it.view().to_array().map(InputValues::Owned)).transpose()?;
+        Ok(Resolved { port, is_constant, info, values })
     }
 }
 
@@ -92,8 +116,8 @@ impl<'m> Declared<'m> {
     /// The arrays in the model's order, each with its place and the type that the model wants.
     pub(super) fn arrange<'a>(
         self,
-        inputs: &[(&str, &'a Array)],
-    ) -> Result<Vec<(usize, Cow<'a, Array>)>> {
+        inputs: &[(&str, ArrayView<'a>)],
+    ) -> Result<Vec<(usize, InputValues<'a>)>> {
         let mut arranged = Vec::new();
         for &(name, array) in inputs {
             let place = self.position(name)?;
@@ -133,8 +157,8 @@ impl<'m> Declared<'m> {
 
         let resolve = |port: &Port| -> Result<_> {
             if let Some(array) = shapes.arrays.get(port.name()) {
-                let array = self.conform(port, array)?;
-                return Ok((ValueInfo::new(array.dtype(), array.shape()), Some(array)));
+                let values = self.conform(port, (*array).into())?;
+                return Ok((values.info(), Some(values)));
             }
             let shape =
                 own_shape(port).map_or_else(|| self.shape(port, &sizes), |s| Ok(s.into()))?;
@@ -199,13 +223,13 @@ impl<'m> Declared<'m> {
         port.dims().ok_or_else(unnamed)?.iter().map(size).collect()
     }
 
-    fn conform<'a>(self, port: &Port, array: &'a Array) -> Result<Cow<'a, Array>, OnnxError> {
+    fn conform<'a>(self, port: &Port, array: ArrayView<'a>) -> Result<InputValues<'a>, OnnxError> {
         self.check_shape(port, array.shape())?;
         let dtype = port.dtype().unwrap_or(array.dtype());
         if dtype == array.dtype() {
-            return Ok(Cow::Borrowed(array));
+            return Ok(InputValues::Borrowed(array));
         }
-        array.convert(dtype).map(Cow::Owned).map_err(|cause| {
+        array.to_array().and_then(|it| it.convert(dtype)).map(InputValues::Owned).map_err(|cause| {
             let problem = match cause {
                 formats::Error::Conversion { .. } => format!("has type {}", array.dtype()),
                 _ => format!("cannot be converted, as {cause}"),

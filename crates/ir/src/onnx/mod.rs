@@ -25,6 +25,7 @@ pub use export::{NewNode, Wire, Writer};
 pub(crate) use file::Elements;
 pub use file::{read_tensor, write_tensor};
 pub(crate) use import::{Given, Imported, Scalars};
+pub(crate) use inputs::InputValues;
 pub use inputs::Shapes;
 pub use model::{LoadOptions, Model};
 pub use operator::Operator;

@@ -1,17 +1,16 @@
 //! A loaded ONNX file.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use formats::Array;
+use formats::ArrayView;
 
 use super::file::proto::{ModelProto, TensorProto};
 use super::file::{self, ExternalFiles, Source, StoredTensor};
 use super::import::{self, Given, Imported, Scalars};
-use super::inputs::Declared;
+use super::inputs::{Declared, InputValues};
 use super::prepare::{self, Prepared, Slot, data_of};
 use super::{Dim, OnnxError, Operator, Port, Shapes, Unsupported, pytorch, too_long};
 use crate::graph::provenance::{Provenance, Rebatch};
@@ -205,7 +204,8 @@ impl Model {
         for (place, input) in resolved.iter_mut().enumerate() {
             input.values.take_if(|_| !input.is_constant && !specialised.contains(&place));
         }
-        let kept = Vec::from_iter(resolved.into_iter().map(|input| input.into_owned()));
+        let kept =
+            resolved.into_iter().map(|input| input.into_owned()).collect::<Result<Vec<_>>>()?;
         let is_free = |port: &Port| !matches!(port.dims(), Some([Dim::Fixed(_), ..]));
         let (model, is_declared) = (self.clone(), self.inputs().iter().all(is_free));
         let make = Arc::new(move |samples: usize| {
@@ -230,8 +230,8 @@ impl Model {
     /// with its place among them. Integers and floats of another width are converted.
     pub(crate) fn arrange_inputs<'a>(
         &self,
-        inputs: &[(&str, &'a Array)],
-    ) -> Result<Vec<(usize, Cow<'a, Array>)>> {
+        inputs: &[(&str, ArrayView<'a>)],
+    ) -> Result<Vec<(usize, InputValues<'a>)>> {
         self.declared().arrange(inputs)
     }
 

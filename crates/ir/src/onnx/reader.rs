@@ -14,6 +14,7 @@ use super::model::Loaded;
 use super::prepare::{Body, Node, Slot};
 use crate::error::require;
 use crate::graph::provenance::Provenance;
+use crate::limits::MAX_SUBGRAPH_READS;
 use crate::{Builder, Data, Error, Result, Value};
 
 /// One node of an ONNX model, and the [`Builder`] that it dereferences to.
@@ -86,9 +87,26 @@ impl Reader<'_> {
     /// The elements of an input.
     pub fn elements(&mut self, index: usize) -> Result<Data> {
         let slot = self.required(index)?;
-        let known = self.builder.known(self.import.value(slot))?;
+        let known = self.builder.needed_ahead(self.import.value(slot))?;
         let known = known.or_else(|| self.import.borrow_source(self.builder.graph(), slot));
-        known.ok_or_else(|| self.import.need(self.builder.graph(), slot))
+        known.ok_or_else(|| self.import.need(self.builder.graph(), vec![slot]))
+    }
+
+    /// One integer or bool that the node has computed, and that decides the shape of its result.
+    /// It may depend on `only_input`, or else on all that the node uses.
+    pub(super) fn computed_size(
+        &mut self,
+        size: Value,
+        only_input: Option<usize>,
+    ) -> Result<usize> {
+        if let Some(size) = self.builder.needed_ahead(size)? {
+            return Ok(size.load()?.to_f64()[0] as usize);
+        }
+        let slots = match only_input {
+            Some(index) => vec![self.required(index)?],
+            None => self.node.uses().collect(),
+        };
+        Err(self.import.need(self.builder.graph(), slots))
     }
 
     /// The elements of an input of integers or bools, in row-major order.
@@ -171,6 +189,11 @@ impl<'a> Reader<'a> {
         &self.import.loaded.provenance
     }
 
+    /// The number of inputs that the node lists, with those that it leaves empty.
+    pub(super) fn input_count(&self) -> usize {
+        self.node.inputs.len()
+    }
+
     /// Whether the node stands for PyTorch's `detach`.
     pub(super) fn was_detached(&self) -> bool {
         let Loaded { prepared, provenance, .. } = self.import.loaded;
@@ -238,6 +261,12 @@ impl Subgraph<'_> {
     pub fn build(&self, builder: &mut Builder, inputs: &[Value]) -> Result<Vec<Value>> {
         let (wanted, given) = (self.body.inputs.len(), inputs.len());
         require!(wanted == given, "its subgraph has {wanted} inputs, but is given {given}");
+        let reads = &self.import.subgraph_reads;
+        reads.set(reads.get() + self.body.nodes.len().max(1));
+        require!(
+            reads.get() <= MAX_SUBGRAPH_READS,
+            "with their rounds written out, the model's subgraphs pass the limit of {MAX_SUBGRAPH_READS} nodes"
+        );
         for (&slot, &value) in self.body.inputs.iter().zip(inputs) {
             self.import.define(builder, slot, value)?;
         }

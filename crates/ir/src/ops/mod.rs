@@ -20,6 +20,8 @@ pub(crate) mod pad;
 pub(crate) mod products;
 pub(crate) mod ranking;
 pub(crate) mod reduce;
+mod scan;
+pub(crate) mod selection;
 pub(crate) mod shape;
 pub(crate) mod softmax;
 pub(crate) mod sparse;

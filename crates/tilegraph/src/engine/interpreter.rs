@@ -18,6 +18,7 @@ pub(super) struct Interpreter<'a> {
     pub(super) channels: &'a mut [Option<Channel>],
     pub(super) printer: &'a mut dyn Write,
     pub(super) print_buffer: &'a mut Buffer,
+    pub(super) is_cancelled: &'a mut dyn FnMut() -> bool,
     /// Empty unless timing is on.
     pub(super) clocks: &'a mut [Measured],
 }
@@ -35,14 +36,14 @@ impl Interpreter<'_> {
         match &node.op {
             Op::Sequence(parts) => parts.iter().try_for_each(|part| self.node(part))?,
             Op::Step(step) => self.frame.execute(&self.compiled.steps[*step], self.pool)?,
-            Op::Repeat { count, body } => (0..*count).try_for_each(|_| self.node(body))?,
+            Op::Repeat { count, body } => (0..*count).try_for_each(|_| self.round(body))?,
             Op::Call { body, .. } => self.node(body)?,
             Op::While { condition, predicate, while_true, body } => loop {
                 self.node(condition)?;
                 if (self.scalar(predicate)? != 0) != *while_true {
                     break;
                 }
-                self.node(body)?;
+                self.round(body)?;
             },
             Op::Switch { selector, cases, default } => {
                 let value = self.scalar(selector)?;
@@ -72,6 +73,10 @@ impl Interpreter<'_> {
         }
         self.reach(*node.times.end());
         Ok(())
+    }
+
+    fn round(&mut self, body: &Node) -> Result<()> {
+        if (self.is_cancelled)() { Err(Error::Cancelled) } else { self.node(body) }
     }
 
     fn exchange_with_host(&mut self, op: &Op) -> Result<()> {

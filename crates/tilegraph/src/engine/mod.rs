@@ -35,6 +35,7 @@ pub struct Engine {
     channels: Vec<Option<Channel>>,
     printer: Box<dyn Write + Send>,
     print_buffer: Buffer,
+    is_cancelled: Box<dyn FnMut() -> bool + Send>,
     /// With timing on, the measurement of each node, by the time of its own event.
     clocks: Vec<Measured>,
 }
@@ -61,6 +62,7 @@ impl Engine {
             channels: compiled.streams.iter().map(|_| None).collect(),
             printer: Box::new(std::io::LineWriter::new(std::io::stderr())),
             print_buffer: Buffer::zeroed(print_bytes, "a printed tensor")?,
+            is_cancelled: Box::new(|| false),
             clocks: Vec::new(),
         })
     }
@@ -114,6 +116,7 @@ impl Engine {
                 channels: &mut self.channels,
                 printer: &mut self.printer,
                 print_buffer: &mut self.print_buffer,
+                is_cancelled: &mut self.is_cancelled,
                 clocks: &mut self.clocks,
             };
             interpreter.run(&entry.root)
@@ -143,6 +146,12 @@ impl Engine {
     /// Sends what [`Program::print`](crate::Program::print) prints to `writer`.
     pub fn print_to(&mut self, writer: impl Write + Send + 'static) {
         self.printer = Box::new(writer);
+    }
+
+    /// Has runs ask `is_cancelled` before each round of a loop, and fail with
+    /// [`Error::Cancelled`] if it says so. It may read a flag that another thread sets, or a clock.
+    pub fn cancel_when(&mut self, is_cancelled: impl FnMut() -> bool + Send + 'static) {
+        self.is_cancelled = Box::new(is_cancelled);
     }
 
     fn check_port<T: Element>(&self, port: &Port, len: usize) -> Result<()> {

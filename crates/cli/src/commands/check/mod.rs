@@ -45,9 +45,10 @@ struct Pass {
 
 /// Summed over all the cases.
 #[derive(Default)]
-struct Times {
+struct Costs {
     compiling: Duration,
     running: Duration,
+    compilations: u64,
 }
 
 enum Failure {
@@ -74,12 +75,12 @@ impl Check {
         let options =
             RunnerOptions::new().session_options(options).pack_sequences(self.pack_sequences);
         let mut job = Job::start(&self.job, out);
-        let (mut verdicts, mut failed, mut times) = (Vec::new(), 0, Times::default());
+        let (mut verdicts, mut failed, mut costs) = (Vec::new(), 0, Costs::default());
         for folder in &self.cases {
             let name = folder.file_name().unwrap_or(folder.as_os_str()).to_string_lossy();
             // A bug that one case meets should not hide the verdicts on the rest.
             let result =
-                panic::catch_unwind(AssertUnwindSafe(|| self.case(folder, &options, &mut times)));
+                panic::catch_unwind(AssertUnwindSafe(|| self.case(folder, &options, &mut costs)));
             let (outcome, why) = match result.unwrap_or(Err(Failure::Panicked)) {
                 Ok(Pass { error, packed }) => {
                     job.say(format_args!("ok {name}"))?;
@@ -99,8 +100,9 @@ impl Check {
         }
         let passed = self.cases.len() - failed;
         job.say(format_args!("{passed} passed, {failed} failed"))?;
-        job.record("compile_seconds", times.compiling.as_secs_f64());
-        job.record("run_seconds", times.running.as_secs_f64());
+        job.record("compile_seconds", costs.compiling.as_secs_f64());
+        job.record("run_seconds", costs.running.as_secs_f64());
+        job.record("compilations", costs.compilations);
         job.record("passed", passed);
         job.record("failed", failed);
         job.record("cases", verdicts);
@@ -114,7 +116,7 @@ impl Check {
         &self,
         folder: &Path,
         options: &RunnerOptions,
-        times: &mut Times,
+        costs: &mut Costs,
     ) -> Result<Pass, Failure> {
         let model = Model::load(folder.join("model.onnx"))?;
         let runner = Runner::new(&model, options)?;
@@ -127,16 +129,17 @@ impl Check {
             let inputs = tensors(&set, "input", model.inputs().len() + optional)?;
             let expected = tensors(&set, "output", model.outputs().len())?;
             let inputs = Vec::from_iter(ports.into_iter().map(Port::name).zip(&inputs));
-            let start = Instant::now();
+            let (start, compiled) = (Instant::now(), runner.compilations());
             let prepared = runner.prepare(&inputs)?;
-            times.compiling += start.elapsed();
+            costs.compiling += start.elapsed();
+            costs.compilations += runner.compilations() - compiled;
             if let Some(why) = prepared.why_padded() {
                 pass.packed = false;
                 warn(format_args!("{} runs padded, because {why}", set.display()));
             }
             let start = Instant::now();
             let outputs = prepared.run()?;
-            times.running += start.elapsed();
+            costs.running += start.elapsed();
             for (port, expected) in model.outputs().iter().zip(&expected) {
                 let (name, set) = (port.name(), set.file_name().unwrap_or_default().display());
                 let error = compare::compare(outputs.get(name)?, expected, self.relative_error);

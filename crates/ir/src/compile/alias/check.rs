@@ -243,17 +243,20 @@ impl Replay<'_> {
     }
 
     /// Runs two rounds, so that the second meets what the first has left.
-    fn repeat(&mut self, id: NodeId, body: BodyId, count: usize) -> Result<()> {
+    fn repeat(&mut self, id: NodeId, body: BodyId, count: Option<usize>) -> Result<()> {
         let (node, passage) = (&self.graph[id], &self.plan.passages(id)[0]);
         let (counter, parameters) = (self.graph[body].inputs[0], &self.graph[body].inputs[1..]);
         let count_on = |replay: &mut Self| {
+            if count.is_none() {
+                replay.read(parameters[0])?;
+            }
             let symbol = replay.mean_anew(counter);
             replay.write(counter, symbol)
         };
         self.assign(parameters, &node.inputs);
         self.copy(passage.before.clone())?;
         count_on(self)?;
-        for _ in 0..count.min(2) {
+        for _ in 0..count.unwrap_or(2).min(2) {
             self.body(body)?;
             self.assign(parameters, &self.graph[body].outputs);
             self.copy(passage.between.clone())?;

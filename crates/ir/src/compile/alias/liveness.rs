@@ -95,15 +95,18 @@ impl Script<'_> {
         }
         for passage in self.plan.passages(id) {
             self.moves(passage.before.clone());
-            if let Flow::Loop { body, .. } = flow {
+            if let Flow::Loop { body, count } = flow {
                 // One round stands for all, so what it starts and ends with is like nothing else.
                 let (counter, carried) = (graph[body].inputs[0], carried(graph, node));
                 self.write(counter);
                 self.renew(carried);
                 self.events.push(Event::EnterLoop);
                 graph[body].inputs[..=carried.len()].iter().for_each(|&it| self.write(it));
+                let condition = count.is_none().then(|| carried[0]);
+                condition.into_iter().for_each(|it| self.read(it));
                 self.events.push(Event::Run(body));
                 self.moves(passage.between.clone());
+                condition.into_iter().for_each(|it| self.read(it));
                 self.renew(&[counter]);
                 self.events.push(Event::LeaveLoop);
                 self.renew(carried);

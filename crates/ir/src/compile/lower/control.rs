@@ -59,7 +59,13 @@ impl Lowerer<'_> {
                     fill(graph, counter, 0, program, name)?;
                     map_in_place(graph, &(Expr::input(0) + 1), &[counter], &mut round, name)?;
                 }
-                program.add(Program::repeat(count, round));
+                program.add(match count {
+                    Some(count) => Program::repeat(count, round),
+                    None => {
+                        let condition = self.tensors.get(self.ir[body].inputs[1], graph)?;
+                        Program::repeat_while(Sequence::new(), &condition, round)?
+                    }
+                });
                 self.copy(passages[0].after.clone(), graph, program)?;
             }
         }

@@ -19,7 +19,8 @@ pub(crate) use weights::WeightStore;
 
 use crate::compile::alias::{self, Misplaced, Plan, Record};
 use crate::graph::{BodyId, NodeId};
-use crate::{Graph, Result, SessionOptions};
+use crate::limits::MAX_KNOWN_ROUNDS;
+use crate::{Error, Graph, Result, SessionOptions};
 
 /// A graph that is ready to compile.
 pub(crate) struct Lowered {
@@ -76,7 +77,15 @@ impl Lowering<'_> {
         let Lowered { graph, program, ports, .. } =
             lower(ir, &SessionOptions::new(), &mut <_>::default())?;
         let mut engine = Engine::with_threads(&graph.compile(program)?, 1)?;
-        ports.run(&mut engine, &[])
+        let mut rounds = 0..MAX_KNOWN_ROUNDS;
+        engine.cancel_when(move || rounds.next().is_none());
+        ports.run(&mut engine, &[]).map_err(|error| match error {
+            Error::Cancelled => Error::invalid(format_args!(
+                "a shape depends on it, and it has not ended after {MAX_KNOWN_ROUNDS} rounds, \
+                 which is the limit; check its condition"
+            )),
+            other => other,
+        })
     }
 }
 

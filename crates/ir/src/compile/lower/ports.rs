@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use formats::Array;
+use formats::{Array, ArrayView};
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 use tilegraph::{DType, Engine, Graph, HostWrite, Input, Output, Program, Sequence, with_element};
 
 use super::Lowerer;
 use crate::graph::BodyId;
-use crate::{Result, ValueInfo};
+use crate::{Error, Result, ValueInfo};
 
 /// A run with up to this many inputs and outputs allocates nothing.
 pub(crate) const INLINE_PORTS: usize = 32;
@@ -70,7 +70,7 @@ impl Ports {
     }
 
     /// Runs once, on one array for each input, and returns one for each output.
-    pub(crate) fn run(&self, engine: &mut Engine, inputs: &[&Array]) -> Result<Vec<Array>> {
+    pub(crate) fn run(&self, engine: &mut Engine, inputs: &[ArrayView<'_>]) -> Result<Vec<Array>> {
         let outputs = self.outputs.iter().map(|(_, info)| Array::zeros(info.dtype(), info.shape()));
         let mut outputs = outputs.collect::<Result<Vec<_>, _>>()?;
         let read = inputs.iter().map(|array| array.as_bytes());
@@ -92,6 +92,9 @@ impl Ports {
         for ((port, info), bytes) in self.outputs.iter().zip(outputs) {
             bindings.push(with_element!(info.dtype(), T => port.bind::<T>(cast_slice_mut(bytes)))?);
         }
-        Ok(engine.run_with(&mut bindings)?)
+        engine.run_with(&mut bindings).map_err(|error| match error {
+            tilegraph::Error::Cancelled => Error::Cancelled,
+            other => other.into(),
+        })
     }
 }

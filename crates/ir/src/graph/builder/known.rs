@@ -17,8 +17,17 @@ const SMALL_ELEMENTS: usize = 1024;
 impl Builder {
     /// The elements of `value`, if they depend only on constants.
     pub fn known(&mut self, value: Value) -> Result<Option<Data>> {
+        self.work_out(value, false)
+    }
+
+    /// Like [`known`](Self::known), for a value that a shape cannot do without. This runs loops too.
+    pub(crate) fn needed_ahead(&mut self, value: Value) -> Result<Option<Data>> {
+        self.work_out(value, true)
+    }
+
+    fn work_out(&mut self, value: Value, runs_subgraphs: bool) -> Result<Option<Data>> {
         self.graph.check_owns(value)?;
-        let Some(nodes) = self.nodes_to_evaluate(value) else { return Ok(None) };
+        let Some(nodes) = self.nodes_to_evaluate(value, runs_subgraphs) else { return Ok(None) };
         self.check_affordable(&nodes)?;
         for id in nodes {
             let outputs = self.evaluate_node(id);
@@ -54,7 +63,7 @@ impl Builder {
     }
 
     /// The nodes between `value` and constants, each after those that it reads.
-    fn nodes_to_evaluate(&self, value: Value) -> Option<Vec<NodeId>> {
+    fn nodes_to_evaluate(&self, value: Value, runs_subgraphs: bool) -> Option<Vec<NodeId>> {
         let (mut order, mut seen, mut pending) =
             (Vec::new(), HashSet::default(), vec![(value, false)]);
         while let Some((value, expanded)) = pending.pop() {
@@ -63,7 +72,8 @@ impl Builder {
             }
             let Origin::Node(id) = self.graph[value].origin else { return None };
             let node = &self.graph[id];
-            if !node.overwrites.is_empty() || !node.bodies().is_empty() {
+            let is_fixed = |&body: &BodyId| runs_subgraphs && !self.reads_settings(body);
+            if !node.overwrites.is_empty() || !node.bodies().iter().all(is_fixed) {
                 return None;
             }
             if expanded {
@@ -74,6 +84,16 @@ impl Builder {
             }
         }
         Some(order)
+    }
+
+    fn reads_settings(&self, body: BodyId) -> bool {
+        let is_setting = |&value: &Value| matches!(self.graph[value].origin, Origin::Setting(_));
+        let mut nodes = self.graph[body].nodes.iter().map(|&node| &self.graph[node]);
+        self.graph[body].outputs.iter().any(is_setting)
+            || nodes.any(|node| {
+                node.inputs.iter().any(is_setting)
+                    || node.bodies().iter().any(|&inner| self.reads_settings(inner))
+            })
     }
 
     /// Refuses too much work before any of it is done.
@@ -101,7 +121,8 @@ impl Builder {
         {
             return Ok(vec![array]);
         }
-        let mut alone = Graph::new();
+        let mut alone = if node.bodies().is_empty() { Graph::new() } else { self.graph.clone() };
+        alone[BodyId::MAIN] = <_>::default();
         let data = node.inputs.iter().filter_map(|&input| self.data(input).cloned());
         let inputs = data.map(|d| alone.add_value(d.info().clone(), Origin::Constant(d), None));
         let (inputs, outputs) = (inputs.collect(), outputs.into_iter().cloned().collect());

@@ -146,10 +146,28 @@ impl Builder {
         initial: &[Value],
         body: impl FnOnce(&mut Self, Value, &[Value]) -> Result<Vec<Value>>,
     ) -> Result<Vec<Value>> {
-        let mut parameters = vec![ValueInfo::new(DType::I64, [])];
-        for &value in initial {
-            parameters.push(self.info(value)?.clone());
-        }
+        self.add_loop(Some(count), initial, body)
+    }
+
+    /// The parameters of a loop's body: the round's number, and the carried values.
+    pub(crate) fn round_parameters(&self, initial: &[Value]) -> Result<Vec<ValueInfo>> {
+        let carried = initial.iter().map(|&value| self.info(value).cloned());
+        std::iter::once(Ok(ValueInfo::new(DType::I64, []))).chain(carried).collect()
+    }
+
+    /// The types and shapes of what a function returns.
+    pub(crate) fn results_of(&self, function: &Function) -> Vec<ValueInfo> {
+        self.graph.infos(&self.graph[function.body].outputs).into_iter().cloned().collect()
+    }
+
+    /// Like [`repeat`](Self::repeat). Without a count, it runs while the first carried value is true.
+    pub(crate) fn add_loop(
+        &mut self,
+        count: Option<usize>,
+        initial: &[Value],
+        body: impl FnOnce(&mut Self, Value, &[Value]) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
+        let parameters = self.round_parameters(initial)?;
         let round = self.subgraph("round", Runs::EachRound, &parameters, |b, given| {
             body(b, given[0], &given[1..])
         })?;

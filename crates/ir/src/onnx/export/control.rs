@@ -32,8 +32,13 @@ fn control(w: &mut Writer<'_>, flow: Flow) -> Result<Vec<Wire>> {
             w.node("If", &inputs[..1]).with(then).with(otherwise)
         }
         Flow::Loop { body, count: rounds } => {
-            let body = graph_attribute("body", round(w, body, &inputs[count..])?);
-            let control = [w.scalar(DType::I64, rounds as i64)?, w.scalar(DType::Bool, true)?];
+            let body = graph_attribute("body", round(w, body, &inputs[count..], rounds.is_none())?);
+            let control = match rounds {
+                Some(rounds) => {
+                    [w.scalar(DType::I64, rounds as i64)?, w.scalar(DType::Bool, true)?]
+                }
+                None => [w.scalar(DType::I64, i64::MAX)?, inputs[0]],
+            };
             w.node("Loop", &[&control, &inputs[..count]].concat()).with(body)
         }
     };
@@ -61,7 +66,12 @@ fn function(w: &mut Writer<'_>, body: BodyId) -> Result<String> {
 }
 
 /// A loop's body, which takes the round's number, a condition and the carried values.
-fn round(w: &mut Writer<'_>, body: BodyId, invariants: &[Wire]) -> Result<GraphFields> {
+fn round(
+    w: &mut Writer<'_>,
+    body: BodyId,
+    invariants: &[Wire],
+    is_conditional: bool,
+) -> Result<GraphFields> {
     let parameters = &w.graph[body].inputs[..=w.graph[body].outputs.len()];
     let wires = Vec::from_iter(parameters.iter().map(|_| w.exporter.fresh_wire()));
     let mut proto = subgraph(w, body, &[&wires, invariants].concat())?;
@@ -72,7 +82,9 @@ fn round(w: &mut Writer<'_>, body: BodyId, invariants: &[Wire]) -> Result<GraphF
         let wire = w.exporter.fresh_wire();
         port(w, wire, &ValueInfo::new(DType::Bool, []))
     });
-    proto.node.push(identity(&go.name, &go_on.name));
+    let condition = if is_conditional { &proto.output[0] } else { &go };
+    let passed_on = identity(&condition.name, &go_on.name);
+    proto.node.push(passed_on);
     proto.input.insert(1, go);
     proto.output.insert(0, go_on);
     Ok(proto)

@@ -2,10 +2,11 @@
 
 use ops_slice::Update;
 
+use crate::error::require;
 use crate::onnx::{Operator, Reader};
 use crate::ops::indexing::Reduction;
-use crate::ops::lookup::Gather;
-use crate::{Result, Value};
+use crate::ops::lookup::{Gather, Scatter};
+use crate::{BinaryOp, DType, Result, Value};
 
 const REPEATS: &str = "Of updates that replace one element, the last wins.";
 
@@ -25,6 +26,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Scatter", 9, scatter_elements).until(10).note(REPEATS),
     Operator::new("ScatterElements", 11, scatter_elements).note(REPEATS),
     Operator::new("ScatterND", 11, scatter_nd).note(REPEATS),
+    Operator::new("TensorScatter", 24, tensor_scatter),
 ];
 
 fn reduction(r: &Reader<'_>) -> Result<Reduction> {
@@ -63,4 +65,22 @@ fn scatter_nd(r: &mut Reader<'_>) -> Result<Value> {
     let rows =
         r.scatter_reduced(reduction, Gather { dim: 0, groups: 0 }, [rows, indices, updates])?;
     r.reshape(rows, shape)
+}
+
+/// Writes each sample's new rows into its part of a cache.
+fn tensor_scatter(r: &mut Reader<'_>) -> Result<Value> {
+    let [cache, rows] = r.inputs()?;
+    let (dim, shape) = (r.axis(cache, -2)?, r.shape(cache)?);
+    let is_circular = r.choice("mode", &[("linear", false), ("circular", true)])?;
+    require!(dim > 0, "its axis must not be 0, which is the batch's");
+    let count = r.info(rows)?.dim(dim)?;
+    require!(count <= shape[dim], "it writes {count} rows to a cache of {}", shape[dim]);
+    let starts = r.optional_input(2).map_or_else(|| r.full(DType::I64, [shape[0]], 0), Ok)?;
+    let (starts, steps) = (r.reshape(starts, [shape[0], 1])?, r.iota(DType::I64, [count])?);
+    let mut places = r.add(starts, steps)?;
+    if is_circular {
+        places = r.with_number(BinaryOp::Rem, places, shape[dim].max(1))?;
+    }
+    let scatter = Scatter { at: Gather { dim, groups: 1 }, update: Update::Replace };
+    r.apply_one(scatter, &[cache, places, rows])
 }

@@ -11,12 +11,14 @@ mod cumsum;
 mod dropout;
 mod generate;
 mod indexing;
+mod loops;
 mod loss;
 mod norm;
 mod pad;
 mod products;
 mod ranking;
 mod reduce;
+mod selection;
 mod sequence;
 mod shape;
 mod softmax;
@@ -34,12 +36,14 @@ pub(super) const FAMILIES: &[&[Operator]] = &[
     dropout::OPERATORS,
     generate::OPERATORS,
     indexing::OPERATORS,
+    loops::OPERATORS,
     loss::OPERATORS,
     norm::OPERATORS,
     pad::OPERATORS,
     products::OPERATORS,
     ranking::OPERATORS,
     reduce::OPERATORS,
+    selection::OPERATORS,
     sequence::OPERATORS,
     shape::OPERATORS,
     softmax::OPERATORS,

@@ -13,12 +13,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cache::Cache;
-use formats::Array;
+use formats::{Array, ArrayView};
 pub use options::RunnerOptions;
 use packed::{Buffer, Parts};
 pub use prepared::PreparedRun;
 use program::Program;
-use source::{Inputs, Source};
+use source::{GraphSource, Inputs};
 
 use crate::compile::lower::WeightStore;
 use crate::compile::passes;
@@ -28,10 +28,11 @@ use crate::onnx::Imported;
 use crate::runtime::session::{Lookups, lock};
 use crate::{Graph, Model, NamedArrays, Result, SessionOptions, ValueInfo};
 
-/// A shape with a program of its own takes the room of this many that share one.
+/// The cache entries taken by a shape that has a program of its own. One that shares a program takes one.
 const SHAPES_PER_PROGRAM: usize = 16;
 
-/// One that shares counts again for each so many bytes of its own constants, such as masks.
+/// A shape that shares a program takes one more cache entry for every 64 KiB of its own constants,
+/// such as masks.
 const CONSTANT_BYTES_PER_SHAPE: usize = 64 << 10;
 
 /// Runs a model on inputs of any shapes. Any number of threads can share one, and run at once.
@@ -56,13 +57,13 @@ const CONSTANT_BYTES_PER_SHAPE: usize = 64 << 10;
 /// tokens is a run-time extent. Every batch size and length that fits then shares that program. Any
 /// other model gets a program for each shape, and for each value of an input that decides a shape.
 pub struct Runner {
-    source: Source,
+    source: GraphSource,
     options: RunnerOptions,
     /// The options for a simplified graph, whose fetched tensors are outputs already.
-    finishing: SessionOptions,
+    after_simplifying: SessionOptions,
     /// Compiling holds this throughout, so that threads which need the same program make it once.
     weights: Mutex<WeightStore>,
-    shapes: Mutex<Cache<Arc<Shaped>>>,
+    shapes: Mutex<Cache<Arc<ShapeEntry>>>,
     cores: Mutex<Cache<CompiledCore>>,
     /// A set for each run that has ever overlapped another.
     buffers: Mutex<Vec<Vec<Buffer>>>,
@@ -70,7 +71,7 @@ pub struct Runner {
 }
 
 /// How inputs of one shape are run.
-struct Shaped {
+struct ShapeEntry {
     inputs: Vec<(Box<str>, ValueInfo)>,
     /// The inputs whose values are built in, by number.
     values: Vec<(usize, Box<[u8]>)>,
@@ -95,7 +96,7 @@ impl Runner {
     /// A runner of an ONNX model. It compiles nothing yet.
     pub fn new(model: &Model, options: &RunnerOptions) -> Result<Self> {
         model.check_supported()?;
-        Self::with_source(Source::Model(model.clone()), options)
+        Self::with_source(GraphSource::Model(model.clone()), options)
     }
 
     /// A runner of the graphs that `build` makes, given the name, type and shape of each input in
@@ -104,17 +105,17 @@ impl Runner {
         build: impl Fn(&[(&str, ValueInfo)]) -> Result<Graph> + Send + Sync + 'static,
         options: &RunnerOptions,
     ) -> Result<Self> {
-        Self::with_source(Source::Builder(Box::new(build)), options)
+        Self::with_source(GraphSource::Builder(Box::new(build)), options)
     }
 
-    fn with_source(source: Source, options: &RunnerOptions) -> Result<Self> {
+    fn with_source(source: GraphSource, options: &RunnerOptions) -> Result<Self> {
         require!(options.session.batches.is_none(), "several batches in a run need a `Session`");
-        let mut finishing = options.session.clone();
-        finishing.fetches.clear();
+        let mut after_simplifying = options.session.clone();
+        after_simplifying.fetches.clear();
         Ok(Self {
             source,
             options: options.clone(),
-            finishing,
+            after_simplifying,
             weights: Mutex::default(),
             shapes: Mutex::new(Cache::new(options.max_programs.saturating_mul(SHAPES_PER_PROGRAM))),
             cores: Mutex::new(Cache::new(options.max_programs)),
@@ -126,7 +127,13 @@ impl Runner {
     /// Runs the model on an array for each of its inputs, in any order. An ONNX model's integers
     /// and floats may have another width than it declares.
     pub fn run(&self, inputs: &[(&str, &Array)]) -> Result<NamedArrays> {
-        let prepared = self.prepare(inputs)?;
+        self.run_borrowed(&views(inputs))
+    }
+
+    /// Like [`run`](Self::run), on the caller's own slices. One that has the type which the model
+    /// declares is read where it lies.
+    pub fn run_borrowed(&self, inputs: &[(&str, ArrayView<'_>)]) -> Result<NamedArrays> {
+        let prepared = self.prepare_borrowed(inputs)?;
         if let Some(why) = prepared.why_padded() {
             tracing::info!("the batch runs padded: {why}");
         }
@@ -135,6 +142,14 @@ impl Runner {
 
     /// Checks the inputs, and compiles whatever they need, so that it can be examined or timed.
     pub fn prepare<'a>(&'a self, inputs: &[(&'a str, &'a Array)]) -> Result<PreparedRun<'a>> {
+        self.prepare_borrowed(&views(inputs))
+    }
+
+    /// Like [`prepare`](Self::prepare), on the caller's own slices.
+    pub fn prepare_borrowed<'a>(
+        &'a self,
+        inputs: &[(&'a str, ArrayView<'a>)],
+    ) -> Result<PreparedRun<'a>> {
         PreparedRun::new(self, self.source.arrange(inputs)?)
     }
 
@@ -150,59 +165,64 @@ impl Runner {
         lock(&self.buffers).clear();
     }
 
-    fn shaped(&self, inputs: &Inputs<'_>) -> Result<Arc<Shaped>> {
-        let find = || lock(&self.shapes).find(|shaped| shaped.suits(inputs));
-        if let Some(shaped) = find() {
-            return Ok(shaped);
+    fn entry_for(&self, inputs: &Inputs<'_>) -> Result<Arc<ShapeEntry>> {
+        let find = || lock(&self.shapes).find(|entry| entry.suits(inputs));
+        if let Some(entry) = find() {
+            return Ok(entry);
         }
         let mut weights = lock(&self.weights);
-        if let Some(shaped) = find() {
-            return Ok(shaped);
+        if let Some(entry) = find() {
+            return Ok(entry);
         }
         let Imported { mut graph, specialised } =
             tracing::debug_span!("import").in_scope(|| self.source.import(inputs))?;
         weights.check_suits(&graph)?;
         let lookups = Lookups::of(&graph);
         passes::fetch::add_outputs(&mut graph, &self.options.session)?;
-        passes::simplify(&mut graph, &self.finishing)?;
+        passes::simplify(&mut graph, &self.after_simplifying)?;
         weights.share_constants(&mut graph);
-        let shaped = Arc::new(Shaped {
+        let entry = Arc::new(ShapeEntry {
             inputs: graph.inputs().map(|(name, info)| (name.into(), info.clone())).collect(),
-            values: specialised.iter().map(|&i| (i, inputs[i].1.as_bytes().into())).collect(),
+            values: specialised
+                .iter()
+                .map(|&i| (i, inputs[i].1.view().as_bytes().into()))
+                .collect(),
             output_names: graph.output_names.clone(),
             lookups,
             form: self.compile(graph, &mut weights)?,
         });
-        let cost = match &shaped.form {
+        let cost = match &entry.form {
             Form::Split(parts) => 1 + parts.constant_bytes() / CONSTANT_BYTES_PER_SHAPE,
             Form::Whole { .. } => SHAPES_PER_PROGRAM,
         };
-        lock(&self.shapes).insert(shaped.clone(), cost);
-        Ok(shaped)
+        lock(&self.shapes).insert(entry.clone(), cost);
+        Ok(entry)
     }
 
     fn compile(&self, graph: Graph, weights: &mut WeightStore) -> Result<Form> {
         // A tile machine's profile should be that of the shape asked for.
-        let shares = self.finishing.target.is_host() && !self.source.is_fixed();
+        let may_share_program = self.after_simplifying.target.is_host() && !self.source.is_fixed();
         let (packs, mut why_padded) = (self.options.pack_sequences, None);
-        if shares || packs {
-            match tracing::debug_span!("split").in_scope(|| pack::split(&graph, shares))? {
+        if may_share_program || packs {
+            match tracing::debug_span!("split")
+                .in_scope(|| pack::split(&graph, may_share_program))?
+            {
                 Ok(split) => return self.compile_parts(split, weights),
                 Err(why) => why_padded = packs.then_some(why),
             }
         }
-        let program = Arc::new(Program::new(graph, &self.finishing, weights)?);
+        let program = Arc::new(Program::new(graph, &self.after_simplifying, weights)?);
         self.compilations.fetch_add(1, Ordering::Relaxed);
         Ok(Form::Whole { program, why_padded })
     }
 
     fn compile_parts(&self, split: Split, weights: &mut WeightStore) -> Result<Form> {
         let Split { before, core, after, wiring } = split;
-        let same = lock(&self.shapes).iter().find_map(|shaped| match &shaped.form {
+        let same = lock(&self.shapes).iter().find_map(|entry| match &entry.form {
             Form::Split(parts) if *parts.core == core => Some(parts.core.clone()),
             _ => None,
         });
-        let mut compile = |graph| Program::new(graph, &self.finishing, weights);
+        let mut compile = |graph| Program::new(graph, &self.after_simplifying, weights);
         Ok(Form::Split(Box::new(Parts {
             before: compile(before)?,
             core: same.unwrap_or_else(|| Arc::new(core)),
@@ -222,7 +242,7 @@ impl Runner {
             return Ok(known.program);
         }
         let program =
-            Arc::new(Program::new(core.with_masks(masks)?, &self.finishing, &mut weights)?);
+            Arc::new(Program::new(core.with_masks(masks)?, &self.after_simplifying, &mut weights)?);
         self.compilations.fetch_add(1, Ordering::Relaxed);
         let compiled =
             CompiledCore { core: core.clone(), masks: masks.into(), program: program.clone() };
@@ -231,13 +251,21 @@ impl Runner {
     }
 }
 
-impl Shaped {
+fn views<'a>(inputs: &[(&'a str, &'a Array)]) -> Vec<(&'a str, ArrayView<'a>)> {
+    inputs.iter().map(|&(name, array)| (name, array.into())).collect()
+}
+
+impl ShapeEntry {
     fn suits(&self, inputs: &Inputs<'_>) -> bool {
         self.inputs.len() == inputs.len()
             && self.inputs.iter().zip(inputs).all(|((name, info), (given, array))| {
-                (info.shape(), info.dtype(), &**name) == (array.shape(), array.dtype(), *given)
+                (info.shape(), info.dtype(), &**name)
+                    == (array.view().shape(), array.view().dtype(), *given)
             })
-            && self.values.iter().all(|(input, bytes)| **bytes == *inputs[*input].1.as_bytes())
+            && self
+                .values
+                .iter()
+                .all(|(input, bytes)| **bytes == *inputs[*input].1.view().as_bytes())
     }
 }
 

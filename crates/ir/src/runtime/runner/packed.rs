@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use formats::Array;
+use formats::{Array, ArrayView};
 use tilegraph::Profile;
 
 use super::Runner;
@@ -23,7 +23,7 @@ pub(super) struct Parts {
 }
 
 /// A batch that has been through the part before the core.
-pub(super) struct Batch {
+pub(super) struct PackedBatch {
     before: Vec<Array>,
     spans: Spans,
     pub(super) mask_shapes: Vec<MaskShape>,
@@ -57,7 +57,7 @@ impl Parts {
         constants.map(|data| data.info().bytes()).sum()
     }
 
-    pub(super) fn start(&self, runner: &Runner, inputs: &[&Array]) -> Result<Batch> {
+    pub(super) fn start(&self, runner: &Runner, inputs: &[ArrayView<'_>]) -> Result<PackedBatch> {
         let before =
             self.before.with_engine(runner, None, |ports, engine| ports.run(engine, inputs))?;
         let (wiring, masks) = (&self.wiring, Mask::all(&self.wiring, &before)?);
@@ -70,7 +70,7 @@ impl Parts {
             };
         let mask_shapes =
             masks.iter().map(|mask| mask.least_shape(&spans, wiring.capacity)).collect();
-        Ok(Batch { before, spans, mask_shapes, why_padded })
+        Ok(PackedBatch { before, spans, mask_shapes, why_padded })
     }
 
     /// Runs the `core` that suits the batch's masks, and what comes after it.
@@ -78,8 +78,8 @@ impl Parts {
         &self,
         runner: &Runner,
         core: &Program,
-        inputs: &[&Array],
-        batch: &Batch,
+        inputs: &[ArrayView<'_>],
+        batch: &PackedBatch,
         profile: Option<&mut Option<Profile>>,
     ) -> Result<Vec<Array>> {
         let mut buffers = lock(&runner.buffers).pop().unwrap_or_default();
@@ -87,7 +87,8 @@ impl Parts {
         lock(&runner.buffers).push(buffers);
         let mut results = results?;
         if let Some(after) = &self.after {
-            let inputs = Vec::from_iter(inputs.iter().copied().chain(&results));
+            let inputs =
+                Vec::from_iter(inputs.iter().copied().chain(results.iter().map(ArrayView::from)));
             let more =
                 after.with_engine(runner, None, |ports, engine| ports.run(engine, &inputs))?;
             results.extend(more);
@@ -105,7 +106,7 @@ impl Parts {
         &self,
         runner: &Runner,
         core: &Program,
-        batch: &Batch,
+        batch: &PackedBatch,
         buffers: &mut Vec<Buffer>,
         profile: Option<&mut Option<Profile>>,
     ) -> Result<Vec<Array>> {
@@ -131,7 +132,7 @@ impl Parts {
     }
 
     /// Fills the core's inputs.
-    fn pack(&self, batch: &Batch, inputs: &mut [&mut [u8]]) -> Result<()> {
+    fn pack(&self, batch: &PackedBatch, inputs: &mut [&mut [u8]]) -> Result<()> {
         let [tokens, offsets, lengths, rest @ ..] = inputs else {
             unreachable!("a core starts with these inputs");
         };

@@ -1,30 +1,28 @@
 //! What makes a graph for each shape.
 
-use std::borrow::Cow;
-
-use formats::Array;
+use formats::ArrayView;
 
 use crate::error::require;
-use crate::onnx::{Given, Imported, Port, Scalars};
+use crate::onnx::{Given, Imported, InputValues, Port, Scalars};
 use crate::{Error, Graph, Model, Result, ValueInfo};
 
 type Build = dyn Fn(&[(&str, ValueInfo)]) -> Result<Graph> + Send + Sync;
 
-pub(super) enum Source {
+pub(super) enum GraphSource {
     Model(Model),
     Builder(Box<Build>),
 }
 
 /// One run's inputs, in an order that does not depend on the caller's.
-pub(super) type Inputs<'a> = Vec<(&'a str, Cow<'a, Array>)>;
+pub(super) type Inputs<'a> = Vec<(&'a str, InputValues<'a>)>;
 
-impl Source {
-    pub(super) fn arrange<'a>(&'a self, given: &[(&'a str, &'a Array)]) -> Result<Inputs<'a>> {
+impl GraphSource {
+    pub(super) fn arrange<'a>(&'a self, given: &[(&'a str, ArrayView<'a>)]) -> Result<Inputs<'a>> {
         if let Self::Model(model) = self {
             let arranged = model.arrange_inputs(given)?.into_iter();
             return Ok(arranged.map(|(place, array)| (model.input(place).name(), array)).collect());
         }
-        let mut inputs = Vec::from_iter(given.iter().map(|it| (it.0, Cow::Borrowed(it.1))));
+        let mut inputs = Vec::from_iter(given.iter().map(|it| (it.0, InputValues::Borrowed(it.1))));
         inputs.sort_by_key(|input| input.0);
         for pair in inputs.windows(2) {
             require!(pair[0].0 != pair[1].0, "the input `{}` is given twice", pair[0].0);
@@ -34,22 +32,22 @@ impl Source {
 
     /// The graph has exactly these inputs, in this order.
     pub(super) fn import(&self, inputs: &Inputs<'_>) -> Result<Imported> {
-        let info = |array: &Array| ValueInfo::new(array.dtype(), array.shape());
         let build = match self {
             Self::Builder(build) => build,
             Self::Model(model) => {
-                let arranged = Vec::from_iter(inputs.iter().map(|(name, array)| (*name, &**array)));
+                let arranged =
+                    Vec::from_iter(inputs.iter().map(|(name, array)| (*name, array.view())));
                 let arranged = model.arrange_inputs(&arranged)?;
                 let given = arranged.iter().map(|(port, array)| Given {
                     port: *port,
                     is_constant: false,
-                    info: info(array),
-                    values: Some(array),
+                    info: array.info(),
+                    values: Some(array.view()),
                 });
                 return model.import(&Vec::from_iter(given), Scalars::AreConstants);
             }
         };
-        let given = Vec::from_iter(inputs.iter().map(|(name, array)| (*name, info(array))));
+        let given = Vec::from_iter(inputs.iter().map(|(name, array)| (*name, array.info())));
         let mut graph = build(&given)?;
         for (name, wanted) in graph.inputs() {
             let missing = || Error::invalid(format_args!("the input `{name}` {wanted} is missing"));

@@ -193,6 +193,12 @@ impl Session {
         self.compiled.aliases.report(self.graph())
     }
 
+    /// Has runs ask `is_cancelled` before each round of a loop, and fail with [`Error::Cancelled`]
+    /// if it says so. It may read a flag that another thread sets, or a clock.
+    pub fn cancel_when(&mut self, is_cancelled: impl FnMut() -> bool + Send + 'static) {
+        self.engine.cancel_when(is_cancelled);
+    }
+
     /// Whether runs measure the time of each step, for [`timed_profile`](Self::timed_profile).
     /// Either value forgets the measurements so far.
     pub fn set_timing(&mut self, timing: bool) {

@@ -9,7 +9,9 @@ use super::Sweep;
 use crate::graph::control::{Control, Flow};
 use crate::graph::op::exactly;
 use crate::graph::{BodyId, Values};
-use crate::{Aliasing, Backward, Builder, DType, Function, Lowering, Op, Result, Value, ValueInfo};
+use crate::{
+    Aliasing, Backward, Builder, DType, Error, Function, Lowering, Op, Result, Value, ValueInfo,
+};
 
 /// The functions made so far, by body, the parameters that want a gradient, and the results that
 /// have one.
@@ -36,8 +38,14 @@ impl Derivatives {
                 };
                 b.if_else(inputs[0], |b| branch(b, then), |b| branch(b, otherwise))?
             }
-            Flow::Loop { body, count } => {
+            Flow::Loop { body, count: Some(count) } => {
                 self.repeat(b, (body, count), &inputs, &wanted, &seeds)?
+            }
+            Flow::Loop { count: None, .. } => {
+                return Err(Error::invalid(
+                    "a loop has a gradient only if its number of rounds is known before the run; \
+                     freeze the weights that feed it",
+                ));
             }
         };
         wanted.into_iter().zip(grads).try_for_each(|(input, grad)| cx.set(input, grad))
@@ -157,7 +165,7 @@ fn copy_body(b: &mut Builder, body: BodyId, arguments: &[Value]) -> Result<Vec<V
             ),
             Some(Flow::Loop { body, count }) => {
                 let (initial, fixed) = inputs.split_at(node.outputs.len());
-                b.repeat(count, initial, |b, round, carried| {
+                b.add_loop(count, initial, |b, round, carried| {
                     copy_body(b, body, &[&[round], carried, fixed].concat())
                 })
             }

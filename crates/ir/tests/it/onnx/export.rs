@@ -20,8 +20,7 @@ fn round_trip(graph: &Graph, options: &LoadOptions) -> Result<Model> {
 
 #[test]
 fn graphs_come_back_with_the_same_weights_and_results() {
-    // ONNX's Loop is written, but not read.
-    for (name, build) in graphs::ALL.iter().filter(|entry| entry.0 != "loop") {
+    for (name, build) in graphs::ALL {
         let (graph, inputs) = graphs::make(*build).unwrap();
         let again = round_trip(&graph, &LoadOptions::new()).unwrap().graph(&Shapes::new()).unwrap();
         assert!(graph.weights().map(|w| w.0).eq(again.weights().map(|w| w.0)), "{name}");

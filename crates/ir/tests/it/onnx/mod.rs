@@ -4,6 +4,7 @@ mod cases;
 mod export;
 mod files;
 mod import;
+mod loops;
 mod misreading;
 mod operators;
 mod running;

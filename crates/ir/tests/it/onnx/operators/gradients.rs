@@ -98,6 +98,35 @@ fn onnx_operators_in_double_and_in_half() {
     });
 }
 
+#[test]
+fn loops_that_carry_and_scan() -> Result<()> {
+    const DOUBLE: i64 = 11;
+    let body = |inputs: &str, first: &str, outputs| {
+        let inputs =
+            Vec::from_iter(inputs.split(' ').map(|name| wire::Proto::default().bytes(1, name)));
+        wire::graph(
+            &inputs,
+            &[first, "p = Mul(state, row)", "next = Sin(p)"].map(wire::node),
+            outputs,
+        )
+    };
+    let counted = body("i go state", "row = Gather(x, i)", "go next p");
+    let scanning = body("state part", "row = Neg(part)", "next p");
+    for node in [
+        wire::node("y, all = Loop(n, , s)").with_graph("body", counted),
+        wire::node("y, all = Scan(s, x)")
+            .with_graph("body", scanning)
+            .with_int("num_scan_inputs", 1),
+    ] {
+        let inputs = [wire::port("x", DOUBLE, "3 2"), wire::port("s", DOUBLE, "2")];
+        let main = wire::graph(&inputs, &[node], "y all")
+            .initialised("n", &Array::from_slice(&[], &[3i64])?);
+        let graph = Model::from_bytes(wire::model(17, main))?.graph(&Shapes::new())?;
+        check(graph, &[("x", &tensor("[3 2]", 0)), ("s", &tensor("[2]", 1))])?;
+    }
+    Ok(())
+}
+
 /// These two work only together, and a row of the table has one node.
 #[test]
 fn a_part_of_a_split_sequence() -> Result<()> {
@@ -114,7 +143,7 @@ fn a_part_of_a_split_sequence() -> Result<()> {
 #[test]
 fn every_differentiable_declaration_has_a_row() {
     let mut tested = Vec::from_iter(rows(TABLE).map(|row| Case::parse(row).operator));
-    tested.extend(["SplitToSequence", "SequenceAt"].map(Into::into));
+    tested.extend(["SplitToSequence", "SequenceAt", "Loop", "Scan"].map(Into::into));
     // A unit test keeps this page in step with the declarations.
     let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
     let page = std::fs::read_to_string(page).unwrap();
