@@ -62,6 +62,11 @@ impl Workload {
         self.name
     }
 
+    /// Makes its data and its program, for this many threads.
+    pub fn prepare(&self, threads: usize) -> Result<Box<dyn Prepared>> {
+        (self.prepare)(threads)
+    }
+
     /// Prepares the workload and times it for at least `seconds`.
     pub fn measure(&self, threads: usize, seconds: f64) -> Result<Measurement> {
         let mut prepared = (self.prepare)(threads)?;

@@ -48,6 +48,13 @@ enum Task {
     Install(install::Args),
     /// Time the workloads, alone or against other libraries.
     Bench(bench::Args),
+    /// Simulate workloads on 4 to 64 cores, from the times of their tasks on this machine.
+    #[command(disable_help_flag = true)]
+    Cores {
+        /// The workloads, and any flags; `--help` lists them
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
     /// Draw the README's chart from the table in docs/performance.md.
     Chart,
     /// Check the error bounds of the element-wise functions over the range of `f32`.
@@ -79,6 +86,7 @@ fn main() -> ExitCode {
         Task::Deny(args) => release::deny(&args),
         Task::Install(args) => install::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Cores { args } => process::hand_over("cores", &args),
         Task::Chart => bench::chart::run(),
         Task::Accuracy(args) => accuracy::run(&args),
         Task::Fuzz(args) => fuzz::run(&args),

@@ -60,6 +60,8 @@ pub use kernels::{
 pub use mapping::{CloneMethod, LinearOptions, TileMapping};
 pub use name::DebugName;
 pub use plan_cache::PlanCache;
+#[doc(hidden)]
+pub use pool::time_tasks;
 pub use profile::Profile;
 pub use program::{Function, Program, Sequence};
 pub use target::Target;

@@ -12,4 +12,5 @@ mod random;
 mod runner;
 mod session;
 mod support;
+mod threads;
 mod training;

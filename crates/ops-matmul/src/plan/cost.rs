@@ -8,10 +8,7 @@ use tilegraph::{DType, Graph, Target};
 use super::problem::{Dim, PerDim, Problem, Types};
 use super::split::Split;
 
-/// A host plan has to suit many cores, where the longest block matters, and also this few, where
-/// the total work does.
-const FEW_CORES: u64 = 2;
-/// With a run-time extent, it also has to suit runs in which these fractions of the rows are live.
+/// With a run-time extent, a host plan also has to suit runs in which these fractions of the rows are live.
 const LIVE_FRACTIONS: [usize; 3] = [1, 4, 16];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +42,8 @@ impl Estimate {
                 parallel[Dim::Rows] = live.div_ceil(block[Dim::Rows]);
                 let longest = host_cycles(target, types, block) + finish;
                 let total = longest.saturating_mul(parallel.product() as u64);
-                (total / FEW_CORES + longest).saturating_mul(fraction as u64)
+                // Threads share the total, and the last of them may start its block as the rest end.
+                (total / problem.threads as u64 + longest).saturating_mul(fraction as u64)
             });
             let score = scores.fold(0, u64::saturating_add);
             return Self { exchange: 0, compute, finish, temporary_bytes: 0, score };

@@ -71,10 +71,15 @@ pub(crate) struct Types {
     pub(crate) output: DType,
 }
 
+/// The fewest threads that a host plan is for.
+pub(super) const FEW_THREADS: usize = 2;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Problem {
     pub(crate) target: Target,
     pub(crate) tiles: usize,
+    /// The threads that a host plan is for.
+    pub(crate) threads: usize,
     pub(crate) sizes: PerDim,
     /// Whether the caller's tensors have a dimension of groups.
     pub(crate) grouped: bool,
@@ -125,6 +130,7 @@ impl Problem {
             budget: target.bytes_per_tile().map(|bytes| (bytes as f64 * proportion) as usize),
             target,
             tiles: graph.tiles(),
+            threads: FEW_THREADS * graph.host_fineness(),
             sizes,
             grouped: lhs.len() == 3,
             ragged: false,

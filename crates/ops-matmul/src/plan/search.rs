@@ -3,7 +3,7 @@
 use tilegraph::Graph;
 
 use super::cost::Estimate;
-use super::problem::{Dim, PerDim, Problem};
+use super::problem::{Dim, FEW_THREADS, PerDim, Problem};
 use super::split::Split;
 
 /// Each step repeats every vertex, so their number is kept modest.
@@ -19,6 +19,11 @@ pub(super) fn best_split(graph: &Graph, problem: &Problem) -> Candidate {
     }
     let mut candidates = Vec::new();
     add_parallel_splits(problem, whole, &mut candidates);
+    if problem.threads > FEW_THREADS {
+        // A cut of the sums changes their rounding, so it may not follow the number of threads.
+        let for_few = best_split(graph, &Problem { threads: FEW_THREADS, ..problem.clone() }).0;
+        candidates.retain(|it| it.0.parallel[Dim::Inner] == for_few.parallel[Dim::Inner]);
+    }
     let fastest = fastest_within(graph, problem, &mut candidates, usize::MAX).unwrap_or(unsplit);
     let Some(budget) = problem.budget.filter(|&budget| fastest.1.temporary_bytes > budget) else {
         return fastest;

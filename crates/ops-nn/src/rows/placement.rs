@@ -53,7 +53,7 @@ pub(super) fn whole_rows(graph: &Graph, x: &Tensor, column_bytes: usize) -> Resu
         let interleaved = len > 1 && starts.slice(0, 0..rows.min(2))?.is_contiguous();
         let options = LinearOptions::new()
             .grain(if interleaved { INTERLEAVED_ROWS } else { 1 })
-            .min_per_tile(HOST_SHARE.div_ceil(len));
+            .min_per_tile((HOST_SHARE / graph.host_fineness().min(4)).div_ceil(len));
         return shares(graph.linear_mapping(x.dtype(), rows, &options)?);
     };
 

@@ -14,6 +14,7 @@ use kernels::Element;
 
 use self::interpreter::Interpreter;
 use self::runtime::Runtime;
+pub(crate) use self::runtime::default_threads;
 use self::stream::Channel;
 use crate::arena::{Buffer, Memory, zeroed_vec};
 use crate::graph::{Identity, Port};
@@ -43,7 +44,7 @@ pub struct Engine {
 impl Engine {
     /// An engine with a thread for each core that this process may use.
     pub fn new(executable: &Executable) -> Result<Self> {
-        Self::with_threads(executable, runtime::default_threads())
+        Self::with_threads(executable, default_threads())
     }
 
     /// An engine with this many threads, the caller's included.

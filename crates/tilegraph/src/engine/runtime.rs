@@ -1,6 +1,6 @@
 //! What engines share: threads, and arenas for the runs in progress.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use crate::arena::Buffer;
 use crate::pool::Pool;
@@ -64,6 +64,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// The cores that this process may use, within any quota of its container.
-pub(super) fn default_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS))
+pub(crate) fn default_threads() -> usize {
+    // Finding the quota reads several files, and every graph asks.
+    static CORES: OnceLock<usize> = OnceLock::new();
+    *CORES.get_or_init(|| {
+        std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS))
+    })
 }

@@ -22,6 +22,7 @@ pub(crate) use variable::{Storage, Variable};
 
 use crate::algebra::Meter;
 use crate::arena::Buffer;
+use crate::engine::default_threads;
 use crate::tensor::{VariableId, element_count};
 use crate::{DebugName, Error, Result, Target, Tensor};
 
@@ -45,6 +46,7 @@ pub struct Graph {
     tile_range: Range<usize>,
     /// The names of the open scopes.
     prefix: DebugName,
+    threads: usize,
 }
 
 /// Marks what a graph has made as its own.
@@ -92,12 +94,30 @@ impl Graph {
             ports: 0,
             streams: Vec::new(),
             prefix: DebugName::default(),
+            threads: default_threads(),
         }
     }
 
     /// The whole machine, even in a virtual graph.
     pub fn target(&self) -> &Target {
         &self.target
+    }
+
+    /// Has work on the host be cut for this many threads, in place of one for each core that this
+    /// process may use. Only cuts across results follow it, never those of a sum, so it changes no
+    /// bit. An engine with any number of threads can run the program.
+    pub fn plan_for_threads(&mut self, threads: usize) {
+        self.threads = threads;
+    }
+
+    /// How many times finer than for two threads work is worth cutting. It is 1 on a tile machine.
+    #[doc(hidden)] // For the operation libraries.
+    pub fn host_fineness(&self) -> usize {
+        if self.target.is_host() {
+            self.threads.min(self.target.tiles()).div_ceil(2).max(1)
+        } else {
+            1
+        }
     }
 
     /// The number of tiles that this graph, or virtual graph, maps and plans for.

@@ -34,7 +34,7 @@ pub struct Target {
 
 impl Target {
     /// This machine's CPU. A tile is a piece of work for one thread at a time: it has no capacity
-    /// to overflow, and plans do not depend on the number of threads.
+    /// to overflow, and results do not depend on the number of threads.
     pub fn host() -> Self {
         Self::new(Figures::host())
     }
@@ -142,8 +142,8 @@ impl Target {
     }
 
     /// The least share of a linearly mapped tensor that is worth a tile of its own.
-    pub(crate) fn min_bytes_per_tile(&self) -> usize {
-        if self.is_host() { 64 << 10 } else { 128 }
+    pub(crate) fn min_bytes_per_tile(&self, host_fineness: usize) -> usize {
+        if self.is_host() { (64 << 10) / host_fineness.min(8) } else { 128 }
     }
 }
 

@@ -51,6 +51,7 @@ pub(crate) fn lower(
     store: &mut WeightStore,
 ) -> Result<Lowered> {
     let (mut graph, mut program) = (tilegraph::Graph::new(options.target.clone()), Sequence::new());
+    options.threads.into_iter().for_each(|threads| graph.plan_for_threads(threads));
     let plan = Plan::new(ir, options.alias_zero_copy)?;
     let updates = |&node: &NodeId| matches!(ir[node].op.aliasing(), crate::Aliasing::Updates(_));
     let mut lowerer = Lowerer {

@@ -7,22 +7,32 @@
 //! of them, and a thread with none takes the upper half of another's. So neighbouring tiles run one
 //! after another on one core, where the first can prefetch for the second, and claiming a task
 //! seldom touches a cache line that another core holds.
+//!
+//! Each caller's step is a job of its own. One word says which jobs have tasks to claim, and an idle
+//! worker watches only that. While several have, a worker takes one task from each in turn.
 
 #![allow(unsafe_code)]
 
+mod queue;
+mod recording;
+
 use std::cell::UnsafeCell;
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Barrier, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+
+use queue::Queue;
+pub use recording::time_tasks;
 
 /// How long a thread waits for the next event before it sleeps.
 const PATIENCE: Duration = Duration::from_micros(200);
 /// Spins between offers of the core to another thread.
 const SPINS_PER_YIELD: usize = 64;
+/// The most callers that get help at once.
+const MAX_JOBS: usize = u32::BITS as usize;
 
 /// Does the task of this number on the thread of this number.
 type Work<'a> = dyn Fn(usize, usize) + Sync + 'a;
@@ -34,18 +44,26 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct Shared {
-    /// Set while a caller owns `job`.
-    busy: AtomicBool,
-    /// The work. It is read only by a thread that has claimed a task and not reported it finished,
-    /// and written only when there is no such thread.
-    job: UnsafeCell<Option<*const Work<'static>>>,
-    /// Each thread's unclaimed tasks.
-    queues: Vec<Padded<Queue>>,
-    unfinished: Padded<AtomicUsize>,
+    jobs: Vec<Job>,
+    /// A bit for each job that has unclaimed tasks. It is only a hint, on which no result depends.
+    open: Padded<AtomicU32>,
     sleepers: AtomicUsize,
     closing: AtomicBool,
     bed: Mutex<()>,
     alarm: Condvar,
+}
+
+/// The place for one caller's step.
+#[derive(Default)]
+struct Job {
+    /// Set while a caller owns it.
+    is_taken: AtomicBool,
+    /// It is read only by a thread that has claimed a task and not reported it finished, and
+    /// written only when there is no such thread.
+    work: UnsafeCell<Option<*const Work<'static>>>,
+    /// Each thread's unclaimed tasks.
+    queues: Vec<Padded<Queue>>,
+    unfinished: Padded<AtomicUsize>,
 }
 
 /// A value with a cache line to itself.
@@ -53,56 +71,18 @@ struct Shared {
 #[repr(align(128))]
 struct Padded<T>(T);
 
-/// A range of tasks, with its start in the low half of a word and its end in the high half. Any
-/// thread may shorten it. Only its owner fills it, and only when it is empty.
-#[derive(Default)]
-struct Queue(AtomicU64);
-
-impl Queue {
-    fn fill(&self, tasks: Range<u32>) {
-        self.0.store(Self::pack(tasks), SeqCst);
-    }
-
-    fn is_empty(&self) -> bool {
-        Self::unpack(self.0.load(SeqCst)).is_empty()
-    }
-
-    fn take_first(&self) -> Option<u32> {
-        self.shorten(|tasks| tasks.start + 1..tasks.end).map(|tasks| tasks.start)
-    }
-
-    fn take_upper_half(&self) -> Option<Range<u32>> {
-        let middle = |tasks: &Range<u32>| tasks.start.midpoint(tasks.end);
-        self.shorten(|tasks| tasks.start..middle(&tasks)).map(|tasks| middle(&tasks)..tasks.end)
-    }
-
-    /// Replaces a range that is not empty with a part of it, and returns what it was.
-    fn shorten(&self, part: impl Fn(Range<u32>) -> Range<u32>) -> Option<Range<u32>> {
-        let shortened = |word| {
-            Some(Self::unpack(word)).filter(|tasks| !tasks.is_empty()).map(&part).map(Self::pack)
-        };
-        self.0.fetch_update(AcqRel, Relaxed, shortened).ok().map(Self::unpack)
-    }
-
-    fn pack(tasks: Range<u32>) -> u64 {
-        u64::from(tasks.end) << 32 | u64::from(tasks.start)
-    }
-
-    fn unpack(word: u64) -> Range<u32> {
-        word as u32..(word >> 32) as u32
-    }
-}
-
-// SAFETY: `job` points to `Sync` work, and the rule on that field keeps its reads and writes apart.
-unsafe impl Sync for Shared {}
+// SAFETY: `work` points to `Sync` work, and the rule on that field keeps its reads and writes apart.
+unsafe impl Sync for Job {}
 // SAFETY: as above; nothing in it belongs to one thread.
-unsafe impl Send for Shared {}
+unsafe impl Send for Job {}
 
 impl Pool {
     /// A pool in which a caller and `threads - 1` workers share each step.
     pub(crate) fn new(threads: usize) -> std::io::Result<Self> {
-        let queues = (0..threads.max(1)).map(|_| Padded::default()).collect();
-        let shared = Arc::new(Shared { queues, ..Shared::default() });
+        let job =
+            |_| Job { queues: (0..threads).map(|_| Padded::default()).collect(), ..Job::default() };
+        let jobs = (0..threads.min(MAX_JOBS)).map(job).collect();
+        let shared = Arc::new(Shared { jobs, ..Shared::default() });
         let mut pool = Self { shared, workers: Vec::new() };
         for number in 1..threads {
             // Starting a thread allocates, so it is over before any run begins.
@@ -129,45 +109,61 @@ impl Pool {
     pub(crate) fn run(&self, tasks: usize, work: &Work<'_>) {
         let shared = &*self.shared;
         let count = u32::try_from(tasks).expect("a step has at most one task for each tile");
-        // A caller that finds the pool busy has a core of its own, and may be inside a task.
-        if tasks <= 1 || self.workers.is_empty() || shared.busy.swap(true, Acquire) {
-            return (0..tasks).for_each(|task| contain(|| work(task, 0)));
+        if recording::is_on() {
+            return recording::run(tasks, |task| contain(|| work(task, 0)));
         }
+        // With no job free there are as many callers as threads, and no core is left to help.
+        let is_shared = tasks > 1 && !self.workers.is_empty();
+        let free =
+            shared.jobs.iter().position(|job| is_shared && !job.is_taken.swap(true, Acquire));
+        let Some(number) = free else {
+            return (0..tasks).for_each(|task| contain(|| work(task, 0)));
+        };
+        let job = &shared.jobs[number];
         // SAFETY: this erases only a lifetime. The pointer is used only during a task, and this
         // function neither returns nor unwinds until every task has finished.
         let work = unsafe { std::mem::transmute::<*const Work<'_>, *const Work<'static>>(work) };
-        // SAFETY: `busy` excludes other callers, and the last job's tasks have all finished.
-        unsafe { *shared.job.get() = Some(work) };
-        shared.unfinished.0.store(tasks, Relaxed);
-        shared.queues[0].0.fill(0..count);
-        if shared.sleepers.load(SeqCst) > 0 {
-            shared.wake();
-        }
-        shared.drain(0);
-        let finished = || shared.unfinished.0.load(Acquire) == 0;
+        // SAFETY: `is_taken` excludes other callers, and the last step's tasks have all finished.
+        unsafe { *job.work.get() = Some(work) };
+        job.unfinished.0.store(tasks, Relaxed);
+        job.queues[0].0.fill(0..count);
+        shared.announce(number);
+        shared.drain(number, 0);
+        let finished = || job.unfinished.0.load(Acquire) == 0;
+        let is_open = || shared.open.0.load(Relaxed) & 1 << number != 0;
         let mut is_patient = true;
         while !finished() {
             // A range is in no queue for a moment as it changes hands, so tasks can reappear.
-            if shared.has_tasks() {
-                shared.drain(0);
+            if is_open() || job.has_tasks() {
+                shared.drain(number, 0);
             } else if is_patient {
-                is_patient = spin_until(|| finished() || shared.has_tasks());
+                is_patient = spin_until(|| finished() || is_open());
             } else {
                 thread::sleep(PATIENCE / 4);
             }
         }
-        shared.busy.store(false, Release);
+        job.is_taken.store(false, Release);
+    }
+}
+
+impl Job {
+    fn has_tasks(&self) -> bool {
+        self.queues.iter().any(|queue| !queue.0.is_empty())
     }
 }
 
 impl Shared {
     fn serve(&self, thread: usize) {
-        let wanted = || self.has_tasks() || self.closing.load(SeqCst);
+        let wanted = || self.open.0.load(SeqCst) != 0 || self.closing.load(SeqCst);
+        let mut last = thread as u32;
         while !self.closing.load(SeqCst) {
-            self.drain(thread);
-            if !spin_until(wanted) {
+            let open = self.open.0.load(SeqCst);
+            if open != 0 {
+                last = (last + 1 + open.rotate_right(last + 1).trailing_zeros()) % u32::BITS;
+                self.drain(last as usize, thread);
+            } else if !spin_until(wanted) {
                 let bed = self.bed.lock().unwrap_or_else(PoisonError::into_inner);
-                // Either `run` sees this sleeper, or the test that follows sees its tasks.
+                // Either `announce` sees this sleeper, or the test that follows sees its bit.
                 self.sleepers.fetch_add(1, SeqCst);
                 drop(self.alarm.wait_while(bed, |_| !wanted()));
                 self.sleepers.fetch_sub(1, SeqCst);
@@ -175,33 +171,52 @@ impl Shared {
         }
     }
 
-    fn has_tasks(&self) -> bool {
-        self.queues.iter().any(|queue| !queue.0.is_empty())
+    /// Says that a job has tasks in a queue.
+    fn announce(&self, job: usize) {
+        if self.open.0.load(SeqCst) & 1 << job == 0 {
+            self.open.0.fetch_or(1 << job, SeqCst);
+        }
+        if self.sleepers.load(SeqCst) > 0 {
+            self.wake();
+        }
     }
 
-    /// Does tasks until none is left to claim.
-    fn drain(&self, thread: usize) {
-        let (before, [Padded(own), after @ ..]) = self.queues.split_at(thread) else { return };
-        let mut next = own.take_first();
+    /// Does a job's tasks until none is left to claim, or until a worker owes another job its turn.
+    /// What is then left in that worker's queue waits for it, or for a thief.
+    fn drain(&self, number: usize, thread: usize) {
+        let (job, bit) = (&self.jobs[number], 1 << number);
+        let (before, [Padded(own), after @ ..]) = job.queues.split_at(thread) else { return };
+        let (mut next, mut must_leave) = (own.take_first(), false);
         loop {
             let mut done = 0;
             while let Some(task) = next {
-                // SAFETY: this thread now holds an unfinished task, so the job is neither changing
+                // SAFETY: this thread now holds an unfinished task, so the work is neither changing
                 // nor gone, and the claim made its writing visible.
-                if let Some(work) = unsafe { (*self.job.get()).map(|work| &*work) } {
+                if let Some(work) = unsafe { (*job.work.get()).map(|work| &*work) } {
                     contain(|| work(task as usize, thread));
                 }
-                (done, next) = (done + 1, own.take_first());
+                must_leave = thread > 0 && self.open.0.load(Relaxed) & !bit != 0;
+                (done, next) = (done + 1, if must_leave { None } else { own.take_first() });
             }
             if done > 0 {
-                self.unfinished.0.fetch_sub(done, Release);
+                job.unfinished.0.fetch_sub(done, Release);
+            }
+            if must_leave {
+                return;
             }
             let mut others = after.iter().chain(before);
-            let Some(tasks) = others.find_map(|other| other.0.take_upper_half()) else { return };
+            let Some(tasks) = others.find_map(|other| other.0.take_upper_half()) else { break };
             own.fill(tasks.start + 1..tasks.end);
             next = Some(tasks.start);
-            if tasks.len() > 1 && self.sleepers.load(SeqCst) > 0 {
-                self.wake();
+            if tasks.len() > 1 {
+                self.announce(number);
+            }
+        }
+        // Whoever has filled a queue since the search either is seen here, or sets the bit again.
+        if self.open.0.load(SeqCst) & bit != 0 {
+            self.open.0.fetch_and(!bit, SeqCst);
+            if job.has_tasks() {
+                self.announce(number);
             }
         }
     }
@@ -269,12 +284,33 @@ mod tests {
     }
 
     #[test]
-    fn a_thief_takes_the_upper_half_and_at_least_one_task() {
-        let queue = Queue::default();
-        queue.fill(3..8);
-        assert_eq!((queue.take_upper_half(), queue.take_first()), (Some(5..8), Some(3)));
-        assert_eq!((queue.take_upper_half(), queue.take_first()), (Some(4..5), None));
-        assert!(queue.is_empty() && queue.take_upper_half().is_none());
+    fn one_worker_serves_both_of_two_long_steps_before_either_ends() {
+        const TASKS: usize = 64;
+        let (pool, all_started) = (Pool::new(2).unwrap(), Barrier::new(3));
+        let (served, is_first) = (Mutex::new(Vec::new()), AtomicBool::new(true));
+        thread::scope(|scope| {
+            for caller in 0..2 {
+                let (pool, all_started, served, is_first) =
+                    (&pool, &all_started, &served, &is_first);
+                let has_begun = AtomicBool::new(false);
+                let work = move |_, thread| {
+                    if thread > 0 {
+                        if is_first.swap(false, SeqCst) {
+                            all_started.wait();
+                        }
+                        served.lock().unwrap().push(caller);
+                    } else if !has_begun.swap(true, SeqCst) {
+                        all_started.wait();
+                        while served.lock().unwrap().len() < TASKS / 4 {
+                            thread::yield_now();
+                        }
+                    }
+                };
+                scope.spawn(move || pool.run(TASKS, &work));
+            }
+        });
+        let served = served.into_inner().unwrap();
+        assert_eq!(served[..TASKS / 4].iter().sum::<usize>(), TASKS / 8, "{served:?}");
     }
 
     #[test]
