@@ -31,8 +31,7 @@ impl<T: Element + Ord + std::ops::BitAnd<Output = T>> SimdOp for Greatest<'_, T>
 
     #[inline(always)]
     fn eval<I: Isa>(self, _: I) -> Result<T> {
-        const LANES: usize = 16;
-        let (Self(matrix, kept), mut lanes) = (self, [T::zeroed(); LANES]);
+        let (Self(matrix, kept), mut most) = (self, T::zeroed());
         if matrix.is_empty() || matrix.strides()[1] != 1 {
             return Ok(matrix.iter::<T>()?.fold(T::zeroed(), |most, x| most.max(x & kept)));
         }
@@ -43,15 +42,9 @@ impl<T: Element + Ord + std::ops::BitAnd<Output = T>> SimdOp for Greatest<'_, T>
             // SAFETY: the view borrows this row, whose elements are aligned and lie side by side.
             let row =
                 unsafe { std::slice::from_raw_parts(first.offset(row * matrix.strides()[0]), len) };
-            let (vectors, rest) = row.as_chunks::<LANES>();
-            for vector in vectors {
-                for lane in 0..LANES {
-                    lanes[lane] = lanes[lane].max(vector[lane] & kept);
-                }
-            }
-            lanes[0] = rest.iter().fold(lanes[0], |most, &x| most.max(x & kept));
+            most = row.iter().fold(most, |most, &x| most.max(x & kept));
         }
-        Ok(lanes.into_iter().fold(T::zeroed(), T::max))
+        Ok(most)
     }
 }
 

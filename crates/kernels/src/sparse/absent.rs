@@ -5,6 +5,13 @@ use crate::magnitude::largest_magnitude;
 use crate::{Result, View};
 
 impl Spmm {
+    /// Whether there is a matrix, and all of it is finite.
+    pub(super) fn is_finite(&self, matrix: Option<View<'_>>) -> Result<bool> {
+        let is_finite =
+            |it: View<'_>| Ok(it.is_empty() || largest_magnitude(self.level, it)?.is_finite());
+        matrix.map_or(Ok(false), is_finite)
+    }
+
     /// Sets to NaN each sum in which a zero would meet an element of `panel` that is not finite.
     /// The rows of `sums` start `stride` apart.
     pub(super) fn add_absent(
@@ -14,9 +21,6 @@ impl Spmm {
         sums: &mut [f32],
         stride: usize,
     ) -> Result<()> {
-        if largest_magnitude(self.level, panel)?.is_finite() {
-            return Ok(());
-        }
         let ([targets, sources], block) = (self.sides(&self.window), bucket.block);
         let mut corners = bucket.positions()?;
         for corner in &mut corners {

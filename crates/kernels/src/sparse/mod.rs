@@ -182,6 +182,8 @@ impl Spmm {
             sums.fill(0.0);
             let bytes = (stride * size_of::<f32>()) as isize;
             let all_sums = Rows { first: sums.as_mut_ptr().cast(), stride: bytes };
+            // The dense rows before this one are known to be finite.
+            let mut finite_until = sources.start;
             for entry in bucket.entries() {
                 let entry = entry?;
                 if !entry.is_selected_by(&self.window)? {
@@ -198,10 +200,21 @@ impl Spmm {
                     let operands =
                         Operands { section, values: values.as_ptr(), dense: slab.rows, sums };
                     self.add::<V>(operands, values.dtype(), bucket.block, slab.width.min(stride));
+                    // Packed rows are in cache, so they are far quicker to check than the operand.
+                    if self.multiplies_zeros
+                        && read.contains(&finite_until)
+                        && self.is_finite(source.packed(&slab, read.len()))?
+                    {
+                        finite_until = read.end;
+                    }
                 }
             }
             if self.multiplies_zeros {
-                self.add_absent(bucket, dense.slice(1, columns.clone())?, sums, stride)?;
+                let panel = dense.slice(1, columns.clone())?;
+                let unchecked = panel.slice(0, finite_until - sources.start..sources.len())?;
+                if !self.is_finite(Some(unchecked))? {
+                    self.add_absent(bucket, panel, sums, stride)?;
+                }
             }
             let layout = Layout::new(&[targets.len(), columns.len()], &[stride as isize, 1])?;
             finish(columns, View::strided(sums, 0, layout)?)?;

@@ -26,6 +26,7 @@ pub(super) struct Source<'a> {
 pub(super) struct Slab {
     pub(super) rows: Rows,
     pub(super) width: usize,
+    is_packed: bool,
 }
 
 impl<'a> Source<'a> {
@@ -35,6 +36,12 @@ impl<'a> Source<'a> {
         let matrix = Matrix::new(view.as_ptr(), view.dtype(), view.layout(), columns);
         let in_place = matrix.dtype == DType::F32 && (matrix.has_dense_rows() || columns == 1);
         Self { matrix, first_row, in_place, slab }
+    }
+
+    /// The first `rows` of the latest slab as one row, with their padding, if it was packed.
+    pub(super) fn packed(&self, slab: &Slab, rows: usize) -> Option<View<'_>> {
+        let floats = self.slab.get(..rows * slab.width).filter(|_| slab.is_packed)?;
+        View::new(floats, &[1, floats.len()]).ok()
     }
 
     /// Some `rows` and `columns`, at most a panel, of which a section makes `uses` row reads.
@@ -52,7 +59,7 @@ impl<'a> Source<'a> {
         let fits = rows.len() <= self.slab.len() / width;
         if self.in_place && !(fits && columns.len() > 1 && uses >= REUSE * rows.len()) {
             let rows = self.matrix.rows_at(rows.start, columns.start);
-            return Ok(Slab { rows, width: columns.len() });
+            return Ok(Slab { rows, width: columns.len(), is_packed: false });
         }
         if !fits {
             let (rows, room) = (rows.len(), self.slab.len() / width);
@@ -67,6 +74,6 @@ impl<'a> Source<'a> {
         };
         // SAFETY: the caller vouches for the source, and the padded rows fit the slab.
         unsafe { pack::<V::Mover>(&self.matrix, rows, columns, to) };
-        Ok(Slab { rows: to.rows, width })
+        Ok(Slab { rows: to.rows, width, is_packed: true })
     }
 }
