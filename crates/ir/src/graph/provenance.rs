@@ -41,8 +41,8 @@ pub(crate) enum Role {
     /// The running mean or variance of a batch norm that was exported while training.
     RunningStatistic,
     ParameterOrBuffer,
-    /// It has many zeros, which a mask that the exporter folded in may have made.
-    PerhapsMasked,
+    /// A layer's matrix, as the exporter worked it out. It may have folded a pruning mask in.
+    FoldedLayer,
     /// It is equal to this other weight, and may or may not be the same parameter.
     PerhapsTiedTo(Arc<str>),
     /// The exporter worked it out from these parameters, or else from tensors that it does not name.

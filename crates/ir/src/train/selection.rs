@@ -68,8 +68,9 @@ impl Selection {
                 (_, Role::ParameterOrBuffer) => {
                     (!chosen[place]).then(|| (Doubt::Kind, format!("`{name}`")))
                 }
-                (_, Role::PerhapsMasked) => {
-                    (!chosen[place] && !pruned[place]).then(|| (Doubt::Mask, format!("`{name}`")))
+                (Some(data), Role::FoldedLayer) => {
+                    let is_open = !chosen[place] && !pruned[place] && is_partly_zero(data)?;
+                    is_open.then(|| (Doubt::Mask, format!("`{name}`")))
                 }
                 (_, Role::PerhapsTiedTo(other)) => {
                     Some((Doubt::Tie, format!("`{name}` and `{other}`")))
@@ -162,6 +163,18 @@ fn candidates(graph: &Graph) -> Vec<Candidate<'_>> {
     });
     let lost = graph.provenance.iter().flat_map(|provenance| &provenance.lost);
     stored.chain(lost.map(|name| Candidate { names: vec![name.clone()], data: None })).collect()
+}
+
+/// Whether a twentieth of a sample of its elements are zero, and yet not all.
+fn is_partly_zero(data: &Data) -> Result<bool> {
+    const RUNS: usize = 32;
+    const RUN: usize = 16;
+    let (len, mut sample) = (data.info().len(), Vec::new());
+    for start in (0..len).step_by((len / RUNS + 1).max(RUN)) {
+        sample.extend(data.elements(start..len.min(start + RUN))?.to_f64());
+    }
+    let zeros = sample.iter().filter(|&&x| x == 0.0).count();
+    Ok((sample.len().div_ceil(20).max(2)..sample.len()).contains(&zeros))
 }
 
 /// The floats to which a gradient of `output` may flow.

@@ -12,8 +12,20 @@ pub(super) fn all_but_tables(graph: &mut Graph, _: &SessionOptions) -> Result<()
     fold(graph, is_table)
 }
 
-pub(super) fn run(graph: &mut Graph, _: &SessionOptions) -> Result<()> {
-    fold(graph, |_, _| false)
+/// Folds the tables that are still read after recognition.
+pub(super) fn tables(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
+    let mut is_constant = Vec::from_iter(graph.values().map(|it| graph.constant(it).is_some()));
+    for id in graph.bodies().into_iter().flat_map(|body| &graph[body].nodes) {
+        let node = &graph[*id];
+        if node.inputs.iter().all(|input| is_constant[input.index()]) {
+            if !node.is_view() {
+                fold(graph, |_, _| false)?;
+                return super::prune::run(graph, options);
+            }
+            is_constant[node.outputs[0].index()] = true;
+        }
+    }
+    Ok(())
 }
 
 fn is_table(graph: &Graph, node: &Node) -> bool {

@@ -41,8 +41,7 @@ const SIMPLIFY: &[Pass] = &[
     Pass { name: "merge duplicates", run: duplicates::run },
     Pass { name: "prune", run: prune::run },
     Pass { name: "recognise", run: recognise::run },
-    Pass { name: "fold tables", run: fold::run },
-    Pass { name: "prune", run: prune::run },
+    Pass { name: "fold tables", run: fold::tables },
 ];
 
 const BEFORE_GRADIENTS: &[Pass] =

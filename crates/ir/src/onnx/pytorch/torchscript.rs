@@ -58,10 +58,8 @@ pub(super) fn restore(
                 bias.is_some() || scope(product).is_some_and(|it| readers.scope_sizes[it] == 1);
             match tied {
                 None if !is_layer => Role::ParameterOrBuffer,
-                None if read(tensor).is_some_and(|it| values::is_partly_zero(&it)) => {
-                    Role::PerhapsMasked
-                }
-                _ => Role::Parameter,
+                None => Role::FoldedLayer,
+                Some(_) => Role::Parameter,
             }
         } else if is_literal(name, dims.len()) {
             Role::Buffer

@@ -21,14 +21,8 @@ fn sampled(len: usize) -> impl Iterator<Item = usize> {
 
 /// Whether it seems to have one value throughout, as a fresh bias or norm does.
 pub(super) fn is_uniform(data: &Data) -> bool {
-    sampled(data.info().len()).all(|position| element(data, position) == element(data, 0))
-}
-
-/// Whether it seems to have more zeros than chance would give it, and yet other values too.
-pub(super) fn is_partly_zero(data: &Data) -> bool {
-    let (all, is_zero) =
-        (data.info().len().min(SAMPLES), |&it: &usize| element(data, it) == Some(0.0));
-    (all.div_ceil(20).max(2)..all).contains(&sampled(data.info().len()).filter(is_zero).count())
+    let first = element(data, 0);
+    sampled(data.info().len()).all(|position| element(data, position) == first)
 }
 
 /// Whether two matrices seem to be one, stored both ways round. Training both may round them apart.
