@@ -14,9 +14,9 @@ use crate::{Result, ValueInfo, random};
 
 /// An array that is cheap to clone, and need not be in memory until a session runs.
 #[derive(Clone)]
-pub struct Data(Arc<(ValueInfo, Source, OnceLock<Option<usize>>)>);
+pub struct Data(Arc<(ValueInfo, Storage, OnceLock<Option<usize>>)>);
 
-enum Source {
+enum Storage {
     Array(Array),
     Zeros,
     Deferred(Box<dyn Fn() -> Result<Array> + Send + Sync>),
@@ -28,7 +28,7 @@ type ReadBytes = dyn Fn(usize, &mut [u8]) -> Result<()> + Send + Sync;
 impl Data {
     /// Zeros, which take no memory here. They suit a graph that is only profiled.
     pub fn zeros(dtype: DType, shape: impl AsRef<[usize]>) -> Self {
-        Self::new(ValueInfo::new(dtype, shape), Source::Zeros)
+        Self::new(ValueInfo::new(dtype, shape), Storage::Zeros)
     }
 
     /// Values that `load` makes each time they are needed, with this type and shape.
@@ -37,7 +37,7 @@ impl Data {
         shape: impl AsRef<[usize]>,
         load: impl Fn() -> Result<Array> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(ValueInfo::new(dtype, shape), Source::Deferred(Box::new(load)))
+        Self::new(ValueInfo::new(dtype, shape), Storage::Deferred(Box::new(load)))
     }
 
     /// Random floats, spread evenly over `range` and then rounded to `dtype`, as the first values of
@@ -69,7 +69,7 @@ impl Data {
         info: ValueInfo,
         read: impl Fn(usize, &mut [u8]) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(info, Source::Readable(Box::new(read)))
+        Self::new(info, Storage::Readable(Box::new(read)))
     }
 
     /// One number of rank 0, cast to `dtype`.
@@ -88,14 +88,14 @@ impl Data {
     pub fn load(&self) -> Result<Cow<'_, Array>> {
         let info = self.info();
         match &self.0.1 {
-            Source::Array(array) => Ok(Cow::Borrowed(array)),
-            Source::Zeros => Ok(Cow::Owned(Array::zeros(info.dtype(), info.shape())?)),
-            Source::Readable(read) => {
+            Storage::Array(array) => Ok(Cow::Borrowed(array)),
+            Storage::Zeros => Ok(Cow::Owned(Array::zeros(info.dtype(), info.shape())?)),
+            Storage::Readable(read) => {
                 let mut array = Array::zeros(info.dtype(), info.shape())?;
                 read(0, array.as_mut_bytes())?;
                 Ok(Cow::Owned(array))
             }
-            Source::Deferred(load) => {
+            Storage::Deferred(load) => {
                 let array = load()?;
                 let loaded = ValueInfo::new(array.dtype(), array.shape());
                 require!(loaded == *info, "deferred data promised {info} but gave {loaded}");
@@ -127,8 +127,8 @@ impl Data {
             (Array::zeros(dtype, &[positions.len()])?, positions.start * dtype.size());
         let bytes = part.as_mut_bytes();
         match &self.0.1 {
-            Source::Readable(read) => read(start, bytes)?,
-            Source::Zeros => {}
+            Storage::Readable(read) => read(start, bytes)?,
+            Storage::Zeros => {}
             _ => bytes.copy_from_slice(&self.load()?.as_bytes()[start..][..bytes.len()]),
         }
         Ok(part)
@@ -137,12 +137,12 @@ impl Data {
     /// What reads a part of the values, if they are [readable](Self::readable).
     pub(crate) fn reader(&self) -> Option<&ReadBytes> {
         match &self.0.1 {
-            Source::Readable(read) => Some(read),
+            Storage::Readable(read) => Some(read),
             _ => None,
         }
     }
 
-    fn new(info: ValueInfo, source: Source) -> Self {
+    fn new(info: ValueInfo, source: Storage) -> Self {
         Self(Arc::new((info, source, OnceLock::new())))
     }
 
@@ -164,10 +164,10 @@ impl Data {
         for index in 0..SAMPLES {
             let start = (len - sample.len() / size) / (2 * SAMPLES) * (2 * index + 1) * size;
             found += match &self.0.1 {
-                Source::Array(array) => count(&array.as_bytes()[start..][..sample.len()]),
-                Source::Readable(read) => read(start, &mut sample).map(|()| count(&sample))?,
-                Source::Zeros => return Ok(Some(0)),
-                Source::Deferred(_) => return Ok(None),
+                Storage::Array(array) => count(&array.as_bytes()[start..][..sample.len()]),
+                Storage::Readable(read) => read(start, &mut sample).map(|()| count(&sample))?,
+                Storage::Zeros => return Ok(Some(0)),
+                Storage::Deferred(_) => return Ok(None),
             };
         }
         let is_dense = 8 * found > 7 * SAMPLES * sample.len() / size;
@@ -182,7 +182,7 @@ impl Data {
 
     /// Whether this came from [`zeros`](Self::zeros).
     pub(crate) fn is_zeros(&self) -> bool {
-        matches!(self.0.1, Source::Zeros)
+        matches!(self.0.1, Storage::Zeros)
     }
 
     /// A number that clones share, and no other data has while this one lives.
@@ -193,7 +193,7 @@ impl Data {
 
 impl From<Array> for Data {
     fn from(array: Array) -> Self {
-        Self::new(ValueInfo::new(array.dtype(), array.shape()), Source::Array(array))
+        Self::new(ValueInfo::new(array.dtype(), array.shape()), Storage::Array(array))
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use formats::ArrayView;
 
 use super::file::proto::{ModelProto, TensorProto};
-use super::file::{self, ExternalFiles, Source, StoredTensor};
+use super::file::{self, ExternalFiles, FileReader, StoredTensor};
 use super::import::{self, Given, Imported, Scalars};
 use super::inputs::{Declared, InputValues};
 use super::prepare::{self, Prepared, Slot, data_of};
@@ -67,7 +67,7 @@ pub struct Model(pub(super) Arc<Loaded>);
 
 pub(super) struct Loaded {
     pub(super) proto: ModelProto,
-    pub(super) source: Arc<Source>,
+    pub(super) source: Arc<FileReader>,
     pub(super) external: ExternalFiles,
     pub(super) prepared: Prepared,
     pub(super) provenance: Arc<Provenance>,
@@ -87,7 +87,7 @@ impl Model {
     /// Like [`load`](Self::load), with options.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
-        Self::new(Source::open(path)?, ExternalFiles::beside(Some(path)), options)
+        Self::new(FileReader::open(path)?, ExternalFiles::beside(Some(path)), options)
     }
 
     /// Loads the bytes of a file that has no external data.
@@ -100,11 +100,11 @@ impl Model {
         bytes: impl AsRef<[u8]> + Send + 'static,
         options: &LoadOptions,
     ) -> Result<Self> {
-        let source = Source::from_bytes(bytes::Bytes::from_owner(bytes));
+        let source = FileReader::from_bytes(bytes::Bytes::from_owner(bytes));
         Self::new(source, ExternalFiles::beside(None), options)
     }
 
-    fn new(source: Source, mut external: ExternalFiles, options: &LoadOptions) -> Result<Self> {
+    fn new(source: FileReader, mut external: ExternalFiles, options: &LoadOptions) -> Result<Self> {
         let (mut proto, source) = (file::decode_model(&source)?, Arc::new(source));
         let mut provenance = Provenance { census: file::census(&proto), ..Provenance::default() };
         let mut read =

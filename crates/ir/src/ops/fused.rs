@@ -19,13 +19,13 @@ pub(crate) enum Argument {
     Input(usize),
     Constant(DType, Scalar),
     /// The result of an earlier step.
-    Step(usize),
+    ChainLink(usize),
     /// The product that the chain is the epilogue of.
     Product,
 }
 
 /// One operator with a formula, as it was applied.
-pub(crate) struct Step {
+pub(crate) struct ChainLink {
     pub(crate) op: Arc<dyn Op>,
     pub(crate) text: Arc<str>,
     pub(crate) arguments: SmallVec<[Argument; 3]>,
@@ -35,7 +35,7 @@ pub(crate) struct Step {
 
 /// The composition of its steps' formulas. Each result is rounded as it would be if stored.
 pub(crate) struct Chain {
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Vec<ChainLink>,
     /// Whether the last step updates the weight that is input 0.
     pub(crate) updates: bool,
 }
@@ -47,7 +47,7 @@ impl Chain {
             let arguments = step.arguments.iter().map(|&argument| match argument {
                 Argument::Input(index) => inputs.get(index).cloned(),
                 Argument::Constant(dtype, number) => Some(Expr::constant(dtype, number)),
-                Argument::Step(index) => results.get(index).cloned(),
+                Argument::ChainLink(index) => results.get(index).cloned(),
                 Argument::Product => product.cloned(),
             });
             let arguments = arguments.collect::<Option<Vec<_>>>()?;
@@ -74,7 +74,7 @@ impl fmt::Debug for Chain {
             let arguments = step.arguments.iter().map(|argument| match argument {
                 Argument::Input(index) => format!("x{index}"),
                 Argument::Constant(_, number) => number.to_string(),
-                Argument::Step(index) => format!("t{index}"),
+                Argument::ChainLink(index) => format!("t{index}"),
                 Argument::Product => "product".into(),
             });
             let (open, arguments) =

@@ -14,7 +14,7 @@ use super::rows::{self, AddRows};
 use super::selection::Trainable;
 use crate::graph::provenance::Repeats;
 use crate::graph::{Origin, Phase, Tags};
-use crate::train::autodiff::{Rows, Sweep};
+use crate::train::autodiff::{RowGradients, Sweep};
 use crate::{Builder, Data, Error, Graph, Result, Value};
 
 /// A weight with its gradient.
@@ -164,7 +164,7 @@ fn indices(b: &mut Builder, rows: impl Iterator<Item = u32>) -> Result<Value> {
 }
 
 /// The values of `rows`, with zeros for those that belong to row `number` of the table.
-fn without_row(b: &mut Builder, rows: Rows, number: usize) -> Result<Value> {
+fn without_row(b: &mut Builder, rows: RowGradients, number: usize) -> Result<Value> {
     let (indices, info) = (b.cast(rows.indices, DType::I64)?, b.info(rows.values)?.clone());
     let (number, zero) = (b.scalar(DType::I64, number)?, b.scalar(info.dtype(), 0)?);
     let is_left_out = b.binary(BinaryOp::Equal, indices, number)?;

@@ -7,7 +7,7 @@ use tilegraph::{DType, Program, Sequence, Tensor};
 use super::codelet;
 use super::optimizer::Rule;
 use super::update::StatefulUpdate;
-use crate::train::autodiff::Rows;
+use crate::train::autodiff::RowGradients;
 use crate::{Aliasing, Builder, Lowering, Op, Result, ValueInfo};
 
 fn from_end() -> SliceOptions {
@@ -37,7 +37,11 @@ fn put(
 }
 
 /// All the lookups in `table` as one list.
-pub(super) fn join(b: &mut Builder, table: &ValueInfo, lookups: &[Rows]) -> Result<Rows> {
+pub(super) fn join(
+    b: &mut Builder,
+    table: &ValueInfo,
+    lookups: &[RowGradients],
+) -> Result<RowGradients> {
     let (mut indices, mut values) = (Vec::new(), Vec::new());
     for rows in lookups {
         let count = b.info(rows.indices)?.len();
@@ -45,7 +49,7 @@ pub(super) fn join(b: &mut Builder, table: &ValueInfo, lookups: &[Rows]) -> Resu
         indices.push(if lookups.len() > 1 { b.cast(list, DType::I64)? } else { list });
         values.push(b.reshape(rows.values, [&[count], &table.shape()[1..]].concat())?);
     }
-    Ok(Rows { indices: b.concat(&indices, 0)?, values: b.concat(&values, 0)? })
+    Ok(RowGradients { indices: b.concat(&indices, 0)?, values: b.concat(&values, 0)? })
 }
 
 /// Takes a table, indices and rows, and adds the rows to the table.

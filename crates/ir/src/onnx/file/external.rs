@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use super::Source;
+use super::FileReader;
 use crate::onnx::OnnxError;
 
 /// Some exporters write a file for each tensor, and a process has few descriptors.
@@ -16,7 +16,7 @@ const FILES_KEPT_OPEN: usize = 16;
 pub(crate) struct ExternalFiles {
     /// A model that was given as bytes has no folder.
     model: Option<PathBuf>,
-    files: HashMap<String, Arc<Source>>,
+    files: HashMap<String, Arc<FileReader>>,
     checksums: HashMap<String, String>,
 }
 
@@ -37,7 +37,7 @@ impl ExternalFiles {
     pub(super) fn checksum(
         &mut self,
         location: &str,
-        source: &Source,
+        source: &FileReader,
     ) -> Result<String, OnnxError> {
         if !self.checksums.contains_key(location) {
             let (mut digest, mut buffer) = (sha1_smol::Sha1::new(), vec![0; 1 << 18]);
@@ -51,7 +51,11 @@ impl ExternalFiles {
         Ok(self.checksums[location].clone())
     }
 
-    pub(super) fn open(&mut self, tensor: &str, location: &str) -> Result<Arc<Source>, OnnxError> {
+    pub(super) fn open(
+        &mut self,
+        tensor: &str,
+        location: &str,
+    ) -> Result<Arc<FileReader>, OnnxError> {
         if let Some(source) = self.files.get(location) {
             return Ok(source.clone());
         }
@@ -60,7 +64,7 @@ impl ExternalFiles {
             location: location.into(),
             reason,
         })?;
-        let source = Source::open(&path)?;
+        let source = FileReader::open(&path)?;
         let source =
             Arc::new(if self.files.len() < FILES_KEPT_OPEN { source } else { source.closed() });
         self.files.insert(location.into(), source.clone());

@@ -18,7 +18,7 @@ pub(crate) use external::ExternalFiles;
 use formats::{Array, ForeignFormat};
 use prost::Message;
 use proto::{ModelProto, TensorProto};
-pub(crate) use source::Source;
+pub(crate) use source::FileReader;
 pub(crate) use stored::StoredTensor;
 pub(crate) use write::{Elements, ModelWriter};
 
@@ -26,7 +26,7 @@ use super::OnnxError;
 use crate::Result;
 
 /// Decodes a model, which then has a graph.
-pub(crate) fn decode_model(source: &Source) -> Result<ModelProto, OnnxError> {
+pub(crate) fn decode_model(source: &FileReader) -> Result<ModelProto, OnnxError> {
     match source.decode::<ModelProto>()? {
         Ok(model) if model.graph.is_some() => Ok(model),
         Ok(_) => Err(diagnose(source, "model", "it has no graph")),
@@ -51,7 +51,7 @@ const DAMAGED: &str = "it is cut short, damaged, or of another format";
 /// Reads a `.pb` file of one tensor, as ONNX's test cases have them.
 pub fn read_tensor(path: impl AsRef<Path>) -> Result<Array> {
     let path = path.as_ref();
-    let source = Arc::new(Source::open(path)?);
+    let source = Arc::new(FileReader::open(path)?);
     let proto = source.decode::<TensorProto>()?.ok().filter(|proto| proto.fields.data_type != 0);
     let proto = proto.ok_or_else(|| diagnose(&source, "tensor", DAMAGED))?;
     StoredTensor::new(&proto, &source, &mut ExternalFiles::beside(Some(path)))?.read()
@@ -63,18 +63,18 @@ pub fn write_tensor(path: impl AsRef<Path>, array: &Array) -> Result<()> {
     Ok(formats::write_atomically(path, |file| file.write_all(&bytes))?)
 }
 
-fn prefix(source: &Source) -> Result<Vec<u8>, OnnxError> {
+fn prefix(source: &FileReader) -> Result<Vec<u8>, OnnxError> {
     let mut prefix = vec![0; source.len().min(ForeignFormat::PREFIX_LEN as usize)];
     source.read(0, &mut prefix)?;
     Ok(prefix)
 }
 
-fn foreign_format(source: &Source) -> Result<Option<ForeignFormat>, OnnxError> {
+fn foreign_format(source: &FileReader) -> Result<Option<ForeignFormat>, OnnxError> {
     Ok(ForeignFormat::recognise(&prefix(source)?))
 }
 
 /// Says what a file is, given that it is not what was `expected`.
-fn diagnose(source: &Source, expected: &'static str, otherwise: &str) -> OnnxError {
+fn diagnose(source: &FileReader, expected: &'static str, otherwise: &str) -> OnnxError {
     const EXPORT: &str = "export the model with `torch.onnx.export`";
     let prefix = match prefix(source) {
         Ok(prefix) => prefix,

@@ -17,7 +17,7 @@ const WINDOW_BYTES: usize = 1 << 14;
 const LOOKAHEAD: usize = 10;
 
 #[derive(Debug)]
-pub(crate) struct Source {
+pub(crate) struct FileReader {
     path: PathBuf,
     len: usize,
     contents: Contents,
@@ -40,7 +40,7 @@ impl Stamp {
     }
 }
 
-impl Source {
+impl FileReader {
     pub(crate) fn open(path: &Path) -> Result<Self, OnnxError> {
         let open = || {
             let mut file = File::open(path)?;
@@ -125,7 +125,7 @@ fn seek_and_read(mut file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<(
 
 /// A file as a `Buf`. What is stepped over is never read.
 struct Window<'a> {
-    source: &'a Source,
+    source: &'a FileReader,
     bytes: Vec<u8>,
     start: usize,
     at: usize,

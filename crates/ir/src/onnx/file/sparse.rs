@@ -7,7 +7,7 @@ use tilegraph::DType;
 
 use super::proto::SparseTensorProto;
 use super::stored::shape_and_bytes;
-use super::{ExternalFiles, Source, StoredTensor};
+use super::{ExternalFiles, FileReader, StoredTensor};
 use crate::onnx::OnnxError;
 use crate::{Data, Result, ValueInfo};
 
@@ -19,7 +19,7 @@ impl SparseTensorProto {
     /// The dense tensor, which is filled in only when it is needed.
     pub(crate) fn to_data(
         &self,
-        source: &Arc<Source>,
+        source: &Arc<FileReader>,
         external: &mut ExternalFiles,
     ) -> Result<Data> {
         let name = self.name().to_owned();

@@ -8,7 +8,7 @@ use tilegraph::DType;
 
 use super::proto::TensorProto;
 use super::tensor_proto::{DOUBLE_DATA, FLOAT_DATA, TensorFields};
-use super::{ExternalFiles, Source, element_type};
+use super::{ExternalFiles, FileReader, element_type};
 use crate::onnx::OnnxError;
 use crate::{Data, ValueInfo};
 
@@ -23,14 +23,14 @@ pub(crate) struct StoredTensor {
 #[derive(Clone, Debug)]
 enum Place {
     Memory(Bytes),
-    File { source: Arc<Source>, offset: usize },
+    File { source: Arc<FileReader>, offset: usize },
 }
 
 impl StoredTensor {
     /// Checks `proto`, which was decoded from `source`.
     pub(crate) fn new(
         proto: &TensorProto,
-        source: &Arc<Source>,
+        source: &Arc<FileReader>,
         external: &mut ExternalFiles,
     ) -> Result<Self, OnnxError> {
         let fields = &proto.fields;

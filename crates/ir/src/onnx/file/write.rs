@@ -12,7 +12,7 @@ use prost::Message;
 use super::proto::{AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto};
 use super::stored::swap_if_big_endian;
 use super::tensor_proto::{EntryProto, Gap};
-use super::{ExternalFiles, Source, StoredTensor};
+use super::{ExternalFiles, FileReader, StoredTensor};
 use crate::onnx::OnnxError;
 use crate::sink::Sink;
 use crate::{Data, Result};
@@ -69,7 +69,7 @@ impl<'a> ModelWriter<'a> {
     pub(crate) fn new(
         mut model: ModelProto,
         new: &HashMap<&str, Elements<'a>>,
-        mut stored: Option<(&Arc<Source>, &mut ExternalFiles)>,
+        mut stored: Option<(&Arc<FileReader>, &mut ExternalFiles)>,
     ) -> Result<Self> {
         let initialisers = model.graph.as_ref().map_or(0, |graph| graph.initializer.len());
         let mut payloads = Vec::new();
@@ -216,7 +216,7 @@ mod tests {
             let model = ModelFields { graph, ..Default::default() }.into();
             let new = names.into_iter().zip(arrays.iter().map(Elements::Array)).collect();
             ModelWriter::new(model, &new, None).unwrap().write_within(&path, 1000).unwrap();
-            sources.push((base, Arc::new(Source::open(&path).unwrap())));
+            sources.push((base, Arc::new(FileReader::open(&path).unwrap())));
         }
         for (base, source) in sources {
             assert!(source.len() <= 1000);

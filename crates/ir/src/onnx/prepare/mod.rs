@@ -18,7 +18,7 @@ use super::attribute::Attribute;
 use super::file::proto::{
     FunctionProto, GraphProto, ModelProto, NodeProto, OpsetProto, SparseTensorProto, TensorProto,
 };
-use super::file::{ExternalFiles, Source, StoredTensor};
+use super::file::{ExternalFiles, FileReader, StoredTensor};
 use super::operator::{Registry, qualified};
 use super::{OnnxError, Operator, Unsupported};
 use crate::{Data, Error, Result};
@@ -102,7 +102,7 @@ pub(super) fn canonical_domain(domain: &str) -> &str {
 
 pub(super) fn prepare(
     model: &ModelProto,
-    source: &Arc<Source>,
+    source: &Arc<FileReader>,
     external: &mut ExternalFiles,
     own_operators: &[Operator],
 ) -> Result<Prepared> {
@@ -125,7 +125,7 @@ pub(super) fn prepare(
 }
 
 struct Preparer<'p> {
-    source: &'p Arc<Source>,
+    source: &'p Arc<FileReader>,
     external: &'p mut ExternalFiles,
     registry: Registry<'p>,
     functions: Functions<'p>,

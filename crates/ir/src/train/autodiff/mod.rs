@@ -29,7 +29,7 @@ impl Builder {
 
 /// Some rows of a table's gradient. The others are zero, and rows that repeat add up.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Rows {
+pub(crate) struct RowGradients {
     /// Integers, of any shape.
     pub(crate) indices: Value,
     /// A row for each index.
@@ -43,8 +43,8 @@ pub(crate) struct Sweep {
     varying: HashSet<Value>,
     /// The sum of the partial gradients so far, and their number.
     sums: HashMap<Value, (Value, usize)>,
-    /// The tables whose lookups give [`Rows`], which are left out of `sums`.
-    tables: HashMap<Value, SmallVec<[Rows; 1]>>,
+    /// The tables whose lookups give [`RowGradients`], which are left out of `sums`.
+    tables: HashMap<Value, SmallVec<[RowGradients; 1]>>,
     names_gradients: bool,
 }
 
@@ -94,7 +94,7 @@ impl Sweep {
         self.sums.get(&value).map(|sum| sum.0)
     }
 
-    pub(crate) fn rows(&self, table: Value) -> &[Rows] {
+    pub(crate) fn rows(&self, table: Value) -> &[RowGradients] {
         self.tables.get(&table).map_or(&[], |rows| rows)
     }
 
@@ -132,7 +132,7 @@ impl Sweep {
         if let Some(Gather { dim: 0, .. }) = node.op_as()
             && let Some(lookups) = self.tables.get_mut(&node.inputs[0])
         {
-            lookups.push(Rows { indices: node.inputs[1], values: cx.grad()? });
+            lookups.push(RowGradients { indices: node.inputs[1], values: cx.grad()? });
             return Ok(());
         }
         match node.op_as::<Control>() {

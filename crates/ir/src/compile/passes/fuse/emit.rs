@@ -6,7 +6,7 @@ use ops_elementwise::Expr;
 use super::groups::{Group, shape_within};
 use crate::graph::info::{Shape, broadcast_shape};
 use crate::graph::{NodeId, Tags};
-use crate::ops::fused::{Argument, Chain, FusedMatMul, Step};
+use crate::ops::fused::{Argument, Chain, ChainLink, FusedMatMul};
 use crate::ops::matmul::MatMul;
 use crate::{Builder, Graph, Result, Value};
 
@@ -70,8 +70,8 @@ impl Draft {
                 made.push((output, arguments[0]));
                 continue;
             }
-            made.push((output, Argument::Step(steps.len())));
-            steps.push(Step {
+            made.push((output, Argument::ChainLink(steps.len())));
+            steps.push(ChainLink {
                 op: node.op.clone(),
                 text: node.key.text.clone(),
                 arguments,

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::sequence::{Sequence, Step};
+use super::sequence::{ScheduledNode, Sequence};
 use crate::compile::passes::views::{Views, memory_under};
 use crate::graph::{BodyId, Node, NodeId, OpKey, Origin, Overwrite};
 use crate::ops::matmul::MatMul;
@@ -48,7 +48,7 @@ struct Encoder<'a> {
     met: Vec<Option<(usize, usize)>>,
     terms: Vec<Term>,
     operands: Vec<Value>,
-    symbols: HashMap<Vec<Term>, Step>,
+    symbols: HashMap<Vec<Term>, ScheduledNode>,
     encoding: Encoding,
 }
 
@@ -83,7 +83,7 @@ pub(super) fn encode(graph: &Graph, views: &Views) -> Encoding {
         steps(body).for_each(|&id| encoder.step(id));
         encoder.encoding.bodies.push((body, start..encoder.encoding.nodes.len()));
         encoder.spell_all(&graph[body].outputs);
-        encoder.push(None, Step::FIXED, &[]);
+        encoder.push(None, ScheduledNode::FIXED, &[]);
     }
     encoder.encoding
 }
@@ -116,11 +116,13 @@ impl Encoder<'_> {
         };
         let can_move = !node.is_view() && !overwritten(node).any(is_shown_elsewhere);
         let step = match self.symbols.get(&self.terms) {
-            _ if !can_move => Step::FIXED,
+            _ if !can_move => ScheduledNode::FIXED,
             Some(&step) => step,
             None => {
-                let step =
-                    Step { symbol: Some(self.symbols.len() as u32), worth: worth(graph, node) };
+                let step = ScheduledNode {
+                    symbol: Some(self.symbols.len() as u32),
+                    worth: worth(graph, node),
+                };
                 self.symbols.insert(self.terms.clone(), step);
                 step
             }
@@ -128,7 +130,7 @@ impl Encoder<'_> {
         self.push(Some(id), step, &node.outputs);
     }
 
-    fn push(&mut self, node: Option<NodeId>, step: Step, results: &[Value]) {
+    fn push(&mut self, node: Option<NodeId>, step: ScheduledNode, results: &[Value]) {
         let Encoding { sequence, nodes, values, .. } = &mut self.encoding;
         nodes.push(node);
         sequence.push(step);

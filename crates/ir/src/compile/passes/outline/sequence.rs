@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// One step of a schedule, as it is given.
 #[derive(Clone, Copy)]
-pub(super) struct Step {
+pub(super) struct ScheduledNode {
     /// Equal for steps that do the same to their operands, and numbered from zero. `None` for a
     /// step that no repeat may contain.
     pub(super) symbol: Option<u32>,
@@ -12,7 +12,7 @@ pub(super) struct Step {
     pub(super) worth: f64,
 }
 
-impl Step {
+impl ScheduledNode {
     pub(super) const FIXED: Self = Self { symbol: None, worth: 0.0 };
 }
 
@@ -29,7 +29,7 @@ pub(super) struct Mention {
 /// The steps of every body, one body after another.
 #[derive(Default)]
 pub(super) struct Sequence {
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<ScheduledNode>,
     pub(super) mentions: Vec<Mention>,
     /// For each step, where its mentions start.
     starts: Vec<usize>,
@@ -39,7 +39,7 @@ pub(super) struct Sequence {
 
 impl Sequence {
     /// Adds a step. Steps with one symbol must mention values in the same pattern.
-    pub(super) fn push(&mut self, step: Step) {
+    pub(super) fn push(&mut self, step: ScheduledNode) {
         self.steps.push(step);
         self.starts.push(self.mentions.len());
     }

@@ -1,6 +1,6 @@
 use super::repeats::{self, Repeat};
 use super::select::{Policy, select};
-use super::sequence::{Sequence, Step};
+use super::sequence::{ScheduledNode, Sequence};
 use crate::compile::passes::testing::Random;
 
 /// Values from this number up come from outside; step `i` makes value `i`.
@@ -13,7 +13,7 @@ fn sequence(steps: &[(char, Vec<u32>)], bytes: impl Fn(u32) -> u64) -> Sequence 
         let repeats_operand = matches!(operands[..], [a, b] if a == b);
         let symbol = *kind as u32 + 128 * u32::from(repeats_operand);
         let worth = if kind.is_uppercase() { 1000.0 } else { 0.1 };
-        sequence.push(Step { symbol: (*kind != '|').then_some(symbol), worth });
+        sequence.push(ScheduledNode { symbol: (*kind != '|').then_some(symbol), worth });
         operands.iter().for_each(|&value| sequence.mention(value, bytes(value), false));
         sequence.mention(id, bytes(id), true);
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ops_elementwise::BinaryOp;
 use tilegraph::DType;
 
-use super::layout::{Batch, Layout};
+use super::layout::{BatchShape, TokenLayout};
 use super::rules::{self, Action, Rule};
 use crate::graph::{Node, NodeId};
 use crate::ops::attention::Attention;
@@ -17,7 +17,7 @@ use crate::{Graph, Value};
 #[derive(Clone, Copy, Default)]
 struct Facts {
     /// Where its tokens lie, if it can be computed from packed tokens.
-    layout: Option<Layout>,
+    layout: Option<TokenLayout>,
     /// Whether it depends on an input.
     varies: bool,
     /// Whether it depends on attention, so that it cannot be computed before the packed part.
@@ -26,7 +26,7 @@ struct Facts {
 
 pub(super) struct Analysis<'a> {
     pub(super) graph: &'a Graph,
-    pub(super) batch: Batch,
+    pub(super) batch: BatchShape,
     facts: Vec<Facts>,
     rules: Vec<Option<Rule>>,
 }
@@ -36,7 +36,7 @@ pub(super) enum Condition {
     /// These places of every sequence hold real tokens.
     Real(Range<usize>),
     /// This factor is zero throughout the padding.
-    Zero(Value, Layout),
+    Zero(Value, TokenLayout),
 }
 
 impl<'a> Analysis<'a> {
@@ -59,7 +59,7 @@ impl<'a> Analysis<'a> {
             let info = &graph[input].info;
             let layout = match info.shape().strip_prefix(&[batch.sequences, batch.length]) {
                 Some(rest) if !info.is_empty() => {
-                    Some(Layout::leading(batch, rest.iter().product()))
+                    Some(TokenLayout::leading(batch, rest.iter().product()))
                 }
                 _ => None,
             };
@@ -88,7 +88,7 @@ impl<'a> Analysis<'a> {
         Ok(this)
     }
 
-    pub(super) fn layout(&self, value: Value) -> Option<Layout> {
+    pub(super) fn layout(&self, value: Value) -> Option<TokenLayout> {
         self.facts[value.index()].layout
     }
 

@@ -2,7 +2,7 @@
 
 use tilegraph::Tensor;
 
-use super::layout::Batch;
+use super::layout::BatchShape;
 use crate::compile::passes::duplicates::Contents;
 use crate::graph::op::exactly;
 use crate::graph::{OpKey, Origin};
@@ -21,13 +21,13 @@ pub(crate) struct Capacity {
 }
 
 impl Capacity {
-    pub(super) fn exact(Batch { sequences, length }: Batch) -> Self {
+    pub(super) fn exact(BatchShape { sequences, length }: BatchShape) -> Self {
         Self { tokens: sequences * length, sequences, length }
     }
 
     /// Rounded up, so that many shapes share it. Unused room costs no time, but may cost memory,
     /// so the steps are finer for large sizes.
-    pub(super) fn rounded(Batch { sequences, length }: Batch) -> Self {
+    pub(super) fn rounded(BatchShape { sequences, length }: BatchShape) -> Self {
         let round = |size: usize, least: usize| match size.next_power_of_two() {
             power if power <= 1024 => power.max(least),
             power => size.next_multiple_of(power / 8),

@@ -7,7 +7,7 @@ use crate::graph::info::Shape;
 
 /// A padded batch: this many sequences of this length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Batch {
+pub(crate) struct BatchShape {
     pub(crate) sequences: usize,
     pub(crate) length: usize,
 }
@@ -15,7 +15,7 @@ pub(crate) struct Batch {
 /// A tensor's row-major position, seen as having a digit for the sequence and a digit for the place
 /// in it. Its other digits number the elements of one token. A reshape changes none of this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Layout([Digit; 2]);
+pub(crate) struct TokenLayout([Digit; 2]);
 
 /// A digit of size 1 has stride 1, and says that the tensor is the same for all its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,12 +42,12 @@ impl Digit {
     }
 }
 
-impl Layout {
+impl TokenLayout {
     /// That of a tensor which all tokens share.
     pub(super) const SHARED: Self = Self([Digit::ABSENT; 2]);
 
     /// That of `[sequences, length, ..]`, where each token has `width` elements.
-    pub(super) fn leading(batch: Batch, width: usize) -> Self {
+    pub(super) fn leading(batch: BatchShape, width: usize) -> Self {
         let digit = |size, stride| if size > 1 { Digit { size, stride } } else { Digit::ABSENT };
         Self([digit(batch.sequences, batch.length * width), digit(batch.length, width)])
     }

@@ -22,7 +22,7 @@ use std::ops::Range;
 use analysis::{Analysis, Condition};
 use foldhash::HashMap;
 use indexmap::{IndexMap, IndexSet};
-pub(crate) use layout::{Batch, Layout};
+pub(crate) use layout::{BatchShape, TokenLayout};
 use part::Part;
 use rules::{Action, Rule};
 use tilegraph::DType;
@@ -44,7 +44,7 @@ pub(crate) struct Split {
 
 /// How tensors pass between the parts.
 pub(crate) struct Wiring {
-    pub(crate) batch: Batch,
+    pub(crate) batch: BatchShape,
     pub(crate) capacity: Capacity,
     /// The outputs of `before` that are masks. Each is `f32`, of rank 4.
     pub(crate) masks: Vec<MaskOutput>,
@@ -69,7 +69,7 @@ pub(crate) struct Tokens {
     pub(crate) output: usize,
     pub(crate) info: ValueInfo,
     /// `None` if it is passed whole.
-    pub(crate) layout: Option<Layout>,
+    pub(crate) layout: Option<TokenLayout>,
 }
 
 /// What must hold of a batch if no result is to depend on its padding.
@@ -100,7 +100,7 @@ struct Splitter<'a> {
     /// The core's input for each mask of the whole.
     masks: HashMap<Value, Value>,
     /// The core's form of each value of the whole.
-    packed: HashMap<(Value, Layout), Value>,
+    packed: HashMap<(Value, TokenLayout), Value>,
     feeds: Vec<Tokens>,
 }
 
@@ -211,7 +211,7 @@ impl<'a> Splitter<'a> {
         let mut inputs = Values::new();
         for (&input, &layout) in node.inputs.iter().zip(&rule.inputs) {
             let mut operand = self.operand(input, layout)?;
-            if aligns && layout != Layout::SHARED {
+            if aligns && layout != TokenLayout::SHARED {
                 let mut own = self.packed_shape(input, layout);
                 own.splice(1..1, std::iter::repeat_n(1, shape.len() - own.len()));
                 operand = self.core.b.reshape(operand, own)?;
@@ -255,11 +255,11 @@ impl<'a> Splitter<'a> {
 
     /// `value` in the core. If no packed node makes it, the core is fed it or, if it is the same for
     /// all tokens and all runs, has a copy of its nodes.
-    fn operand(&mut self, value: Value, layout: Layout) -> Result<Value> {
+    fn operand(&mut self, value: Value, layout: TokenLayout) -> Result<Value> {
         if let Some(&packed) = self.packed.get(&(value, layout)) {
             return Ok(packed);
         }
-        let is_shared = layout == Layout::SHARED;
+        let is_shared = layout == TokenLayout::SHARED;
         if is_shared && !self.analysis.varies(value) {
             return self.core.copy(value);
         }
@@ -277,7 +277,7 @@ impl<'a> Splitter<'a> {
         Ok(packed)
     }
 
-    fn feed(&mut self, value: Value, layout: Option<Layout>) -> Result<Tokens> {
+    fn feed(&mut self, value: Value, layout: Option<TokenLayout>) -> Result<Tokens> {
         let copy = self.before.copy(value)?;
         Ok(Tokens {
             output: self.before.output(copy),
@@ -286,7 +286,7 @@ impl<'a> Splitter<'a> {
         })
     }
 
-    fn packed_shape(&self, value: Value, layout: Layout) -> Vec<usize> {
+    fn packed_shape(&self, value: Value, layout: TokenLayout) -> Vec<usize> {
         let own = layout.token_shape(self.graph[value].info.shape());
         [&[self.capacity.tokens], &own.expect("a rule's layouts suit their tensors")[..]].concat()
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::layout::{Batch, Layout};
+use super::layout::{BatchShape, TokenLayout};
 use crate::graph::Node;
 use crate::graph::info::Shape;
 use crate::ops::attention::Attention;
@@ -24,9 +24,9 @@ use crate::{Graph, Op, Value};
 pub(super) struct Rule {
     pub(super) action: Action,
     /// The layout that each leading input must have.
-    pub(super) inputs: SmallVec<[Layout; 3]>,
+    pub(super) inputs: SmallVec<[TokenLayout; 3]>,
     /// The layout of each leading output.
-    pub(super) outputs: SmallVec<[Layout; 3]>,
+    pub(super) outputs: SmallVec<[TokenLayout; 3]>,
 }
 
 pub(super) enum Action {
@@ -41,13 +41,18 @@ pub(super) enum Action {
 }
 
 /// The rule for a node whose input number `lead` has `layout`.
-pub(super) fn row_wise(graph: &Graph, node: &Node, lead: usize, layout: Layout) -> Option<Rule> {
+pub(super) fn row_wise(
+    graph: &Graph,
+    node: &Node,
+    lead: usize,
+    layout: TokenLayout,
+) -> Option<Rule> {
     let shape_of = |input: usize| graph[node.inputs[input]].info.shape();
     let (from, to) = (shape_of(lead), graph[node.outputs[0]].info.shape());
     let carry = |target: &dyn Fn(usize) -> Option<usize>| layout.carry(from, to, target);
     let except = |used: usize| carry(&|dim| (dim != used).then_some(dim));
     let aligned = || carry(&|dim| Some(dim + to.len() - from.len()));
-    let operands = |output: Layout| -> Option<SmallVec<_>> {
+    let operands = |output: TokenLayout| -> Option<SmallVec<_>> {
         (0..node.inputs.len()).map(|input| output.of_operand(to, shape_of(input))).collect()
     };
     let rule = |action, inputs, output| Some(Rule { action, inputs, outputs: smallvec![output] });
@@ -98,27 +103,31 @@ pub(super) fn row_wise(graph: &Graph, node: &Node, lead: usize, layout: Layout) 
         Some(Rule { action, inputs: operands(layout)?, outputs })
     } else if let Some(MatMul { transposed: [false, _], .. }) = node.op_as() {
         let output = (lead == 0 && shape_of(1).len() == 2).then(|| except(from.len() - 1))??;
-        rule(Action::Multiply(node.op.clone()), smallvec![layout, Layout::SHARED], output)
+        rule(Action::Multiply(node.op.clone()), smallvec![layout, TokenLayout::SHARED], output)
     } else if let Some(&Gather { dim, groups: 0 }) = node.op_as() {
         if lead == 1 {
             let output = carry(&|own| (dim == 0).then_some(own))?;
-            return rule(Action::Apply(node.op.clone()), smallvec![Layout::SHARED, layout], output);
+            return rule(
+                Action::Apply(node.op.clone()),
+                smallvec![TokenLayout::SHARED, layout],
+                output,
+            );
         }
         let after = |own: usize| (own > dim).then(|| own + to.len() - from.len());
         let output = carry(&|own| if own < dim { Some(own) } else { after(own) })?;
         let action = Action::Apply(Arc::new(Gather { dim: dim + 1, groups: 0 }));
-        rule(action, smallvec![layout, Layout::SHARED], output)
+        rule(action, smallvec![layout, TokenLayout::SHARED], output)
     } else {
         None
     }
 }
 
 /// The padded batch, if `node` is attention within each of its sequences.
-pub(super) fn batch_of(graph: &Graph, node: &Node) -> Option<Batch> {
+pub(super) fn batch_of(graph: &Graph, node: &Node) -> Option<BatchShape> {
     node.op_as::<Attention>().filter(|attention| !attention.cross)?;
     let table = |input: usize| Some(graph.constant(node.inputs[input])?.load().ok()?.to_f64());
     let (offsets, lengths) = (table(3)?, table(4)?);
-    let batch = Batch { sequences: offsets.len(), length: *lengths.first()? as usize };
+    let batch = BatchShape { sequences: offsets.len(), length: *lengths.first()? as usize };
     let is_padded = lengths.iter().all(|&length| length == batch.length as f64)
         && (0..).zip(&offsets).all(|(i, &offset)| offset == (i * batch.length) as f64)
         && batch.sequences.checked_mul(batch.length) == Some(graph[node.inputs[0]].info.shape()[0]);
@@ -126,10 +135,11 @@ pub(super) fn batch_of(graph: &Graph, node: &Node) -> Option<Batch> {
 }
 
 /// The rule for attention over `batch`. Its offsets, lengths and mask are replaced.
-pub(super) fn attention(graph: &Graph, node: &Node, batch: Batch) -> Option<Rule> {
+pub(super) fn attention(graph: &Graph, node: &Node, batch: BatchShape) -> Option<Rule> {
     let attention = *node.op_as::<Attention>().filter(|_| batch_of(graph, node) == Some(batch))?;
-    let layout =
-        |&value: &Value| Layout::leading(batch, graph[value].info.shape()[1..].iter().product());
+    let layout = |&value: &Value| {
+        TokenLayout::leading(batch, graph[value].info.shape()[1..].iter().product())
+    };
     Some(Rule {
         action: Action::Attend(attention),
         inputs: node.inputs[..3].iter().map(layout).collect(),
