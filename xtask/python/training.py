@@ -66,7 +66,7 @@ def digits(program: Path, folder: Path) -> str:
     write_mlp(folder / "mlp.onnx", [64, 64, 10], random)
 
     flags = "--loss cross-entropy --optimizer adam --lr 0.003 --epochs 30 --save trained.onnx"
-    data = ["--input=x=x.npy", "--labels=labels.npy", "--no-save"]
+    data = ["--input=x=x.npy", "--labels=labels.npy"]
     tilegraph(program, folder, "train", "mlp.onnx", *data, *flags.split())
     tilegraph(program, folder, "run", "trained.onnx", "--input=x=held.npy", "--output-dir=.")
     ours = np.load(folder / "logits.npy").argmax(1)
