@@ -3,8 +3,15 @@
 use ops_matmul::{MatMulOptions, MatMulPlan, matmul_with};
 use tilegraph::{DType, Graph, PlanCache, Sequence, SimdLevel, Target};
 
+/// A graph whose plans do not depend on this machine's cores.
+fn for_two_threads(target: Target) -> Graph {
+    let mut graph = Graph::new(target);
+    graph.plan_for_threads(2);
+    graph
+}
+
 fn plan(target: Target, [g, m, k, n]: [usize; 4], options: &MatMulOptions) -> MatMulPlan {
-    MatMulPlan::new(&Graph::new(target), DType::F16, [g, m, k], [g, k, n], options).unwrap()
+    MatMulPlan::new(&for_two_threads(target), DType::F16, [g, m, k], [g, k, n], options).unwrap()
 }
 
 #[test]
@@ -73,7 +80,7 @@ fn a_virtual_graph_keeps_everything_on_its_tiles_and_spreads_it_there() {
 #[test]
 fn rows_with_an_extent_are_cut_finely_enough_for_a_few_to_be_shared() {
     let vertices = |ragged: bool| {
-        let (mut graph, mut program) = (Graph::new(Target::host()), Sequence::new());
+        let (mut graph, mut program) = (for_two_threads(Target::host()), Sequence::new());
         let x = graph.add_mapped_variable(DType::F32, [8192, 128], "x").unwrap();
         let w = graph.add_mapped_variable(DType::F32, [128, 128], "w").unwrap();
         let live = graph.add_constant([], &[100u32], "live").unwrap();
