@@ -63,6 +63,19 @@ fn saving_over_the_model_needs_force_and_spares_the_target_of_a_link() -> anyhow
 }
 
 #[test]
+fn saving_through_a_link_to_another_file_needs_force() -> anyhow::Result<()> {
+    let folder = folder()?;
+    let (blob, train) = (folder.path().join("blob"), format!("{TRAIN} --lr 0.1 --save other.onnx"));
+    fs::write(&blob, "precious")?;
+    symlink("blob", folder.path().join("other.onnx"))?;
+    assert!(tilegraph_in(folder.path(), &train).failure(1).contains("other.onnx is a link"));
+    assert_eq!(fs::read(&blob)?, b"precious");
+    tilegraph_in(folder.path(), &format!("{train} --force")).success();
+    ir::Model::load(&blob)?;
+    Ok(())
+}
+
+#[test]
 fn a_result_goes_to_a_new_file_unless_it_is_not_wanted() -> anyhow::Result<()> {
     let folder = folder()?;
     let train = |flags: &str| {

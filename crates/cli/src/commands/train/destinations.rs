@@ -39,6 +39,13 @@ impl Destinations {
             Some(path) => {
                 check_folder(path)?;
                 files.add_output(path, "give --save another file")?;
+                // In a Hugging Face cache, other snapshots may share the file behind a link.
+                let has_contents = path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+                ensure!(
+                    flags.force || !(path.is_symlink() && has_contents),
+                    "{} is a link to a file that would be lost; give --save another file, or replace that one with --force",
+                    path.display()
+                );
                 ensure!(
                     flags.force || !(path.is_file() && Trainer::is_checkpoint(path)),
                     "{} is a checkpoint; give --save another file, or replace it with --force",
