@@ -160,6 +160,37 @@ impl Drop for Join<'_> {
     }
 }
 
+/// `second ∘ first`, if `first` ascends and the join needs no cut. Most views are such, and this
+/// spares them a [`Join`]'s list of pending parts.
+pub(crate) fn compose_uncut(first: &Map, second: &Map) -> Option<Map> {
+    const LOOPS: usize = 6;
+    if first.axes.len() > LOOPS || first.axes.iter().any(|axis| axis.step[1] < 0) {
+        return None;
+    }
+    let (mut result, mut rests) = (first.clone(), [0; LOOPS]);
+    let mut low = first.base[1] - second.base[0];
+    for (axis, rest) in result.axes.iter_mut().zip(&mut rests) {
+        *rest = std::mem::take(&mut axis.step[1]);
+    }
+    result.base[1] = second.base[1];
+    for &Axis { count, step: [radix, stride] } in &second.axes {
+        let (index, mut high) = (low.div_euclid(radix), 0);
+        let mut last_index = index;
+        (low, result.base[1]) = (low - index * radix, result.base[1] + index.checked_mul(stride)?);
+        for (axis, rest) in result.axes.iter_mut().zip(&mut rests).filter(|it| *it.1 > 0) {
+            let step = if radix == 1 { *rest } else { *rest / radix };
+            (axis.step[1], *rest) =
+                (axis.step[1] + step.checked_mul(stride)?, *rest - step * radix);
+            (last_index, high) =
+                (last_index + (axis.count - 1) * step, high + (axis.count - 1) * *rest);
+        }
+        if index < 0 || last_index >= count || low + high >= radix {
+            return None;
+        }
+    }
+    (low == 0 && rests == [0; LOOPS]).then_some(result)
+}
+
 /// Whether two canonical sets, the second of them separated, share a member.
 pub(crate) fn intersects(a: &Set, b: &Set, meter: &Meter) -> bool {
     let ((a_low, a_high), (b_low, b_high)) = (a.bounds(0), b.bounds(0));

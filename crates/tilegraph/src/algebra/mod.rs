@@ -10,6 +10,6 @@ mod nest;
 mod region_map;
 
 pub(crate) use index::{Index, first_overlap};
-pub(crate) use join::{Join, Meter, Part, gcd, intersects};
+pub(crate) use join::{Join, Meter, Part, compose_uncut, gcd, intersects};
 pub(crate) use nest::{Axis, Map, Nest, Set};
 pub(crate) use region_map::RegionMap;

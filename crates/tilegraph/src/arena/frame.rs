@@ -25,6 +25,8 @@ pub(crate) struct Memory {
     state: Buffer,
     /// The first byte of each variable. A bound one is null between runs.
     starts: Vec<Pointer>,
+    /// For each bound variable, how many of its elements the run has been lent.
+    lent: Vec<usize>,
     /// The serial of the arena that the temporaries' starts are in.
     arena: Option<u64>,
     /// The shared buffers that the frame has locked, and whether for writing.
@@ -52,6 +54,7 @@ impl Memory {
         Ok(Self {
             compiled: compiled.clone(),
             starts: starts.collect(),
+            lent: vec![usize::MAX; compiled.variables.len()],
             state,
             arena: None,
             locked: Vec::with_capacity(
@@ -104,8 +107,8 @@ impl Memory {
             }
         }
         let frame = Frame { memory: self, uses, arena };
-        let Memory { compiled, starts, locked, .. } = &mut *frame.memory;
-        for Binding { slot, start, writable, .. } in &*bindings {
+        let Memory { compiled, starts, lent, locked, .. } = &mut *frame.memory;
+        for Binding { slot, start, len, writable, .. } in &*bindings {
             let storage =
                 slot.variable.and_then(|id| compiled.variables.get(id.index())).map(|v| &v.storage);
             let known = matches!(
@@ -120,7 +123,11 @@ impl Memory {
                 .variable
                 .filter(|id| uses.binary_search_by_key(&id.index(), |u| u.variable).is_ok())
             {
-                starts[id.index()] = Pointer(*start);
+                if *len < compiled.variables[id.index()].len() && !compiled.takes_prefix(id) {
+                    let needed = "lent whole, since the program uses more than its live part";
+                    return Err(Error::BadStorage { op: "run", tensor: slot.info.clone(), needed });
+                }
+                (starts[id.index()], lent[id.index()]) = (Pointer(*start), *len);
             }
         }
         if let Some(unbound) = uses.iter().find(|used| starts[used.variable].0.is_null()) {
@@ -187,6 +194,24 @@ impl Frame<'_> {
         self.memory.starts[variable.index()].0
     }
 
+    /// An error unless the elements of `layout`, from `offset` on, are in memory that the run has.
+    #[inline]
+    pub(super) fn check_lent(
+        &self,
+        variable: VariableId,
+        offset: usize,
+        layout: &Layout,
+    ) -> Result<()> {
+        let lent = self.memory.lent[variable.index()];
+        let loops = layout.shape().iter().zip(layout.strides());
+        let reach = loops.map(|(&size, &stride)| size.saturating_sub(1) * stride.max(0) as usize);
+        if lent == usize::MAX || layout.is_empty() || offset + reach.sum::<usize>() < lent {
+            return Ok(());
+        }
+        let tensor = self.compiled().variables[variable.index()].info.clone();
+        Err(Error::BadStorage { op: "run", tensor, needed: "lent as far as its extents reach" })
+    }
+
     /// One integer or bool of a variable.
     ///
     /// # Safety
@@ -199,8 +224,12 @@ impl Frame<'_> {
     ) -> Result<i128> {
         let element = self.base(variable).wrapping_add(offset * dtype.size());
         if dtype == DType::U32 {
-            // SAFETY: the caller vouches for the element. This is the usual type of an extent.
+            // SAFETY: the caller vouches for the element. Extents mostly have this type or the next.
             return Ok(unsafe { element.cast::<u32>().read() }.into());
+        }
+        if dtype == DType::I64 {
+            // SAFETY: as above.
+            return Ok(unsafe { element.cast::<i64>().read() }.into());
         }
         // SAFETY: the caller vouches for the element.
         Ok(unsafe { View::from_raw(element, dtype, Layout::row_major(&[])?) }.get_integer(&[])?)

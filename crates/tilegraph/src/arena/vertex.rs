@@ -221,6 +221,10 @@ impl<'a> Vertex<'a> {
         if dead {
             return Ok(Layout::row_major(&[0; MAX_RANK][..layout.shape().len().max(1)])?);
         }
+        // This is the only way to a variable of which the caller may have lent just a prefix.
+        if let Source::Direct { variable, offset } = connection.source {
+            self.frame.check_lent(variable, offset, &layout)?;
+        }
         Ok(layout)
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
@@ -53,7 +54,7 @@ impl Effects {
         op: impl Display,
         touches: impl Iterator<Item = &'a Touch>,
     ) -> Result<Self> {
-        let mut by_variable = IndexMap::<VariableId, Vec<&Touch>>::new();
+        let mut by_variable = IndexMap::<VariableId, Vec<&Touch>, RandomState>::default();
         touches.for_each(|touch| by_variable.entry(touch.variable).or_default().push(touch));
         let mut effects = Vec::with_capacity(by_variable.len());
         for (id, touches) in by_variable {

@@ -8,7 +8,9 @@ use super::{Home, Lifetime, MemoryMap, Node, Op, Step, Use};
 use crate::arena::Buffer;
 use crate::graph::{Identity, StreamInfo, Transfer, Variable};
 use crate::profile::Analysis;
-use crate::{Profile, Target};
+use crate::tensor::VariableId;
+use crate::vertex::Source;
+use crate::{Profile, Target, Tensor};
 
 /// Compiled programs. It is immutable and cheap to clone, and any number of
 /// [`Engine`](crate::Engine)s on any threads can run it at once.
@@ -33,6 +35,38 @@ pub(crate) struct Compiled {
     pub(crate) scratch_bytes: usize,
     /// Made when it is first wanted.
     pub(super) analysis: OnceLock<Analysis>,
+    /// Likewise: for each variable, whether anything reaches it with no regard to extents.
+    pub(super) is_used_whole: OnceLock<Vec<bool>>,
+}
+
+impl Compiled {
+    /// Whether only vertices use the variable, directly and under extents.
+    pub(crate) fn takes_prefix(&self, variable: VariableId) -> bool {
+        let find = || {
+            let mut is_whole = vec![false; self.variables.len()];
+            let mut mark = |variable: VariableId| is_whole[variable.index()] = true;
+            for set in self.steps.iter().map(Step::set) {
+                for connection in set.vertices.iter().flat_map(|vertex| set.connections(vertex)) {
+                    connection.limits().iter().for_each(|limit| mark(limit.variable));
+                    if connection.limits.is_none()
+                        || !matches!(connection.source, Source::Direct { .. })
+                    {
+                        set.places(connection).for_each(|place| mark(place.variable));
+                    }
+                }
+            }
+            for entry in &self.entries {
+                entry.root.walk(&mut |node| {
+                    node.probe()
+                        .into_iter()
+                        .flat_map(|probe| probe.transfer.variables())
+                        .for_each(&mut mark);
+                });
+            }
+            is_whole
+        };
+        self.is_used_whole.get_or_init(find).get(variable.index()) == Some(&false)
+    }
 }
 
 /// A program that can be run, and what a run of it needs.
@@ -95,6 +129,13 @@ impl Executable {
     #[doc(hidden)]
     pub fn enumerated_runs(&self) -> u64 {
         self.0.graph.meter().total()
+    }
+
+    /// Whether a run may be lent [only the live part](crate::Input::bind_prefix) of a bound
+    /// `tensor`. That holds if every vertex uses it under an extent, with no gather.
+    pub fn takes_prefix_of(&self, tensor: &Tensor) -> bool {
+        *tensor.graph() == self.0.graph
+            && tensor.leaves().iter().all(|leaf| self.0.takes_prefix(leaf.variable))
     }
 
     /// The bytes of host memory that each concurrent run needs for temporaries.

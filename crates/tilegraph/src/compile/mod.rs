@@ -112,6 +112,7 @@ impl Graph {
             lifetimes,
             memory,
             analysis: OnceLock::new(),
+            is_used_whole: OnceLock::new(),
         }));
         if !options.allow_out_of_memory
             && !self.target().is_host()

@@ -1,5 +1,6 @@
 //! The proof that lets vertices run on any threads with no locks.
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::effects::Touch;
@@ -11,7 +12,7 @@ use crate::vertex::Access;
 ///
 /// Two fields of one vertex count as well: each becomes a Rust reference, and a `&mut` is unique.
 pub(super) fn find_conflict(touches: &[Touch], meter: &Meter) -> Option<(usize, usize)> {
-    let mut writes = IndexMap::<VariableId, (Vec<Set>, Vec<usize>)>::new();
+    let mut writes = IndexMap::<VariableId, (Vec<Set>, Vec<usize>), RandomState>::default();
     for (number, touch) in touches.iter().enumerate().filter(|(_, t)| t.access != Access::In) {
         let (sets, writers) = writes.entry(touch.variable).or_default();
         sets.extend(touch.elements.clone().separated());

@@ -77,7 +77,9 @@ impl Step {
 /// Every use of memory in the set, and for each its vertex, its field, and whether it is the
 /// reading of an extent.
 fn touches(set: &VertexSet) -> (Vec<Touch>, Vec<(usize, usize, bool)>) {
-    let (mut touches, mut owners) = (Vec::new(), Vec::new());
+    let fields = set.vertices.iter().map(|record| set.connections(record).len()).sum();
+    let (mut touches, mut owners) = (Vec::with_capacity(fields), Vec::with_capacity(fields));
+    let mut last_count = None;
     for (vertex, record) in set.vertices.iter().enumerate() {
         for (field, connection) in set.connections(record).iter().enumerate() {
             let access = set.fields(record)[field].access;
@@ -92,6 +94,11 @@ fn touches(set: &VertexSet) -> (Vec<Touch>, Vec<(usize, usize, bool)>) {
                 owners.push((vertex, field, false));
             }
             for limit in connection.limits() {
+                // Most fields of a step share one count, and a second read of it proves nothing new.
+                let count = Some((limit.variable, limit.offset));
+                if std::mem::replace(&mut last_count, count) == count {
+                    continue;
+                }
                 let elements = Set::run(limit.offset as i64, 1);
                 touches.push(Touch {
                     variable: limit.variable,

@@ -156,7 +156,12 @@ impl Tensor {
 
     /// The extents as a vertex applies them, if each comes down to one count and one dimension.
     pub(crate) fn limits(&self) -> Option<Vec<Limit>> {
-        self.extents().iter().map(|extent| extent.limit(self.shape(), self.meter())).collect()
+        // With the exact room, a connection can keep them without moving them.
+        let mut limits = Vec::with_capacity(self.extents().len());
+        for extent in self.extents() {
+            limits.push(extent.limit(self.shape(), self.meter())?);
+        }
+        Some(limits)
     }
 
     fn shortens(&self, extent: &Extent, dim: usize) -> bool {
@@ -245,7 +250,7 @@ impl Extent {
     fn limit(&self, shape: &[usize], meter: &Meter) -> Option<Limit> {
         let (rows, counts) =
             (self.rows.only_leaf(shape, meter)?, self.counts.only_leaf(shape, meter)?);
-        if counts.elements().len() > 1 {
+        if counts.map.axes.iter().any(|axis| axis.step[1] != 0) {
             return None;
         }
         let mut along = None;

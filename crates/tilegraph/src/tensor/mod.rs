@@ -134,6 +134,10 @@ impl Tensor {
         TensorInfo::new(self.name().clone(), self.dtype(), self.shape())
     }
 
+    pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(crate) fn graph(&self) -> &Identity {
         &self.0.origin.graph
     }

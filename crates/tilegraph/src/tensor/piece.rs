@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use smallvec::SmallVec;
 
 use super::MAX_ELEMENTS;
-use crate::algebra::{Index, Join, Map, Meter, Part, Set};
+use crate::algebra::{Index, Join, Map, Meter, Part, Set, compose_uncut};
 
 /// A concatenation copies the pieces of a part that has at most this many, and refers to any other.
 const INLINED_PIECES: usize = 128;
@@ -95,6 +95,9 @@ impl Piece {
     /// The view whose positions `query` takes to this piece's. It costs a few operations for each
     /// loop: where the result is not one strided function, it is left as a composition.
     pub(crate) fn select(&self, query: &Map, meter: &Meter) -> Self {
+        if let Some(map) = compose_uncut(query, &self.map) {
+            return Self { map: map.simplified(), source: self.source.clone() };
+        }
         let mut parts = Join::new(query, &self.map, meter);
         if let (Some(Part::Inside(map)), None) = (parts.next(), parts.next()) {
             return Self { map: map.simplified(), source: self.source.clone() };
@@ -173,6 +176,9 @@ impl Piece {
     /// The one leaf of a piece that is a single strided function onto a variable. It is always
     /// found if it has one stride for each dimension of `shape`.
     pub(crate) fn only_leaf(&self, shape: &[usize], meter: &Meter) -> Option<Leaf> {
+        if let Source::Variable(variable) = self.source {
+            return Some(Leaf { variable, map: self.map.clone() });
+        }
         // A few parts may yet merge into one.
         match self.leaves_up_to(8, meter).map(Leaves::into_inner) {
             Some(Ok([leaf])) => Some(leaf),
@@ -302,11 +308,18 @@ impl Leaf {
 
     /// One stride for each dimension, if that describes a leaf that covers a whole tensor.
     pub(crate) fn strides(&self, shape: &[usize]) -> Option<SmallVec<[isize; 8]>> {
-        let stride = |factors: &SmallVec<[(i64, i64); 2]>| match factors[..] {
-            [] => Some(0),
-            [(_, stride)] => Some(stride as isize),
-            _ => None,
-        };
-        self.factors(shape)?.iter().map(stride).collect()
+        let mut loops = self.map.axes.iter().rev().map(|axis| (axis.count, axis.step[1]));
+        let (mut strides, (mut count, mut stride)) = (SmallVec::from_elem(0, shape.len()), (1, 0));
+        for (own, &size) in strides.iter_mut().zip(shape).rev().filter(|dim| *dim.1 > 1) {
+            if count == 1 {
+                (count, stride) = loops.next()?;
+            }
+            let size = size as i64;
+            if count % size != 0 {
+                return None;
+            }
+            (*own, count, stride) = (stride as isize, count / size, stride * size);
+        }
+        Some(strides)
     }
 }

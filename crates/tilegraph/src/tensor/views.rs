@@ -17,6 +17,9 @@ impl Tensor {
     /// Keeps `range` of dimension `dim`.
     pub fn slice(&self, dim: usize, range: Range<usize>) -> Result<Tensor> {
         self.check_range(dim, &range)?;
+        if range.len() == self.shape()[dim] {
+            return Ok(self.clone());
+        }
         let mut loops = self.loops();
         loops[dim].0 = range.len() as i64;
         Ok(self.view_of_loops(range.start as i64 * loops[dim].1, &loops, Some))
@@ -35,7 +38,8 @@ impl Tensor {
             loops[dim].0 = range.len() as i64;
             first += if range.is_empty() { 0 } else { range.start as i64 * loops[dim].1 };
         }
-        Ok(self.view_of_loops(first, &loops, Some))
+        let is_whole = loops.iter().zip(self.shape()).all(|(part, &size)| part.0 == size as i64);
+        Ok(if is_whole { self.clone() } else { self.view_of_loops(first, &loops, Some) })
     }
 
     /// Fixes dimension `dim` at `index` and removes it.

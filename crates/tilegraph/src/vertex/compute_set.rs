@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use kernels::Layout;
 
@@ -20,6 +21,8 @@ pub struct ComputeSet {
     target: Arc<Target>,
     tile_range: Range<usize>,
     pub(crate) set: VertexSet,
+    /// The last vertex's tensors. The next often shares some, which need not be resolved again.
+    last_tensors: Vec<Tensor>,
 }
 
 /// The vertices of a compute set, in flat tables.
@@ -28,9 +31,9 @@ pub(crate) struct VertexSet {
     pub(crate) name: DebugName,
     pub(crate) vertices: Vec<VertexRecord>,
     /// By address, each with the fields that it declared, which are never asked for again.
-    codelets: IndexMap<usize, (Arc<dyn Codelet>, Vec<Field>)>,
+    codelets: IndexMap<usize, (Arc<dyn Codelet>, Vec<Field>), RandomState>,
     connections: Vec<Connection>,
-    layouts: IndexSet<Layout>,
+    layouts: IndexSet<Layout, RandomState>,
     args: Vec<i64>,
 }
 
@@ -61,12 +64,12 @@ impl ComputeSet {
             graph: graph.identity().clone(),
             name,
             vertices: Vec::new(),
-            codelets: IndexMap::new(),
+            codelets: IndexMap::default(),
             connections: Vec::new(),
-            layouts: IndexSet::new(),
+            layouts: IndexSet::default(),
             args: Vec::new(),
         };
-        Self { target: graph.shared_target().clone(), tile_range, set }
+        Self { target: graph.shared_target().clone(), tile_range, set, last_tensors: Vec::new() }
     }
 
     /// Adds a vertex on `tile`, with one tensor for each of the codelet's fields.
@@ -133,7 +136,15 @@ impl ComputeSet {
         }
 
         let (first_connection, mut gathered) = (set.connections.len(), 0);
-        for (field, tensor) in fields.iter().zip(tensors) {
+        let last = set.vertices.last().filter(|last| last.codelet == number);
+        for (place, (field, tensor)) in fields.iter().zip(tensors).enumerate() {
+            let known = last.filter(|_| self.last_tensors[place].is_clone_of(tensor));
+            if let Some(same) =
+                known.and_then(|it| set.connections[it.first_connection + place].repeat())
+            {
+                set.connections.push(same);
+                continue;
+            }
             let op = format_args!("`{}`, field `{}` of {}", set.name, field.name, codelet.name());
             set.graph.check_owns(tensor, op)?;
             set.connections.push(Connection::new(
@@ -161,6 +172,8 @@ impl ComputeSet {
             cycles: codelet.cycles(&info),
             is_plain,
         });
+        self.last_tensors.clear();
+        self.last_tensors.extend(tensors.iter().copied().cloned());
         Ok(())
     }
 }

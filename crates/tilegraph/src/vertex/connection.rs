@@ -1,5 +1,6 @@
 //! A view resolved for one field of one vertex.
 
+use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use kernels::{Layout, MAX_RANK};
 
@@ -34,7 +35,7 @@ impl Connection {
         op: &dyn std::fmt::Display,
         field: &Field,
         tensor: &Tensor,
-        layouts: &mut IndexSet<Layout>,
+        layouts: &mut IndexSet<Layout, RandomState>,
         scratch: &mut usize,
     ) -> Result<Self> {
         if tensor.dtype() != field.dtype {
@@ -74,6 +75,13 @@ impl Connection {
         };
         let limits = (!limits.is_empty()).then(|| limits.into());
         Ok(Self { layout: layouts.insert_full(layout).0 as u32, source, limits })
+    }
+
+    /// The same connection for another vertex, unless it needs scratch of that vertex's own.
+    pub(super) fn repeat(&self) -> Option<Self> {
+        let Source::Direct { variable, offset } = self.source else { return None };
+        let source = Source::Direct { variable, offset };
+        Some(Self { layout: self.layout, source, limits: self.limits.clone() })
     }
 
     pub(crate) fn limits(&self) -> &[Limit] {

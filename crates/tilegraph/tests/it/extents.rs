@@ -214,3 +214,36 @@ fn only_a_read_under_the_count_of_the_write_leaves_a_variable_temporary() -> Res
     }
     Ok(())
 }
+
+#[test]
+fn a_prefix_is_lent_only_as_far_as_it_is_safe() -> Result<()> {
+    let mut graph = tilegraph::Graph::new(tilegraph::Target::host());
+    let rows = graph.add_mapped_variable(DType::I64, [], "rows")?;
+    let (x, y) = (
+        graph.add_mapped_variable(DType::U8, [4, 2], "x")?,
+        graph.add_mapped_variable(DType::U8, [4, 2], "y")?,
+    );
+    let (count, input, output) =
+        (graph.bind_input(&rows)?, graph.bind_input(&x)?, graph.bind_output(&y)?);
+    let live = graph.compile(Program::copy(&x.reverse(1)?.with_extent(0, &rows)?, &y)?)?;
+    let whole = graph.compile(Program::copy(&x, &y)?)?;
+    assert_eq!([&x, &y, &rows].map(|it| live.takes_prefix_of(it)), [true, true, false]);
+    assert!(!whole.takes_prefix_of(&x) && input.bind_prefix(&[0u8; 9]).is_err());
+
+    for (executable, rows, lent, fits) in [
+        (&live, 2, [4, 4], true),
+        (&live, 2, [3, 4], false),
+        (&live, 3, [8, 5], false),
+        (&whole, 2, [4, 8], false),
+    ] {
+        let (rows, mut written) = ([rows as i64], *b"........");
+        let bindings = &mut [
+            count.bind(&rows)?,
+            input.bind_prefix(&b"abcdefgh"[..lent[0]])?,
+            output.bind_prefix(&mut written[..lent[1]])?,
+        ];
+        assert_eq!(Engine::new(executable)?.run_with(bindings).is_ok(), fits);
+        assert_eq!(&written, if fits { b"badc...." } else { b"........" });
+    }
+    Ok(())
+}
