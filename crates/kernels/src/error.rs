@@ -54,6 +54,14 @@ pub enum Error {
     )]
     #[non_exhaustive]
     NotAProduct { lhs: Vec<usize>, rhs: Vec<usize>, out: Vec<usize> },
+    #[error("conv: {input:?} with the weights {weights:?} does not give {output:?}: {problem}")]
+    #[non_exhaustive]
+    NotAConvolution {
+        input: Vec<usize>,
+        weights: Vec<usize>,
+        output: Vec<usize>,
+        problem: &'static str,
+    },
     #[error(
         "gemm: a product of {dtype} cannot be scaled by {scale}; use a whole number below 2^53"
     )]

@@ -17,6 +17,7 @@
 #![allow(unsafe_code)]
 
 mod cache;
+mod conv;
 mod copy;
 mod dtype;
 mod error;
@@ -50,8 +51,12 @@ pub use view::{Layout, MAX_RANK, View, ViewMut};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cache::CacheSizes;
+    pub use crate::conv::{Conv, ConvInputs, ConvMethod};
     pub use crate::gemm::peak::multiply_add_at_peak;
-    pub use crate::nn::{Attention, FutureKeys, NanRows, RowFn, RowOperands, ScoreRules};
+    pub use crate::nn::{
+        Attention, Band, FewQueries, FutureKeys, MergeParts, NanRows, RowFn, RowOperands,
+        ScoreRules,
+    };
     pub use crate::reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
     pub use crate::rows::{RowOp, Rows};
     pub use crate::sparse::{Bucket, BucketWriter, Spmm, Window};

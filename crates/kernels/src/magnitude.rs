@@ -2,6 +2,7 @@
 
 use rten_simd::{Isa, SimdOp};
 
+use crate::view::DenseRows;
 use crate::{DType, Element, Result, SimdLevel, View, bf16, f16};
 
 /// The largest absolute value in a matrix of floats, or NaN if it has one.
@@ -32,17 +33,11 @@ impl<T: Element + Ord + std::ops::BitAnd<Output = T>> SimdOp for Greatest<'_, T>
     #[inline(always)]
     fn eval<I: Isa>(self, _: I) -> Result<T> {
         let (Self(matrix, kept), mut most) = (self, T::zeroed());
-        if matrix.is_empty() || matrix.strides()[1] != 1 {
+        let Some(rows) = DenseRows::<T>::new(&matrix) else {
             return Ok(matrix.iter::<T>()?.fold(T::zeroed(), |most, x| most.max(x & kept)));
-        }
-        let (first, &[rows, len]) = (matrix.as_ptr().cast::<T>(), matrix.shape()) else {
-            unreachable!("a matrix has two dimensions");
         };
-        for row in 0..rows as isize {
-            // SAFETY: the view borrows this row, whose elements are aligned and lie side by side.
-            let row =
-                unsafe { std::slice::from_raw_parts(first.offset(row * matrix.strides()[0]), len) };
-            most = row.iter().fold(most, |most, &x| most.max(x & kept));
+        for row in 0..rows.rows() {
+            most = rows.row(row).iter().fold(most, |most, &x| most.max(x & kept));
         }
         Ok(most)
     }

@@ -213,9 +213,10 @@ impl Product {
         let (split, mut set) = (&self.plan.split, graph.compute_set("multiply"));
         let width = Gemm::new(graph.target().simd()).panel_width();
         let origin = Dim::ALL.map(|dim| split.step_span(dim, step).start);
+        let packed = if self.rhs.has_extents() { None } else { self.as_panels(&self.rhs, width)? };
         for place in split.parallel.indices() {
             let block = Dim::ALL.map(|dim| split.block_span(dim, step, place));
-            for (spans, rhs) in self.pieces(block, width)? {
+            for (spans, rhs) in self.pieces(block, width, packed.as_ref())? {
                 let [groups, rows, inner, columns] = spans;
                 let lhs = self.lhs.block([groups.clone(), rows.clone(), inner])?;
                 let of_output = [groups, rows, columns];
@@ -246,30 +247,29 @@ impl Product {
     }
 
     /// Cuts a tile's block into vertices, each with its right operand in the form that strides
-    /// describe: a matrix, or else panels of `width` columns.
+    /// describe: a matrix, or else panels of `width` columns. `packed` is all of those, if there are any.
     fn pieces(
         &self,
         [groups, rows, inner, columns]: Spans,
         width: usize,
+        packed: Option<&Tensor>,
     ) -> Result<Vec<(Spans, Tensor)>> {
         // Each group may have extents of its own.
         let ragged = [&self.lhs, &self.rhs, &self.output].iter().any(|tensor| tensor.has_extents());
         let (at_once, mut pieces) = (if ragged { 1 } else { groups.len() }, Vec::new());
         for first in groups.step_by(at_once) {
             let spans = |columns| [first..first + at_once, rows.clone(), inner.clone(), columns];
-            let rhs = self.rhs.block([first..first + at_once, inner.clone(), columns.clone()])?;
             let whole = columns.len() / width * width;
-            let panels = || -> Result<Tensor> {
-                // The output's extent says how many columns are live.
-                let panels = rhs.without_extents_along(2).slice(2, 0..whole)?;
-                Ok(panels.reshape_partial(2..3, [whole / width, width])?.move_dim(2, 1)?)
-            };
-            // Panels follow this CPU's vectors, which a tile machine's vertices must not.
-            match (self.plan.problem.target.is_host() && rhs.strides().is_none())
-                .then(panels)
-                .transpose()?
-                .filter(|panels| panels.strides().is_some())
+            if let Some(packed) = packed.filter(|_| whole == columns.len() && whole > width)
+                && columns.start % width == 0
             {
+                let panels = columns.start / width..columns.end / width;
+                let panels = packed.block([first..first + at_once, panels, inner.clone()])?;
+                pieces.push((spans(columns.clone()), panels));
+                continue;
+            }
+            let rhs = self.rhs.block([first..first + at_once, inner.clone(), columns.clone()])?;
+            match self.as_panels(&rhs, width)? {
                 Some(panels) => {
                     let boundary = columns.start + whole;
                     pieces.push((spans(columns.start..boundary), panels));
@@ -284,5 +284,18 @@ impl Product {
             }
         }
         Ok(pieces)
+    }
+
+    /// The whole panels of some of the right operand, if strides describe those and not the matrix.
+    fn as_panels(&self, rhs: &Tensor, width: usize) -> Result<Option<Tensor>> {
+        // Panels follow this CPU's vectors, which a tile machine's vertices must not.
+        if !self.plan.problem.target.is_host() || rhs.strides().is_some() {
+            return Ok(None);
+        }
+        // The output's extent says how many columns are live.
+        let count = rhs.dim(2)? / width;
+        let panels = rhs.without_extents_along(2).slice(2, 0..count * width)?;
+        let panels = panels.reshape_partial(2..3, [count, width])?.move_dim(2, 1)?;
+        Ok(panels.strides().is_some().then_some(panels))
     }
 }

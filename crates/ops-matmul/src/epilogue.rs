@@ -70,7 +70,8 @@ impl Epilogue {
 
     /// All the steps as one expression, whose input 0 is the product and whose further inputs are
     /// the [operands](Self::operands). There is none if there are no steps.
-    pub(crate) fn expr(&self) -> Option<&Expr> {
+    #[doc(hidden)] // For `ops-conv`, whose convolutions take the same epilogues.
+    pub fn expr(&self) -> Option<&Expr> {
         self.expr.as_ref()
     }
 

@@ -40,6 +40,8 @@ pub use layout::{create_lhs, create_output, create_rhs};
 pub use ops_elementwise::{Expr, Operand, UnaryOp};
 pub use options::MatMulOptions;
 pub use plan::MatMulPlan;
+#[doc(hidden)] // For the planner of `ops-conv`.
+pub use plan::cost::product_cycles;
 pub use product::{
     matmul, matmul_accumulate, matmul_accumulate_with, matmul_into, matmul_into_with, matmul_with,
 };

@@ -8,5 +8,5 @@ mod attention;
 mod rows;
 mod staging;
 
-pub use attention::{Attention, FutureKeys, NanRows, ScoreRules};
+pub use attention::{Attention, Band, FewQueries, FutureKeys, MergeParts, NanRows, ScoreRules};
 pub use rows::{RowFn, RowOperands};

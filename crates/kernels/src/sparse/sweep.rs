@@ -89,6 +89,11 @@ impl<V: Vector> Vector for Lane<V> {
     }
 
     #[inline(always)]
+    unsafe fn clamp(self, low: Self, high: Self) -> Self {
+        unsafe { Self(self.0.clamp(low.0, high.0)) }
+    }
+
+    #[inline(always)]
     unsafe fn load(from: *const f32) -> Self {
         unsafe { Self::splat(from.read()) }
     }

@@ -3,12 +3,14 @@
 //! A view borrows its own elements and nothing between them, so two threads may write views that
 //! interleave. That is why a view holds a pointer and never a slice over its whole span.
 
+mod dense_rows;
 mod layout;
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
 
+pub(crate) use dense_rows::DenseRows;
 pub use layout::{Layout, MAX_RANK};
 
 use crate::{DType, Element, Error, Result};

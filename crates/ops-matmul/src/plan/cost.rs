@@ -102,6 +102,12 @@ pub(crate) fn transpose_cycles(target: &Target, bytes: usize) -> u64 {
     target.copy_cycles(bytes as u64, bytes as u64)
 }
 
+/// The cycles that one tile takes over `[groups, rows, inner, columns]`, with `f32` partials.
+pub fn product_cycles(target: &Target, dtype: DType, block: [usize; 4]) -> u64 {
+    let types = Types { lhs: dtype, rhs: dtype, partials: DType::F32, output: dtype };
+    block_cycles(target, types, PerDim(block))
+}
+
 /// The cycles that one tile takes over one block.
 pub(crate) fn block_cycles(target: &Target, types: Types, block: PerDim) -> u64 {
     let PerDim([groups, rows, inner, columns]) = block;

@@ -46,6 +46,28 @@ pub(crate) trait Vector: Copy {
     unsafe fn store(self, to: *mut f32);
     /// `self * factor + addend`, rounded once wherever the instruction set can.
     unsafe fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// Each lane, brought within bounds that are numbers. A NaN stays one.
+    unsafe fn clamp(self, low: Self, high: Self) -> Self;
+
+    // The compiler turns these into plain additions.
+    intrinsics! {
+        fn add(self, other: Self) -> Self {
+            self.mul_add(Self::splat(1.0), other)
+        }
+        fn sub(self, other: Self) -> Self {
+            other.mul_add(Self::splat(-1.0), self)
+        }
+    }
+
+    // These take a count of lanes that is usually all of them.
+    intrinsics! {
+        fn load_lanes(from: *const f32, count: usize) -> Self {
+            if count == Self::LANES { Self::load(from) } else { Self::load_first(from, count) }
+        }
+        fn store_lanes(self, to: *mut f32, count: usize) {
+            if count == Self::LANES { self.store(to) } else { self.store_first(to, count) }
+        }
+    }
 
     /// Loads only `count` lanes, which may be none. The others are zero.
     #[inline(always)]
@@ -75,7 +97,7 @@ pub(crate) trait Vector: Copy {
 }
 
 /// The most lanes that a [`Vector`] has.
-const MOST_LANES: usize = 16;
+pub(crate) const MOST_LANES: usize = 16;
 
 /// The most lanes that a [`Mover`] has.
 pub(crate) const MOVER_LANES: usize = 8;

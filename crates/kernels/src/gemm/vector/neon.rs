@@ -45,6 +45,9 @@ impl Vector for Neon {
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(vfmaq_f32(addend.0, self.0, factor.0))
         }
+        fn clamp(self, low: Self, high: Self) -> Self {
+            Self(vminq_f32(high.0, vmaxq_f32(low.0, self.0)))
+        }
     }
 }
 

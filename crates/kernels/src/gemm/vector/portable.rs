@@ -37,6 +37,14 @@ impl<const N: usize, const ROWS: usize, const VECTORS: usize> Vector
         Self(from_fn(|lane| self.0[lane] * factor.0[lane] + addend.0[lane]))
     }
 
+    #[inline(always)]
+    unsafe fn clamp(self, low: Self, high: Self) -> Self {
+        Self(from_fn(|lane| {
+            let raised = if self.0[lane] < low.0[lane] { low.0[lane] } else { self.0[lane] };
+            if raised > high.0[lane] { high.0[lane] } else { raised }
+        }))
+    }
+
     intrinsics! {
         fn load(from: *const f32) -> Self {
             Self(from.cast::<[f32; N]>().read())

@@ -41,6 +41,10 @@ impl Vector for Avx2 {
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))
         }
+        fn clamp(self, low: Self, high: Self) -> Self {
+            // Each gives its second operand if that is NaN.
+            Self(_mm256_min_ps(high.0, _mm256_max_ps(low.0, self.0)))
+        }
         fn load_first(from: *const f32, count: usize) -> Self {
             let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
             Self(_mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lanes)))
@@ -136,6 +140,10 @@ impl Vector for Avx512 {
         }
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))
+        }
+        fn clamp(self, low: Self, high: Self) -> Self {
+            // Each gives its second operand if that is NaN.
+            Self(_mm512_min_ps(high.0, _mm512_max_ps(low.0, self.0)))
         }
         fn load_first(from: *const f32, count: usize) -> Self {
             Self(_mm512_maskz_loadu_ps(((1u32 << count) - 1) as u16, from))

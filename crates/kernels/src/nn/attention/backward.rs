@@ -68,15 +68,17 @@ impl Job for Backward<'_, '_> {
                     work.tools.read(view.as_view(), sums)?;
                 }
             }
-            let [seen, mut future] = work.opposite_tokens(attention, side);
-            let (pair, alignment) = match wanted {
-                Wanted::Queries { .. } => ([&lanes, &future], written[1].as_view()),
-                Wanted::Keys { alignment } => ([&future, &lanes], alignment),
-            };
-            if may_skip::<A::Scalar>(attention, pair, log_sum_exp, alignment)? {
-                future = 0..0;
+            let (seen, mut hidden) = work.opposite_tokens(attention, side);
+            for tokens in &mut hidden {
+                let (pair, alignment) = match wanted {
+                    Wanted::Queries { .. } => ([&lanes, &*tokens], written[1].as_view()),
+                    Wanted::Keys { alignment } => ([&*tokens, &lanes], alignment),
+                };
+                if may_skip::<A::Scalar>(attention, pair, log_sum_exp, alignment)? {
+                    *tokens = 0..0;
+                }
             }
-            for rows in cut(seen, ROWS).chain(cut(future, ROWS)) {
+            for rows in [seen].into_iter().chain(hidden).flat_map(|tokens| cut(tokens, ROWS)) {
                 work.score(a, attention, side, &rows)?;
                 work.tools.pair(opposite[1], &rows, work.own[1], work.score_grads)?;
                 let mut stride = pitch;
@@ -129,7 +131,7 @@ impl Job for Backward<'_, '_> {
     }
 }
 
-/// Whether future `keys` add nothing to the gradients. A query whose output or its gradient is not
+/// Whether hidden `keys` add nothing to the gradients. A query whose output or its gradient is not
 /// finite has an alignment that is not either, and passes that on to every key.
 #[inline(never)]
 fn may_skip<S: Real>(

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::band::outside;
 use super::{Attention, KERNEL, REGISTERS};
 use crate::nn::arithmetic::{Arithmetic, Real};
 use crate::nn::staging::{ALIGNMENT, Scratch, Stager};
@@ -136,17 +137,22 @@ impl Tools<'_> {
         self.multiply(opposite.slice(0, rows.clone())?.swap_dims(0, 1)?, weights, sums, add)
     }
 
-    /// The lanes whose pair with an opposite `token` has its key after its query.
+    /// The lanes in whose pair with an opposite `token` the query sees the key.
     #[inline(always)]
-    fn future_lanes(&self, attention: &Attention, side: Side, token: usize) -> Range<usize> {
-        let lane = |shift| {
-            token.saturating_add_signed(shift).saturating_sub(self.lanes.start).min(self.pitch)
+    fn seen_lanes(&self, attention: &Attention, side: Side, token: usize) -> Range<usize> {
+        let (first, tokens) = (self.lanes.start, token..token + 1);
+        let seen = match (attention.band, side) {
+            (None, _) => return 0..self.pitch,
+            (Some(band), Side::Queries) => band.queries_of(&tokens, first + self.pitch),
+            (Some(band), Side::Keys) => band.keys_of(&tokens, first + self.pitch),
         };
-        match (attention.diagonal, side) {
-            (None, _) => 0..0,
-            (Some(diagonal), Side::Queries) => 0..lane(-diagonal),
-            (Some(diagonal), Side::Keys) => lane(diagonal + 1)..self.pitch,
-        }
+        seen.start.saturating_sub(first)..seen.end.saturating_sub(first)
+    }
+
+    /// The lanes on either side of the [seen](Self::seen_lanes) ones.
+    #[inline(always)]
+    fn hidden_lanes(&self, attention: &Attention, side: Side, token: usize) -> [Range<usize>; 2] {
+        outside(&self.seen_lanes(attention, side, token), self.pitch)
     }
 
     /// Copies the block of a `[queries, keys]` mask for `rows` and the current tokens. A padding
@@ -172,6 +178,7 @@ impl Tools<'_> {
     }
 
     /// Zeroes the elements of a `block` of scores, or of their gradients, that are to be erased.
+    /// The rules alone speak for hidden keys.
     #[inline(always)]
     fn erase<S: Real>(
         &mut self,
@@ -184,9 +191,11 @@ impl Tools<'_> {
         let Some(erased) = attention.erased else { return Ok(()) };
         let (staged, zero) = (self.stage_mask(erased, side, rows, buffer)?, S::zeroed());
         for (row, elements) in block.chunks_exact_mut(self.pitch).enumerate() {
-            let erased = &buffer[row * staged.row_stride..];
+            let seen = self.seen_lanes(attention, side, rows.start + row);
+            let (elements, erased) =
+                (&mut elements[seen.clone()], &buffer[row * staged.row_stride..]);
             if !staged.repeats_across {
-                for (element, &erased) in elements.iter_mut().zip(erased) {
+                for (element, &erased) in elements.iter_mut().zip(&erased[seen]) {
                     *element = if erased == zero { *element } else { zero };
                 }
             } else if erased[0] != zero {
@@ -218,22 +227,20 @@ impl<'a, S: Real> Workspace<'a, S> {
         Ok(Self { own, sums, scores, score_grads, mask, statistics, tools })
     }
 
-    /// The tokens of the opposite side that the current ones meet, and those that are beyond the
-    /// diagonal for all of them.
-    pub(super) fn opposite_tokens(&self, attention: &Attention, side: Side) -> [Range<usize>; 2] {
-        let (lanes, queries, keys) = (&self.tools.lanes, attention.queries(), attention.keys());
-        match (side, attention.diagonal) {
-            (Side::Queries, None) => [0..keys, 0..0],
-            (Side::Keys, None) => [0..queries, 0..0],
-            (Side::Queries, Some(shift)) => {
-                let end = lanes.end.saturating_add_signed(shift).min(keys);
-                [0..end, end..keys]
-            }
-            (Side::Keys, Some(shift)) => {
-                let start = lanes.start.saturating_add_signed(-shift).min(queries);
-                [start..queries, 0..start]
-            }
-        }
+    /// The tokens of the opposite side that the current ones meet, and the two runs that are outside
+    /// the band for all of them.
+    pub(super) fn opposite_tokens(
+        &self,
+        attention: &Attention,
+        side: Side,
+    ) -> (Range<usize>, [Range<usize>; 2]) {
+        let len = if side == Side::Queries { attention.keys() } else { attention.queries() };
+        let seen = match (attention.band, side) {
+            (None, _) => 0..len,
+            (Some(band), Side::Queries) => band.keys_of(&self.tools.lanes, len),
+            (Some(band), Side::Keys) => band.queries_of(&self.tools.lanes, len),
+        };
+        (seen.clone(), outside(&seen, len))
     }
 
     /// Computes the scaled and masked scores of the current tokens against `rows`.
@@ -250,13 +257,13 @@ impl<'a, S: Real> Workspace<'a, S> {
         let (pitch, scale) = (self.tools.pitch, a.splat(attention.scale));
         let (scores, spare) = (&mut self.scores[..rows.len() * pitch], &mut *self.score_grads);
 
-        // The masks overwrite the products that the scores of future keys are made of.
-        let added_to_future = attention.rules.future.filter(|it| !it.erased).map(|it| it.added);
-        if let Some(added) = added_to_future {
+        // The masks overwrite the products that the scores of hidden keys are made of.
+        let added_to_hidden = attention.rules.future.filter(|it| !it.erased).map(|it| it.added);
+        if let Some(added) = added_to_hidden {
             let rows =
                 rows.clone().zip(scores.chunks_exact(pitch).zip(spare.chunks_exact_mut(pitch)));
             for (token, (scores, spare)) in rows {
-                if !self.tools.future_lanes(attention, side, token).is_empty() {
+                if self.tools.seen_lanes(attention, side, token).len() < pitch {
                     for (score, to) in
                         scores.chunks_exact(A::LEN).zip(spare.chunks_exact_mut(A::LEN))
                     {
@@ -284,22 +291,29 @@ impl<'a, S: Real> Workspace<'a, S> {
             }
         }
 
-        if attention.diagonal.is_some() {
-            let fill = attention.rules.future.map_or(f64::NEG_INFINITY, |future| future.added);
+        // Hidden keys that take no part must not be raised to the floor.
+        let rules = attention.rules;
+        if rules.future.is_none() {
+            rules.raise_to_floor(scores);
+        }
+        if attention.band.is_some() {
+            let fill = rules.future.map_or(f64::NEG_INFINITY, |future| future.added);
             for (row, (token, scores)) in
                 rows.clone().zip(scores.chunks_exact_mut(pitch)).enumerate()
             {
-                let lanes = self.tools.future_lanes(attention, side, token);
-                match added_to_future {
-                    Some(_) => scores[lanes.clone()].copy_from_slice(&spare[row * pitch..][lanes]),
-                    None => scores[lanes].fill(S::from_f64(fill)),
+                for lanes in self.tools.hidden_lanes(attention, side, token) {
+                    match added_to_hidden {
+                        _ if lanes.is_empty() => {}
+                        Some(_) => {
+                            scores[lanes.clone()].copy_from_slice(&spare[row * pitch..][lanes]);
+                        }
+                        None => scores[lanes].fill(S::from_f64(fill)),
+                    }
                 }
             }
         }
-        if let Some(floor) = attention.rules.floor.map(S::from_f64) {
-            for score in scores {
-                *score = if *score < floor { floor } else { *score };
-            }
+        if rules.future.is_some() {
+            rules.raise_to_floor(scores);
         }
         Ok(())
     }
@@ -316,7 +330,9 @@ impl<'a, S: Real> Workspace<'a, S> {
         self.tools.erase(attention, side, rows, self.mask, grads)?;
         if attention.rules.future.is_some_and(|future| future.erased) {
             for (token, grads) in rows.clone().zip(grads.chunks_exact_mut(self.tools.pitch)) {
-                grads[self.tools.future_lanes(attention, side, token)].fill(S::zeroed());
+                for lanes in self.tools.hidden_lanes(attention, side, token) {
+                    grads[lanes].fill(S::zeroed());
+                }
             }
         }
         Ok(())

@@ -42,18 +42,19 @@ impl Job for Forward<'_, '_, '_> {
                 work.statistics[pitch..][..pitch].fill(A::Scalar::zeroed());
             }
 
-            let [seen, future] = work.opposite_tokens(attention, Side::Queries);
-            for keys in cut(seen, ROWS).chain(cut(future.clone(), ROWS)) {
-                if !future.is_empty() && keys.start == future.start {
+            let (seen, hidden) = work.opposite_tokens(attention, Side::Queries);
+            // The hidden keys come last, when the maxima tell whether they can matter.
+            let mut hidden = hidden.into_iter().filter(|keys| !keys.is_empty());
+            let mut blocks = cut(seen, ROWS);
+            loop {
+                let Some(keys) = blocks.next() else {
+                    let Some(keys) = hidden.next() else { break };
                     let maxima = work.statistics[..queries.len()].iter().map(|&it| it.into());
-                    if attention.may_skip(
-                        &queries,
-                        &future,
-                        maxima.fold(f64::INFINITY, f64::min),
-                    )? {
-                        break;
+                    if !attention.may_skip(&queries, &keys, maxima.fold(f64::INFINITY, f64::min))? {
+                        blocks = cut(keys, ROWS);
                     }
-                }
+                    continue;
+                };
                 work.score(a, attention, Side::Queries, &keys)?;
                 let scores = &mut work.scores[..keys.len() * pitch];
                 let (maxima, sums) = work.statistics.split_at_mut(pitch);

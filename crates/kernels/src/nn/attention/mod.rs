@@ -3,19 +3,30 @@
 //! The tokens whose results are written lie along the lanes of vectors, and the other side's tokens
 //! along rows. So a softmax needs no sums across lanes, and the other side is never staged: it is
 //! the left operand of each product, which [`Gemm`](crate::Gemm) reads where it lies.
+//!
+//! A few queries cannot fill the lanes, so `few_queries`, with the products of `streamed`, and
+//! `merge` are a second forward pass.
 
 mod backward;
+mod band;
 mod blocks;
+mod few_queries;
 mod forward;
+mod merge;
 mod rules;
+mod streamed;
 
 use backward::{Backward, Wanted};
+pub use band::Band;
 use blocks::Sizes;
+pub use few_queries::FewQueries;
 use forward::Forward;
+pub use merge::MergeParts;
 pub use rules::{FutureKeys, NanRows, ScoreRules};
 
 use super::arithmetic::{Job, check_computed_in, computed_in};
 use crate::gemm::microkernel::Rows;
+use crate::magnitude::largest_magnitude;
 use crate::{DType, Error, Result, SimdLevel, View, ViewMut};
 
 const KERNEL: &str = "attention";
@@ -29,14 +40,14 @@ const REGISTERS: usize = 2;
 /// maximum and the rest, since a large mask would absorb the rest.
 ///
 /// ```
-/// use kernels::internal::Attention;
+/// use kernels::internal::{Attention, Band};
 /// use kernels::{DType, SimdLevel, View, ViewMut};
 ///
 /// let (level, qk, v) = (SimdLevel::detect(), [1.0f32, 1.0], [2.0f32, 4.0]);
 /// let (qk, v) = (View::new(&qk, &[2, 1])?, View::new(&v, &[2, 1])?);
 /// let (mut out, mut log_sum_exp) = ([0.0f32; 2], [0.0f32; 4]);
 /// let mut scratch = vec![0; Attention::scratch_bytes(level, DType::F32, [2, 2], [1, 1])];
-/// Attention::new(level, qk, qk, v, 1.0)?.causal(0).forward(
+/// Attention::new(level, qk, qk, v, 1.0)?.causal(Some(Band::new(0, None))).forward(
 ///     ViewMut::new(&mut out, &[2, 1])?,
 ///     ViewMut::new(&mut log_sum_exp, &[2, 2])?,
 ///     &mut scratch,
@@ -56,7 +67,7 @@ pub struct Attention<'a> {
     mask: Option<View<'a>>,
     erased: Option<View<'a>>,
     scale: f64,
-    diagonal: Option<isize>,
+    band: Option<Band>,
     rules: ScoreRules,
     accumulate: bool,
     is_last: bool,
@@ -86,7 +97,7 @@ impl<'a> Attention<'a> {
             mask: None,
             erased: None,
             scale,
-            diagonal: None,
+            band: None,
             rules: ScoreRules::default(),
             accumulate: false,
             is_last: true,
@@ -99,14 +110,14 @@ impl<'a> Attention<'a> {
     /// Adds `mask`, of shape `[queries, keys]`, to the scaled scores.
     pub fn mask(self, mask: View<'a>) -> Result<Self> {
         self.check(&mask, [self.queries(), self.keys()])?;
-        Ok(Self { mask: Some(mask), ..self })
+        Ok(Self { mask: unless_zero(self.level, mask)?, ..self })
     }
 
     /// Sets scores to zero, before the mask is added, where `erased` is not zero. They pass no
     /// gradient on. It has the shape `[queries, keys]`.
     pub fn erase(self, erased: View<'a>) -> Result<Self> {
         self.check(&erased, [self.queries(), self.keys()])?;
-        Ok(Self { erased: Some(erased), ..self })
+        Ok(Self { erased: unless_zero(self.level, erased)?, ..self })
     }
 
     /// What to do with extreme scores.
@@ -114,10 +125,9 @@ impl<'a> Attention<'a> {
         Self { rules, ..self }
     }
 
-    /// Lets query `i` see only the keys up to `i + diagonal`. Blocks beyond those cost nothing.
-    pub fn causal(self, diagonal: isize) -> Self {
-        let diagonal = diagonal.clamp(-(self.queries() as isize), self.keys() as isize);
-        Self { diagonal: Some(diagonal), ..self }
+    /// Lets each query see only the keys in `band`, if there is one. Blocks outside it cost nothing.
+    pub fn causal(self, band: Option<Band>) -> Self {
+        Self { band, ..self }
     }
 
     /// Whether the written views hold the results for other tokens of the opposite side, which
@@ -194,11 +204,7 @@ impl<'a> Attention<'a> {
     }
 
     fn check(&self, view: &View, shape: [usize; 2]) -> Result<()> {
-        if view.shape() != shape {
-            let (left, right) = (view.shape().into(), shape.into());
-            return Err(Error::ShapeMismatch { kernel: KERNEL, left, right });
-        }
-        check_computed_in(KERNEL, self.dtype, view.dtype())
+        check_operand(self.dtype, view, &shape)
     }
 
     /// Addresses to prefetch: `bytes` into the value of each key from `first` on, or its last element.
@@ -224,4 +230,30 @@ impl<'a> Attention<'a> {
     fn value_size(&self) -> usize {
         self.v.shape()[1]
     }
+}
+
+/// An error unless `view` has this shape, and arithmetic on it is done in `dtype`.
+fn check_operand(dtype: DType, view: &View, shape: &[usize]) -> Result<()> {
+    if view.shape() != shape {
+        let (left, right) = (view.shape().into(), shape.into());
+        return Err(Error::ShapeMismatch { kernel: KERNEL, left, right });
+    }
+    check_computed_in(KERNEL, dtype, view.dtype())
+}
+
+/// `mask`, unless it is all zeros, as a padding mask is among real tokens. Reading it costs far less
+/// than applying it.
+fn unless_zero(level: SimdLevel, mask: View) -> Result<Option<View>> {
+    let mut distinct = mask;
+    for dim in (0..2).filter(|&dim| mask.strides()[dim] == 0) {
+        distinct = distinct.slice(dim, 0..mask.shape()[dim].min(1))?;
+    }
+    // Most other masks show in their first row that they matter.
+    let (rows, first) = (distinct.shape()[0], distinct.shape()[0].min(1));
+    for rows in [0..first, first..rows] {
+        if largest_magnitude(level, distinct.slice(0, rows)?)? != 0.0 {
+            return Ok(Some(mask));
+        }
+    }
+    Ok(None)
 }

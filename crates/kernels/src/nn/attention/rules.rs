@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Attention;
 use crate::Result;
 use crate::magnitude::largest_magnitude;
+use crate::nn::arithmetic::Real;
 
 /// A score that is this far below its row's maximum has a weight of zero, even in `f64`.
 const UNDERFLOW: f64 = 750.0;
@@ -18,8 +19,8 @@ pub struct ScoreRules {
     pub nan_rows: NanRows,
     /// Masked scores are raised to at least this. The gradients do not allow for it.
     pub floor: Option<f64>,
-    /// For causal attention, the scores of the keys after each query. Without it, those keys take no
-    /// part at all.
+    /// For causal attention, the scores of the keys that are hidden from a query: those after it,
+    /// and those before its window. Without it, hidden keys take no part at all.
     pub future: Option<FutureKeys>,
 }
 
@@ -35,7 +36,8 @@ pub enum NanRows {
     Zeroed,
 }
 
-/// The mask of the keys that come after a query, in place of what the mask tensors hold there.
+/// The mask of the keys after a query or before its window, in place of what the mask tensors hold
+/// there.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FutureKeys {
     /// What is added to their scores.
@@ -44,8 +46,19 @@ pub struct FutureKeys {
     pub erased: bool,
 }
 
+impl ScoreRules {
+    #[inline(always)]
+    pub(super) fn raise_to_floor<S: Real>(&self, scores: &mut [S]) {
+        if let Some(floor) = self.floor.map(S::from_f64) {
+            for score in scores {
+                *score = if *score < floor { floor } else { *score };
+            }
+        }
+    }
+}
+
 impl Attention<'_> {
-    /// Whether future `keys` add exactly nothing to the results of `queries`, none of whose maximum
+    /// Whether hidden `keys` add exactly nothing to the results of `queries`, none of whose maximum
     /// scores is below `least_maximum`. That holds for all but extreme operands.
     #[inline(never)]
     pub(super) fn may_skip(
