@@ -18,7 +18,12 @@ pub(crate) struct Call<'a> {
     name: DebugName,
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    /// A part of the call `name` that has steps of its own, such as the body of a loop.
+    pub(crate) fn within(graph: &'a mut Graph, name: DebugName) -> Self {
+        Self { graph, steps: Sequence::new(), name }
+    }
+
     /// Runs `build`, and adds its steps to `program` only if it succeeds.
     pub(crate) fn build<T>(
         graph: &mut Graph,

@@ -5,16 +5,19 @@
 //! | activations | [`activation`], or an [`Activation`] in an expression | [`activation_grad`] |
 //! | softmax | [`softmax`], [`log_softmax`] | [`softmax_grad`], [`log_softmax_grad`] |
 //! | norms | [`layer_norm`], [`rms_norm`], [`group_norm`], or any [`norm`] | [`norm_grad`], [`norm_scale_grad`], [`norm_bias_grad`] |
+//! | batch norm | [`batch_norm`] | [`batch_norm_grad`] |
 //! | losses | [`l1_loss`], [`squared_error_loss`], [`cross_entropy_loss`] | the same with `_grad` |
 //! | dropout | [`dropout`] | [`dropout_grad`] |
 //! | attention over packed sequences | [`attention`] | [`attention_grad`] |
+//! | LSTM, GRU and plain RNN | [`recurrent`] | [`recurrent_grad`] |
 //!
 //! - Operands are any views of floats, with any tile mappings. `f16`, `bf16` and `f32` are computed
 //!   in `f32` and may be mixed, and a result has the type of the first operand. `f64` mixes with none.
 //! - Every function takes its stable form. Infinities and NaN give what they give in PyTorch.
 //! - On a tile machine a row is computed where it starts, unless that would load the tiles unevenly.
 //!   A row too long for a tile, or for the host's cache, is computed in parts.
-//! - Dead rows cost nothing, and results keep the [extents](tilegraph::Tensor::with_extent).
+//! - Dead rows cost nothing, and results keep the [extents](tilegraph::Tensor::with_extent). A
+//!   recurrent layer takes lengths instead.
 //!
 //! ```
 //! use tilegraph::{Engine, Graph, Sequence, Target};
@@ -34,11 +37,13 @@
 
 mod activation;
 mod attention;
+mod batch_norm;
 mod call;
 mod dropout;
 mod error;
 mod loss;
 mod norm;
+mod recurrent;
 mod rows;
 mod softmax;
 
@@ -46,6 +51,9 @@ pub use activation::{Activation, activation, activation_grad, activation_in_plac
 pub use attention::{
     Attended, AttentionGrads, AttentionOptions, attention, attention_grad, attention_grad_with,
     attention_with,
+};
+pub use batch_norm::{
+    BatchNormGrads, BatchNormOptions, BatchNormalised, batch_norm, batch_norm_grad,
 };
 pub use dropout::{dropout, dropout_expr, dropout_grad, dropout_in_place};
 pub use error::{Error, Result};
@@ -61,6 +69,10 @@ pub use norm::{
     norm_scale_grad, rms_norm,
 };
 pub use ops_elementwise::{Expr, Operand};
+pub use recurrent::{
+    Cell, Direction, GateActivation, Recurrent, RecurrentGradOptions, RecurrentGrads,
+    RecurrentInputs, RecurrentOutputs, recurrent, recurrent_grad,
+};
 pub use softmax::{
     log_softmax, log_softmax_grad, log_softmax_in_place, log_softmax_into, softmax, softmax_grad,
     softmax_in_place, softmax_into,
@@ -68,5 +80,6 @@ pub use softmax::{
 
 // The crates whose types appear in this one's, so that one dependency is enough.
 pub use ops_elementwise;
+pub use ops_matmul;
 pub use ops_reduce;
 pub use tilegraph;

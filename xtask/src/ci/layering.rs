@@ -11,7 +11,7 @@ const ROWS: &[&[&str]] = &[
     &["ops-elementwise", "formats", "report"],
     &["ops-reduce"],
     &["ops-slice", "ops-matmul"],
-    &["ops-sparse"],
+    &["ops-sparse", "ops-conv"],
     &["ops-nn"],
     &["ir"],
     &["cli"],

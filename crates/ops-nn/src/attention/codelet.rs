@@ -7,7 +7,9 @@ use tilegraph::{
     Codelet, CodeletError, DType, Field, SimdLevel, Vertex, VertexInfo, View, ViewMut, with_element,
 };
 
-use super::sequences::Entry;
+use super::causality::Causality;
+use super::masks::{MaskFields, ScoreBlock};
+use super::sequences::{Entry, Span};
 
 /// Which results a vertex writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +47,7 @@ const Q: usize = 5;
 pub(super) struct Attend {
     pub(super) pass: Pass,
     pub(super) scale: f64,
-    pub(super) causal: bool,
+    pub(super) causal: Option<Causality>,
     pub(super) cross: bool,
     pub(super) rules: ScoreRules,
     /// Whether an earlier stage has written the results for other opposite tokens.
@@ -54,29 +56,31 @@ pub(super) struct Attend {
     pub(super) longest: usize,
     pub(super) query_types: Vec<DType>,
     pub(super) key_types: [DType; 2],
-    /// Of the mask, and of the tensor that erases scores.
-    pub(super) mask_types: [Option<DType>; 2],
+    pub(super) masks: MaskFields,
     pub(super) written_types: [DType; 2],
 }
 
-/// Some of a sequence's tokens on one side.
-struct Span {
-    /// Their places in the vertex's fields.
-    in_field: Range<usize>,
-    /// Their places in the sequence.
-    in_sequence: Range<usize>,
-}
+/// The output and the log-sum-exp of a token that is in no sequence.
+pub(super) const UNATTENDED: [f64; 2] = [0.0, f64::NEG_INFINITY];
 
-impl Span {
-    const EMPTY: Self = Self { in_field: 0..0, in_sequence: 0..0 };
-
-    /// The tokens of `sequence` that are among those of a `field`, if there are any.
-    fn new(sequence: Range<usize>, field: &Range<usize>) -> Option<Self> {
-        let (start, end) = (sequence.start.max(field.start), sequence.end.min(field.end));
-        let from = |first: usize| start - first..end - first;
-        (start < end)
-            .then(|| Self { in_field: from(field.start), in_sequence: from(sequence.start) })
+/// Sets `tokens` of each of two results to one value.
+pub(super) fn fill_tokens(
+    level: SimdLevel,
+    results: &mut [ViewMut; 2],
+    tokens: Range<usize>,
+    values: [f64; 2],
+) -> kernels::Result<()> {
+    if tokens.is_empty() {
+        return Ok(());
     }
+    for (view, value) in results.iter_mut().zip(values) {
+        let view = view.reborrow().slice(0, tokens.clone())?;
+        with_element!(view.dtype(), T => {
+            let value = [kernels::Scalar::from(value).to_element::<T>()];
+            kernels::copy(level, View::new(&value, &[])?.broadcast_to(view.shape())?, view)?
+        });
+    }
+    Ok(())
 }
 
 fn is_last_stage(vertex: &Vertex) -> bool {
@@ -116,36 +120,30 @@ impl Attend {
         let part = |field, span: &Span, head| -> Result<View, CodeletError> {
             Ok(vertex.view(field)?.slice(0, span.in_field.clone())?.index(1, head)?)
         };
-        let (k, v) = (part(K, keys, 0)?, part(V, keys, 0)?);
+        let key_part = |field, size| match keys.in_field.is_empty() {
+            // A field that is wholly dead has lost its other dimensions too.
+            true => Ok(vertex.view(field)?.slice(0, 0..0)?.reshape(&[0, size])?),
+            false => part(field, keys, 0),
+        };
+        let (k, v) =
+            (key_part(K, vertex.view(Q)?.shape()[2])?, key_part(V, written[0].shape()[2])?);
         let own = if self.pass == Pass::KeyGrads { keys } else { queries };
-        for head in 0..vertex.view(Q)?.shape()[1] {
+        let heads = vertex.view(Q)?.shape()[1];
+        let block = ScoreBlock::new(sequence, heads, [queries, keys]);
+        let band = self.causal.map(|causal| causal.band([queries, keys]));
+        let [mask, erased] = self.masks.views(vertex, Q + self.query_types.len(), &block)?;
+        for head in 0..heads {
             let operand = |index| part(Q + index, queries, head);
             let mut kernel = Attention::new(vertex.simd(), operand(0)?, k, v, self.scale)?
                 .rules(self.rules)
+                .causal(band)
                 .accumulate(self.resumes || head > 0)
                 .is_last(is_last_stage(vertex));
-            if self.causal {
-                let [query, key] = [queries, keys].map(|span| span.in_sequence.start as isize);
-                kernel = kernel.causal(query - key);
+            if let Some(mask) = mask {
+                kernel = kernel.mask(mask.index(0, head)?)?;
             }
-            let mask = |field: usize| -> Result<View, CodeletError> {
-                let mut mask = vertex.view(Q + self.query_types.len() + field)?;
-                let (rows, columns) = (queries.in_sequence.clone(), keys.in_sequence.clone());
-                let shape = [rows.len(), columns.len()];
-                let ranges = [sequence..sequence + 1, head..head + 1, rows, columns];
-                for (dim, range) in ranges.into_iter().enumerate() {
-                    if mask.shape()[dim] != 1 {
-                        mask = mask.slice(dim, range)?;
-                    }
-                }
-                Ok(mask.index(0, 0)?.index(0, 0)?.broadcast_to(&shape)?)
-            };
-            let [adds, erases] = self.mask_types.map(|dtype| dtype.is_some());
-            if adds {
-                kernel = kernel.mask(mask(0)?)?;
-            }
-            if erases {
-                kernel = kernel.erase(mask(adds.into())?)?;
+            if let Some(erased) = erased {
+                kernel = kernel.erase(erased.index(0, head)?)?;
             }
             let [first, second] = written
                 .each_mut()
@@ -167,19 +165,11 @@ impl Attend {
         written: &mut [ViewMut; 2],
         tokens: Range<usize>,
     ) -> kernels::Result<()> {
-        if self.resumes || tokens.is_empty() {
+        if self.resumes {
             return Ok(());
         }
-        for (index, view) in written.iter_mut().enumerate() {
-            let is_log = self.pass == Pass::Forward && index == 1;
-            let value = kernels::Scalar::from(if is_log { f64::NEG_INFINITY } else { 0.0 });
-            let view = view.reborrow().slice(0, tokens.clone())?;
-            with_element!(view.dtype(), T => {
-                let value = [value.to_element::<T>()];
-                kernels::copy(level, View::new(&value, &[])?.broadcast_to(view.shape())?, view)?
-            });
-        }
-        Ok(())
+        let is_forward = self.pass == Pass::Forward;
+        fill_tokens(level, written, tokens, if is_forward { UNATTENDED } else { [0.0; 2] })
     }
 }
 
@@ -200,15 +190,10 @@ impl Codelet for Attend {
         let queries = ["q", saved, "output_grad", "log_sum_exp"].into_iter();
         let inputs = keys
             .chain(queries.zip(self.query_types.iter().copied()))
-            .chain(
-                ["mask", "erased"]
-                    .into_iter()
-                    .zip(self.mask_types)
-                    .flat_map(|it| Some(it.0).zip(it.1)),
-            )
             .map(|(name, dtype)| Field::input(name, dtype));
         let table = Field::input("sequences", DType::U32);
-        [table].into_iter().chain(written.chain(inputs).map(Field::strided)).collect()
+        let operands = written.chain(inputs).map(Field::strided);
+        [table].into_iter().chain(operands).chain(self.masks.declare()).collect()
     }
 
     fn run(&self, vertex: &Vertex<'_>) -> Result<(), CodeletError> {
@@ -227,9 +212,8 @@ impl Codelet for Attend {
             && self.rules.nan_rows == NanRows::Kept
             && is_last_stage(vertex);
 
-        let first = table.partition_point(|entry| entry.own().end <= own.start);
         let mut done = 0;
-        for entry in table[first..].iter().take_while(|entry| entry.own().start < own.end) {
+        for entry in Entry::meeting(table, own.clone()) {
             let there = Span::new(entry.opposite(), &opposite).or(settles.then_some(Span::EMPTY));
             let (Some(here), Some(there)) = (Span::new(entry.own(), &own), there) else { continue };
             self.blank(vertex.simd(), &mut written, done..here.in_field.start)?;
@@ -249,8 +233,14 @@ impl Codelet for Attend {
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
         let (target, dtype) = (vertex.target(), self.key_types[0]);
         let [own, opposite] = self.sides().map(|field| vertex.shape(field)[0]);
-        let (skipped, heads) = (self.skipped_tokens(vertex), vertex.shape(Q)[1]);
-        let opposite = (opposite - skipped).min(self.longest + own) * heads;
+        let (mut skipped, heads) = (self.skipped_tokens(vertex), vertex.shape(Q)[1]);
+        let reached = (opposite - skipped).min(self.longest + own);
+        let window = self.causal.and_then(|causal| causal.window);
+        let seen = window.map_or(reached, |keys| reached.min(keys.saturating_add(own)));
+        if self.rules.future.is_some() {
+            skipped += reached - seen;
+        }
+        let opposite = seen * heads;
         let [size, value_size] = [K, V].map(|field| vertex.shape(field)[2]);
         // Products that give a score for each pair of tokens, and those that sum over such pairs.
         let (pairing, mixing): (&[usize], &[usize]) = match self.pass {
@@ -276,7 +266,7 @@ impl Codelet for Attend {
         let products: f64 =
             products.chain(mixing.iter().map(|&rows| product(opposite, rows))).sum();
         // A scaling, a maximum, a subtraction, an exponential and a sum, all in `f32`.
-        let softmax = 9.0 + 1.5 * self.mask_types.iter().flatten().count() as f64;
+        let softmax = 9.0 + 1.5 * self.masks.count() as f64;
         // A tile reads eight bytes in a cycle.
         let scan = skipped.min(self.longest) * heads * (size + value_size) * dtype.size() / 8;
         (products + softmax * scores) as u64 + scan as u64

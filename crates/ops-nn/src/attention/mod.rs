@@ -2,14 +2,19 @@
 //!
 //! `problem` checks the operands, `sequences` checks and sorts the sequences at run time, `plan`
 //! gives each tile a head's block of tokens, and `codelet` runs the sequences that meet the block.
+//! Where sequences have only a few queries each, `few_queries` makes the forward pass instead.
 
+mod causality;
 mod codelet;
+mod few_queries;
+mod masks;
 mod options;
 mod plan;
 mod problem;
 mod sequences;
 
 use codelet::Pass;
+use few_queries::KeySplit;
 pub use options::AttentionOptions;
 use problem::Problem;
 use tilegraph::{Graph, Sequence, Tensor};
@@ -96,8 +101,10 @@ pub fn attention_with(
         let problem = Problem::new(call, [q, k, v], &[], [offsets, lengths], options)?;
         let output = call.variable(q.dtype(), &problem.output_shape(), "")?;
         let log_sum_exp = per_query(call, q, 2, "log_sum_exp")?;
-        let [output, log_sum_exp] =
-            problem.emit(call, Pass::Forward, &[], [output, log_sum_exp])?;
+        let [output, log_sum_exp] = match KeySplit::new(call.graph, &problem) {
+            Some(split) => split.emit(call, [output, log_sum_exp])?,
+            None => problem.emit(call, Pass::Forward, &[], [output, log_sum_exp])?,
+        };
         Ok(Attended { output, log_sum_exp })
     })
 }

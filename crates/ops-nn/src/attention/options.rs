@@ -9,10 +9,16 @@ use tilegraph::Tensor;
 pub struct AttentionOptions {
     pub(super) scale: Option<f64>,
     pub(super) causal: bool,
+    pub(super) causal_from_end: bool,
+    pub(super) window: Option<usize>,
     pub(super) mask: Option<Tensor>,
     pub(super) erased: Option<Tensor>,
+    /// Of the mask, and of the erased scores.
+    pub(super) mask_strides: [Option<Tensor>; 2],
+    pub(super) mask_starts: Option<Tensor>,
     pub(super) rules: ScoreRules,
     pub(super) max_length: Option<usize>,
+    pub(super) max_queries: Option<usize>,
     pub(super) key_sequences: Option<[Tensor; 2]>,
 }
 
@@ -32,6 +38,19 @@ impl AttentionOptions {
         Self { causal, ..self }
     }
 
+    /// Whether [causal](Self::causal) queries stand at the end of their sequence's
+    /// [keys](Self::key_sequences), as when those are a cache followed by the new tokens. Query `i`
+    /// of `Q` then sees the keys up to `i + K - Q` of `K`.
+    pub fn causal_from_end(self, causal_from_end: bool) -> Self {
+        Self { causal_from_end, ..self }
+    }
+
+    /// Lets a query see only the last `keys` keys, up to and including its own. It needs
+    /// [`causal`](Self::causal), and at least one key. Keys outside the window cost no time.
+    pub fn window(self, keys: usize) -> Self {
+        Self { window: Some(keys), ..self }
+    }
+
     /// Floats to add to the scaled scores, which broadcast to `[sequences, heads, queries, keys]`.
     ///
     /// The last two dimensions count from the start of each sequence, and unless they have size 1,
@@ -48,6 +67,25 @@ impl AttentionOptions {
         Self { erased: Some(erased.clone()), ..self }
     }
 
+    /// Strides for a [mask](Self::mask) and for [erased](Self::erase) scores whose shape is known
+    /// only at run time. Each is `i64` of shape `[4]`, and is read in each run.
+    ///
+    /// A tensor with strides is a contiguous vector, which may have an extent. Its element for
+    /// `(sequence, head, query, key)` is at the dot product with the strides, so 0 broadcasts. It
+    /// sets no limit on lengths, but a sequence that reaches outside the live vector fails the run.
+    #[doc(hidden)]
+    pub fn mask_strides(self, mask: Option<&Tensor>, erased: Option<&Tensor>) -> Self {
+        Self { mask_strides: [mask.cloned(), erased.cloned()], ..self }
+    }
+
+    /// Where each sequence's queries and keys begin in the masks, along the dimensions that are not
+    /// broadcast. It is `i64` of shape `[sequences]`, and may have an extent. A start that is
+    /// negative or dead, or that takes a sequence outside a mask, fails the run.
+    #[doc(hidden)]
+    pub fn mask_starts(self, starts: &Tensor) -> Self {
+        Self { mask_starts: Some(starts.clone()), ..self }
+    }
+
     /// What to do with extreme scores, for attention that stands for a model's own operators.
     #[doc(hidden)]
     pub fn rules(self, rules: ScoreRules) -> Self {
@@ -58,6 +96,15 @@ impl AttentionOptions {
     /// the keys that each tile must be sent.
     pub fn max_length(self, tokens: usize) -> Self {
         Self { max_length: Some(tokens), ..self }
+    }
+
+    /// A promise that no sequence has more queries; one that does fails the run.
+    ///
+    /// With [`key_sequences`](Self::key_sequences) and at most 4 queries in a sequence, as in
+    /// decoding from a cache, the forward pass shares out the keys instead of the queries, and
+    /// reads each key and value once for all the heads that use it.
+    pub fn max_queries(self, queries: usize) -> Self {
+        Self { max_queries: Some(queries), ..self }
     }
 
     /// Where each sequence's keys and values lie, for cross-attention. By default they have the

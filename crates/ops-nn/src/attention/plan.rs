@@ -75,7 +75,7 @@ impl Problem<'_> {
                 longest: self.sides[1 - pass.side()].longest,
                 query_types: queries.iter().map(|tensor| tensor.dtype()).collect(),
                 key_types: [self.k.dtype(), self.v.dtype()],
-                mask_types: self.masks.each_ref().map(|mask| mask.as_ref().map(Tensor::dtype)),
+                masks: self.masks.fields(),
                 written_types: written.each_ref().map(Tensor::dtype),
             });
             for Block { tile, head, tokens, window } in &blocks {
@@ -97,12 +97,9 @@ impl Problem<'_> {
                 for tensor in &queries {
                     fields.push(tensor.block(&query_part)?);
                 }
-                for mask in self.masks.iter().flatten() {
-                    let heads = if mask.shape()[1] == 1 { 0..1 } else { query_part[1].clone() };
-                    fields.push(mask.slice(1, heads)?);
-                }
                 let is_last = start.saturating_add(stage_len) >= window.end;
-                let args = [tokens.start as i64, start as i64, is_last.into()];
+                let mut args = vec![tokens.start as i64, start as i64, is_last.into()];
+                self.masks.connect(query_part[1].clone(), &mut fields, &mut args)?;
                 set.add_vertex_with(*tile, &codelet, &Vec::from_iter(&fields), &args)?;
             }
             call.steps.add(set);
@@ -128,10 +125,12 @@ impl Problem<'_> {
         };
         // How far before and after itself a token can have a partner in its own sequence.
         let reach = self.sides[0].longest.saturating_sub(1);
-        let (before, after) = match (self.causal && self.rules.future.is_none(), pass) {
-            (false, _) => (reach, reach),
-            (true, Pass::KeyGrads) => (0, reach),
-            (true, _) => (reach, 0),
+        let (before, after) = match self.causal.filter(|_| self.rules.future.is_none()) {
+            None => (reach, reach),
+            Some(causal) => {
+                let reach = causal.window.map_or(reach, |keys| reach.min(keys - 1));
+                if pass == Pass::KeyGrads { (0, reach) } else { (reach, 0) }
+            }
         };
         let mut blocks = Vec::new();
         for head in 0..heads {

@@ -4,6 +4,8 @@ use kernels::internal::ScoreRules;
 use tilegraph::Tensor;
 
 use super::AttentionOptions;
+use super::causality::Causality;
+use super::masks::Masks;
 use super::sequences::{self, Side};
 use crate::call::{Call, live_with, outline};
 use crate::{Error, Result};
@@ -12,13 +14,14 @@ pub(super) struct Problem<'a> {
     pub(super) q: &'a Tensor,
     pub(super) k: &'a Tensor,
     pub(super) v: &'a Tensor,
-    /// What is added to the scores, and which are erased first. Each has rank 4.
-    pub(super) masks: [Option<Tensor>; 2],
+    pub(super) masks: Masks,
     pub(super) rules: ScoreRules,
     pub(super) scale: f64,
-    pub(super) causal: bool,
+    pub(super) causal: Option<Causality>,
     /// Whether the keys have sequences of their own.
     pub(super) cross: bool,
+    /// The most queries in a sequence, whatever the masks allow.
+    pub(super) most_queries: usize,
     /// For the queries and for the keys.
     pub(super) sides: [Side; 2],
     /// The sequences, in the order of each side's tokens.
@@ -55,18 +58,13 @@ impl<'a> Problem<'a> {
             return Err(Error::BadParameter { name, parameter, value: scale, rule: "finite" });
         }
 
+        let causal = Causality::new(call, options)?;
         let count = offsets.len();
-        let of_rank_four = |mask: &Tensor| {
-            let added = mask.unsqueeze(vec![0; 4usize.saturating_sub(mask.rank())])?;
-            call.broadcast("the mask", mask, &[count, heads, added.dim(2)?, added.dim(3)?])?;
-            Ok::<_, Error>(added)
-        };
-        let [mask, erased] =
-            [&options.mask, &options.erased].map(|it| it.as_ref().map(of_rank_four));
-        let masks = [mask.transpose()?, erased.transpose()?];
+        let masks = Masks::new(call, options, count, heads)?;
         let limit = |dim: usize| {
-            let masked = masks.iter().flatten().map(|mask| mask.shape()[dim]);
-            masked.filter(|&size| size != 1).chain(options.max_length).min().unwrap_or(usize::MAX)
+            let promised = options.max_queries.filter(|_| dim == 2);
+            let limits = [masks.limit(dim), options.max_length, promised];
+            limits.into_iter().flatten().min().unwrap_or(usize::MAX)
         };
 
         let mut side = |name, operands: &[&Tensor], [offsets, lengths]: [&Tensor; 2], longest| {
@@ -99,8 +97,10 @@ impl<'a> Problem<'a> {
         let tables = sequences::check(call, &sides)?;
         let ends = [0, sides.len() - 1];
         let (sides, tables) = (ends.map(|i| sides[i].clone()), ends.map(|i| tables[i].clone()));
-        let &AttentionOptions { causal, rules, .. } = options;
-        Ok(Self { q, k, v, masks, rules, scale, causal, cross, sides, tables })
+        let promises = [options.max_queries, options.max_length];
+        let (most_queries, rules) =
+            (promises.into_iter().flatten().fold(tokens, usize::min), options.rules);
+        Ok(Self { q, k, v, masks, rules, scale, causal, cross, most_queries, sides, tables })
     }
 
     pub(super) fn output_shape(&self) -> [usize; 3] {

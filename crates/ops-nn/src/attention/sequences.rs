@@ -47,6 +47,37 @@ impl Entry {
     pub(super) fn number(&self) -> usize {
         self.number as usize
     }
+
+    /// The rows of `table` that have any of `tokens` on its side.
+    pub(super) fn meeting(table: &[Self], tokens: Range<usize>) -> impl Iterator<Item = &Self> {
+        let first = table.partition_point(|entry| entry.own().end <= tokens.start);
+        table[first..].iter().take_while(move |entry| entry.own().start < tokens.end)
+    }
+}
+
+/// Some of a sequence's tokens on one side.
+pub(super) struct Span {
+    /// Their places in the vertex's fields.
+    pub(super) in_field: Range<usize>,
+    /// Their places in the sequence.
+    pub(super) in_sequence: Range<usize>,
+    /// How many tokens the whole sequence has on this side.
+    pub(super) sequence_len: usize,
+}
+
+impl Span {
+    pub(super) const EMPTY: Self = Self { in_field: 0..0, in_sequence: 0..0, sequence_len: 0 };
+
+    /// The tokens of `sequence` that are among those of a `field`, if there are any.
+    pub(super) fn new(sequence: Range<usize>, field: &Range<usize>) -> Option<Self> {
+        let (start, end) = (sequence.start.max(field.start), sequence.end.min(field.end));
+        let from = |first: usize| start - first..end - first;
+        (start < end).then(|| Self {
+            in_field: from(field.start),
+            in_sequence: from(sequence.start),
+            sequence_len: sequence.len(),
+        })
+    }
 }
 
 /// Adds the step that checks one side or two, and returns the table of each.

@@ -13,6 +13,18 @@ fn refusals_name_the_operands_and_add_nothing() -> Outcome {
     let (two, four) = (&new(DType::U32, &[2], "two")?, &new(DType::U32, &[4], "four")?);
     let foreign = &Graph::new(Target::host()).add_mapped_variable(DType::F32, [3], "foreign")?;
     let (mean, masked) = (Reduction::Mean, &AttentionOptions::new().mask(&x.reshape([4, 2, 3])?));
+    let strides = &g.add_mapped_variable(DType::I64, [4], "strides")?;
+    let options = AttentionOptions::new;
+    let bad_options = [
+        options().causal(true).window(0),
+        options().window(3),
+        options().mask(row).mask_strides(None, Some(strides)),
+        options().mask(x).mask_strides(Some(strides), None),
+        options().mask(row).mask_strides(Some(four), None),
+        options().mask(row).mask_starts(strides),
+    ];
+    let bad_options =
+        bad_options.map(|it| nn::attention_with(g, q, q, q, two, two, &it, p, "op").err());
     let errors = [
         nn::softmax(g, four, 0, p, "op").err(),
         nn::softmax(g, x, 2, p, "op").err(),
@@ -41,7 +53,9 @@ fn refusals_name_the_operands_and_add_nothing() -> Outcome {
         nn::attention_with(g, q, q, q, two, two, masked, p, "op").err(),
     ];
     assert!(p.is_empty());
-    insta::assert_snapshot!(errors.map(|error| error.expect("a refusal").to_string()).join("\n"));
+    let errors = errors.into_iter().chain(bad_options);
+    let messages = Vec::from_iter(errors.map(|error| error.expect("a refusal").to_string()));
+    insta::assert_snapshot!(messages.join("\n"));
     Ok(())
 }
 
@@ -77,5 +91,45 @@ fn bad_labels_and_sequences_fail_the_run() -> Outcome {
         messages.push(case.run([&y.output]).unwrap_err().to_string());
     }
     insta::assert_snapshot!(messages.join("\n"));
+    Ok(())
+}
+
+#[test]
+fn broken_promises_and_places_outside_a_mask_fail_the_run() -> Outcome {
+    const HUGE: f64 = i64::MAX as f64;
+    // The mask's strides, the start, how many starts are live, and the most queries.
+    let problems = [
+        (None, 0.0, 1, 1),
+        (None, 1.0, 1, 2),
+        (None, -1.0, 1, 2),
+        (None, 0.0, 0, 2),
+        (Some([0.0, 0.0, 6.0, 1.0]), 0.0, 1, 2),
+        (Some([0.0, 0.0, -1.0, 1.0]), 0.0, 1, 2),
+        (Some([HUGE; 4]), HUGE, 1, 2),
+    ];
+    let mut messages = [Vec::new(), Vec::new()];
+    for (messages, has_few_queries) in messages.iter_mut().zip([true, false]) {
+        for (strides, start, live, most) in problems.into_iter().skip(usize::from(!has_few_queries))
+        {
+            let mut case = Case::new(Target::host(), DType::F32, 0);
+            let ((x, _), (mask, _)) = (case.random(&[6, 1, 2], 1.0), case.random(&[2, 6], 1.0));
+            let [zero, queries, keys] = &[0, 2, 6].map(|number| case.integers(&[1], &[number]));
+            let starts = case.tensor(DType::I64, &[1], &[start]);
+            let options = AttentionOptions::new()
+                .key_sequences(zero, keys)
+                .max_queries(if has_few_queries { most } else { 5 })
+                .mask_starts(&case.shorten(&starts, 0, live));
+            let options = match strides.map(|strides| case.tensor(DType::I64, &[4], &strides)) {
+                Some(strides) => options
+                    .mask(&case.shorten(&mask.reshape([12])?, 0, 11))
+                    .mask_strides(Some(&strides), None),
+                None => options.mask(&mask),
+            };
+            let (graph, program) = (&mut case.graph, &mut case.program);
+            let y = nn::attention_with(graph, &x, &x, &x, zero, queries, &options, program, "y")?;
+            messages.push(case.run([&y.output]).unwrap_err().to_string());
+        }
+    }
+    insta::assert_snapshot!(messages.concat().join("\n"));
     Ok(())
 }

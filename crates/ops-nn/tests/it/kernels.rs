@@ -1,6 +1,6 @@
 //! The kernels are public, so they must refuse what the codelets never give them.
 
-use kernels::internal::{Attention, RowFn, RowOperands};
+use kernels::internal::{Attention, FewQueries, MergeParts, NanRows, RowFn, RowOperands};
 use kernels::{DType, SimdLevel, View, ViewMut};
 
 use crate::case::Outcome;
@@ -33,6 +33,14 @@ fn operands_that_do_not_agree_are_refused() -> Outcome {
     errors.push(attention.mask(x).err());
     let (output, sums) = (ViewMut::new(&mut y, &[3, 2])?, ViewMut::new(&mut log_sum_exp, &[2, 2])?);
     errors.push(attention.forward(output, sums, &mut scratch).err());
+
+    errors.push(FewQueries::new(level, x, x, x, 1.0).err());
+    let few = FewQueries::new(level, x.reshape(&[1, 2, 3])?, x, x, 1.0)?;
+    errors.push(few.masks(Some(x), None).err());
+    errors.push(few.run(ViewMut::new(&mut y, &[1, 2, 3])?, &mut scratch).err());
+    let (output, sums) = (ViewMut::new(&mut y, &[2, 3])?, ViewMut::new(&mut log_sum_exp, &[2, 2])?);
+    let merge = MergeParts::new(level, NanRows::Kept);
+    errors.push(merge.run(x.reshape(&[1, 2, 3])?, output, sums, &mut scratch).err());
 
     assert_eq!(y, [0.0; 6]);
     let messages =

@@ -1,7 +1,7 @@
 //! Plans for whole machines, which are built but not run.
 
 use ops_nn::{self as nn, AttentionOptions, Reduction};
-use tilegraph::{CompileOptions, DType, Graph, LinearOptions, Sequence, Target};
+use tilegraph::{CompileOptions, DType, Graph, LinearOptions, Sequence, Target, Tensor};
 
 use crate::case::Outcome;
 
@@ -65,5 +65,27 @@ fn ordinary_attention_fits_the_tiles() -> Outcome {
         let executable = graph.compile(program.clone())?;
         assert!(executable.profile().max_tile_memory().total() < 400_000);
     }
+    Ok(())
+}
+
+#[test]
+fn a_window_and_few_queries_save_a_tile_machine_time() -> Outcome {
+    let cycles = |queries: usize, options: fn(&Tensor) -> AttentionOptions| -> Outcome<u64> {
+        let (graph, program) = (&mut Graph::new(Target::mk2()), &mut Sequence::new());
+        let q = &graph.add_mapped_variable(DType::F16, [queries, 9, 64], "q")?;
+        let kv = &graph.add_mapped_variable(DType::F16, [1024, 3, 64], "kv")?;
+        let spans = &graph.add_mapped_variable(DType::U32, [1], "spans")?;
+        nn::attention_with(graph, q, kv, kv, spans, spans, &options(spans), program, "y")
+            .map(drop)?;
+        Ok(graph.compile(program.clone())?.profile().cycles().total())
+    };
+    let whole = cycles(1024, |_| AttentionOptions::new().causal(true))?;
+    let windowed = cycles(1024, |_| AttentionOptions::new().causal(true).window(64))?;
+    assert!(4 * windowed < whole, "{windowed} against {whole}");
+
+    let many = cycles(5, |spans| AttentionOptions::new().key_sequences(spans, spans))?;
+    let few =
+        cycles(5, |spans| AttentionOptions::new().key_sequences(spans, spans).max_queries(1))?;
+    assert!(4 * few < many, "{few} against {many}");
     Ok(())
 }
