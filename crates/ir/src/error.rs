@@ -84,6 +84,8 @@ pub enum Error {
     #[error(transparent)]
     Sparse(Box<ops_sparse::Error>),
     #[error(transparent)]
+    Conv(Box<ops_conv::Error>),
+    #[error(transparent)]
     Nn(Box<ops_nn::Error>),
 }
 
@@ -113,7 +115,7 @@ macro_rules! from_libraries {
 
 from_libraries! {
     Graph tilegraph, Format formats, Elementwise ops_elementwise, Reduce ops_reduce,
-    Slice ops_slice, MatMul ops_matmul, Sparse ops_sparse, Nn ops_nn
+    Slice ops_slice, MatMul ops_matmul, Sparse ops_sparse, Conv ops_conv, Nn ops_nn
 }
 
 impl Error {

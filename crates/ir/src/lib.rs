@@ -3,7 +3,9 @@
 //! | to | start from | example |
 //! |---|---|---|
 //! | run an ONNX model on any shapes, from any threads | [`Model`], [`Runner`] | `run_onnx` |
+//! | keep a decoder's cache between runs | [`State`] | there |
 //! | build a graph, and run it on fixed shapes | [`Builder`], [`Session`] | below |
+//! | build one for any shapes | [`Size`], [`Runner::from_fn`] | `any_shape` |
 //! | train either | [`Trainer`], [`Training`] | `train` |
 //! | add an operator | [`Op`], [`onnx::Operator`] | `own_operator` |
 //!
@@ -43,20 +45,23 @@ pub use compile::lower::Lowering;
 pub use compile::options::{Fetch, SessionOptions};
 pub use error::{Error, Result};
 pub use formats::{Array, ArrayView};
-pub use graph::{Aliasing, Backward, Builder, Data, Function, Graph, Op, Value, ValueInfo};
+pub use graph::{Aliasing, Backward, Builder, Data, Function, Graph, Op, Size, Value, ValueInfo};
 pub use onnx::Model;
 pub use ops::attention::AttentionOptions;
+pub use ops::recurrent::RecurrentValues;
+pub use ops_conv::{Pooling, Window};
 pub use ops_elementwise::{BinaryOp, Expr, Scalar, UnaryOp};
-pub use ops_nn::{Activation, Reduction};
+pub use ops_nn::{Activation, Direction, GateActivation, Recurrent, RecurrentInputs, Reduction};
 pub use ops_reduce::ReduceOp;
 pub use ops_slice::Update;
 pub use runtime::arrays::NamedArrays;
-pub use runtime::runner::{PreparedRun, Runner, RunnerOptions};
+pub use runtime::runner::{PreparedRun, Runner, RunnerOptions, State};
 pub use runtime::session::{BoundRun, Session, fewest_chips};
 pub use tilegraph::{DType, Target};
 #[cfg(feature = "mpi")]
 pub use train::Ranks;
 pub use train::{DataOrder, Loss, Optimizer, Progress, Schedule, Step, Trainer, Training};
 pub use {
-    formats, ops_elementwise, ops_matmul, ops_nn, ops_reduce, ops_slice, ops_sparse, tilegraph,
+    formats, ops_conv, ops_elementwise, ops_matmul, ops_nn, ops_reduce, ops_slice, ops_sparse,
+    tilegraph,
 };

@@ -4,7 +4,7 @@ use formats::Array;
 use ops_elementwise::Expr;
 use tilegraph::{DType, MAX_RANK, SimdLevel, View, ViewMut, with_element};
 
-use crate::graph::info::broadcast_shape;
+use crate::graph::info::broadcast_sizes;
 use crate::{Error, Lowering, Result, ValueInfo};
 
 fn missing(inputs: usize, method: &str) -> Error {
@@ -24,7 +24,7 @@ pub(crate) fn widened(inputs: &[Expr], dtype: DType) -> Vec<Expr> {
 pub(crate) fn infer(formula: Option<Expr>, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
     let formula = formula.ok_or_else(|| missing(inputs.len(), "infer"))?;
     let types = Vec::from_iter(inputs.iter().map(|input| input.dtype()));
-    Ok(vec![ValueInfo::new(formula.result_type(&types)?, broadcast_shape(inputs)?)])
+    Ok(vec![ValueInfo::sized(formula.result_type(&types)?, broadcast_sizes(inputs)?)])
 }
 
 pub(crate) fn lower(cx: &mut Lowering<'_>) -> Result<()> {

@@ -11,6 +11,7 @@ pub(crate) mod info;
 mod node;
 pub(crate) mod op;
 pub(crate) mod provenance;
+pub(crate) mod size;
 mod text;
 mod uses;
 mod verify;
@@ -32,11 +33,15 @@ pub(crate) use node::{
 };
 pub use op::{Aliasing, Op};
 use provenance::{Provenance, Rebatch};
+pub use size::Size;
 pub(crate) use uses::Uses;
 
 use crate::{Error, Result};
 
-/// Operators applied to tensors whose shapes are known. It prints as a listing.
+/// The name of the `u64` setting from which every random number is drawn. Give each step its own.
+pub(crate) const SEED: &str = "dropout_seed";
+
+/// Operators applied to tensors. It prints as a listing.
 ///
 /// Make one with a [`Builder`](crate::Builder). Cloning it copies no weights.
 #[derive(Clone)]
@@ -166,6 +171,18 @@ impl Graph {
             Origin::Constant(data) => Some(data),
             _ => None,
         }
+    }
+
+    /// Whether `node` changes a weight.
+    pub(crate) fn updates_weight(&self, node: &Node) -> bool {
+        matches!(node.op.aliasing(), Aliasing::Updates(_))
+            && !node.inputs.first().is_some_and(|&it| matches!(self[it].origin, Origin::State))
+    }
+
+    /// Whether any size in it varies from run to run.
+    pub(crate) fn varies(&self) -> bool {
+        let mut nodes = self.bodies().into_iter().flat_map(|body| &self[body].nodes);
+        self.inputs().any(|input| input.1.varies()) || nodes.any(|&node| self[node].varies(self))
     }
 
     pub(crate) fn infos(&self, values: &[Value]) -> Vec<&ValueInfo> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::graph::control;
-use crate::{Aliasing, Data, Graph, Op, ValueInfo};
+use crate::{Aliasing, Data, Graph, Op, Size, ValueInfo};
 
 /// A tensor in a [`Graph`](crate::Graph): an input, a weight, a constant or a node's output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,6 +57,8 @@ pub(crate) struct ValueRecord {
 pub(crate) enum Origin {
     /// The caller lends it to each run. Nothing writes it.
     Input,
+    /// The caller lends it to each run, as one of the inputs, and a node updates it.
+    State,
     /// It keeps its value between runs, and starts with this one. Optimiser state is a weight too.
     Weight(Data),
     Constant(Data),
@@ -156,6 +158,18 @@ impl Node {
 
     pub(crate) fn is_elementwise(&self, graph: &Graph) -> bool {
         self.op.formula_of(&graph.infos(&self.inputs)).is_some()
+    }
+
+    /// Whether a size of its operands, results or parameters varies from run to run.
+    pub(crate) fn varies(&self, graph: &Graph) -> bool {
+        self.inputs.iter().chain(&self.outputs).any(|&value| graph[value].info.varies())
+            || self.op.sizes().iter().any(Size::varies)
+    }
+
+    /// Pins each of those sizes.
+    pub(crate) fn pin(&self, graph: &Graph) {
+        self.inputs.iter().chain(&self.outputs).for_each(|&value| _ = graph[value].info.shape());
+        self.op.sizes().iter().for_each(|size| _ = size.pin());
     }
 
     pub(crate) fn flow(&self) -> Option<control::Flow> {

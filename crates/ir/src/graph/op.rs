@@ -8,7 +8,7 @@ use ops_elementwise::Expr;
 use tilegraph::{DType, Tensor};
 
 use crate::onnx::{Wire, Writer};
-use crate::{Backward, Builder, Error, Lowering, Result, ValueInfo};
+use crate::{Backward, Builder, Error, Lowering, Result, Size, ValueInfo};
 
 /// An operator: a pure function of tensors, with its parameters. The built-in ones use this trait.
 ///
@@ -102,6 +102,12 @@ pub trait Op: Any + Debug + Send + Sync {
     /// give. Without it, constants are folded by compiling and running the node.
     fn evaluate(&self, _inputs: &[&Array], _output: &ValueInfo) -> Result<Option<Array>> {
         Ok(None)
+    }
+
+    /// The sizes among its parameters that may vary although the shapes of its outputs do not.
+    #[doc(hidden)]
+    fn sizes(&self) -> &[Size] {
+        &[]
     }
 
     /// Writes the operator as ONNX nodes, for [`Graph::save_onnx`](crate::Graph::save_onnx), and

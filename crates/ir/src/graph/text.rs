@@ -59,7 +59,7 @@ struct Printer<'a> {
 impl Printer<'_> {
     fn value(&mut self, value: Value) -> String {
         let record = &self.graph[value];
-        let small = |info: &ValueInfo| info.len() <= INLINE_ELEMENTS;
+        let small = |info: &ValueInfo| info.current().len() <= INLINE_ELEMENTS;
         match (&record.name, self.graph.constant(value)) {
             (_, Some(data)) => match small(&record.info).then(|| data.load().ok()).flatten() {
                 Some(array) if record.info.rank() == 0 => format!("{:?}", array.to_f64()[0]),

@@ -25,7 +25,7 @@ impl Graph {
     /// type that its operator infers, and that nothing reads what has been overwritten.
     pub(crate) fn verify(&self, pass: &'static str) -> Result<()> {
         let state = |value: Value| match self[value].origin {
-            Origin::Node(_) | Origin::Parameter | Origin::Input => State::Unmade,
+            Origin::Node(_) | Origin::Parameter | Origin::Input | Origin::State => State::Unmade,
             _ => State::Readable,
         };
         let states = self.values().map(state).collect();

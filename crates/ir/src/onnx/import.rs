@@ -1,4 +1,4 @@
-//! Makes a graph of a prepared model, for one set of input shapes.
+//! Makes a graph of a prepared model, for inputs whose sizes may vary.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -11,6 +11,7 @@ use super::model::Loaded;
 use super::prepare::{Body, Node, Prepared, Slot, data_of};
 use crate::error::require;
 use crate::graph::provenance::Role;
+use crate::graph::size::Symbols;
 use crate::graph::{BodyId, Origin, Tags};
 use crate::{Builder, Data, Error, Graph, Result, Value, ValueInfo};
 
@@ -50,8 +51,13 @@ impl Loaded {
 }
 
 /// Reads the nodes. Whenever one needs the elements of inputs or weights, those become constants
-/// and the reading starts again.
-pub(super) fn import(loaded: &Loaded, inputs: &[Given<'_>], scalars: Scalars) -> Result<Imported> {
+/// and the reading starts again. With `counts`, a size that the data decide is a symbol there.
+pub(super) fn import(
+    loaded: &Loaded,
+    inputs: &[Given<'_>],
+    scalars: Scalars,
+    counts: Option<&Symbols>,
+) -> Result<Imported> {
     let (model, mut fixed) = (&loaded.prepared, BTreeSet::new());
     let slots = Vec::from_iter(inputs.iter().map(|given| loaded.input_slots[given.port]));
     loop {
@@ -65,6 +71,9 @@ pub(super) fn import(loaded: &Loaded, inputs: &[Given<'_>], scalars: Scalars) ->
             values,
             needed,
             subgraph_reads: Cell::new(0),
+            sizes_vary: Cell::new(inputs.iter().any(|given| given.info.varies())),
+            counts,
+            selections: Selections::default(),
         };
         let graph = attempt.main(scalars);
         let needed = attempt.needed.into_inner();
@@ -100,15 +109,20 @@ pub(super) struct Import<'a> {
     needed: RefCell<Vec<Slot>>,
     /// How many nodes of subgraphs have been read.
     pub(super) subgraph_reads: Cell<usize>,
+    pub(super) sizes_vary: Cell<bool>,
+    pub(super) counts: Option<&'a Symbols>,
+    pub(super) selections: Selections,
 }
 
 impl Import<'_> {
     fn main(&self, scalars: Scalars) -> Result<Graph> {
         let (mut b, Prepared { main, names, .. }) = (Builder::new(), self.model);
         for (&slot, Given { info, values, is_constant, .. }) in self.slots.iter().zip(self.inputs) {
-            let input = (!is_constant).then(|| b.input(&names[slot], info.dtype(), info.shape()));
+            let input = (!is_constant).then(|| b.input_like(&names[slot], info));
             let value = match values.filter(|_| *is_constant || self.fixed.contains(&slot)) {
-                Some(values) => input.transpose().and_then(|_| b.constant(values.to_array()?)),
+                Some(values) => input
+                    .transpose()
+                    .and_then(|_| b.constant(values.to_array()?.reshape(info.shape())?)),
                 None => input.expect("a constant input has values"),
             }?;
             self.define(&b, slot, value)?;
@@ -159,6 +173,9 @@ impl Import<'_> {
             if let &Some(slot) = slot {
                 require!(index < outputs.len(), "its output {index} is not supported");
                 self.define(b, slot, outputs[index])?;
+                if self.sizes_vary.get() {
+                    self.values[slot].set(Some(b.fold_sizes(outputs[index])?));
+                }
             }
         }
         Ok(())
@@ -262,3 +279,6 @@ impl Import<'_> {
         sources
     }
 }
+
+/// For each mask that has been read in a body, the positions at which it holds.
+pub(super) type Selections = RefCell<foldhash::HashMap<(BodyId, Value), Value>>;

@@ -113,18 +113,20 @@ impl<'m> Declared<'m> {
         &self.ports[..self.required]
     }
 
-    /// The arrays in the model's order, each with its place and the type that the model wants.
+    /// The arrays in the model's order, each with its place and the type that the model wants. An
+    /// input without one is held in a state.
     pub(super) fn arrange<'a>(
         self,
-        inputs: &[(&str, ArrayView<'a>)],
-    ) -> Result<Vec<(usize, InputValues<'a>)>> {
+        inputs: &[(&str, Option<ArrayView<'a>>)],
+    ) -> Result<Vec<(usize, Option<InputValues<'a>>)>> {
         let mut arranged = Vec::new();
         for &(name, array) in inputs {
             let place = self.position(name)?;
             if arranged.iter().any(|&(other, _)| other == place) {
                 return Err(self.refuse(name, "is given twice".into()).into());
             }
-            arranged.push((place, self.conform(&self.ports[place], array)?));
+            arranged
+                .push((place, array.map(|it| self.conform(&self.ports[place], it)).transpose()?));
         }
         arranged.sort_by_key(|input| input.0);
         match (0..self.required).find(|&place| arranged.get(place).is_none_or(|it| it.0 != place)) {
@@ -223,7 +225,11 @@ impl<'m> Declared<'m> {
         port.dims().ok_or_else(unnamed)?.iter().map(size).collect()
     }
 
-    fn conform<'a>(self, port: &Port, array: ArrayView<'a>) -> Result<InputValues<'a>, OnnxError> {
+    pub(super) fn conform<'a>(
+        self,
+        port: &Port,
+        array: ArrayView<'a>,
+    ) -> Result<InputValues<'a>, OnnxError> {
         self.check_shape(port, array.shape())?;
         let dtype = port.dtype().unwrap_or(array.dtype());
         if dtype == array.dtype() {
@@ -248,7 +254,7 @@ impl<'m> Declared<'m> {
         }
     }
 
-    fn position(self, name: &str) -> Result<usize, OnnxError> {
+    pub(super) fn position(self, name: &str) -> Result<usize, OnnxError> {
         let position = self.ports.iter().position(|port| port.name() == name);
         position.ok_or_else(|| self.refuse(name, "is not one of the model's".into()))
     }

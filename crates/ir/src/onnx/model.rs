@@ -1,5 +1,6 @@
 //! A loaded ONNX file.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
@@ -14,6 +15,7 @@ use super::inputs::{Declared, InputValues};
 use super::prepare::{self, Prepared, Slot, data_of};
 use super::{Dim, OnnxError, Operator, Port, Shapes, Unsupported, pytorch, too_long};
 use crate::graph::provenance::{Provenance, Rebatch};
+use crate::graph::size::Symbols;
 use crate::{Data, Error, Graph, Result};
 
 /// A larger model is not imported again and again to explain why an import failed.
@@ -148,6 +150,22 @@ impl Model {
         &self.0.outputs
     }
 
+    /// Each input of a decoder's cache, with the output that is its next value, for
+    /// [`Runner::state`](crate::Runner::state). They are found by the names that exporters give them:
+    /// the output has `present` where the input has `past` or `past_key_values`.
+    pub fn cache_pairs(&self) -> Vec<(&str, &str)> {
+        let spellings = [("past_key_values", "present"), ("past", "present")];
+        let pair = |input: &'_ Port| {
+            let candidates =
+                spellings.map(|(past, present)| input.name().replacen(past, present, 1));
+            let is_next = |output: &&Port| {
+                output.name() != input.name() && candidates.iter().any(|it| it == output.name())
+            };
+            self.outputs().iter().find(is_next).map(Port::name)
+        };
+        self.0.inputs.iter().filter_map(|input| Some((input.name(), pair(input)?))).collect()
+    }
+
     /// The main graph's initialisers of floats, but for scalars that are no parameters of a PyTorch
     /// module. These are the weights of its graphs, but for any whose values decide a shape.
     pub fn weights(&self) -> impl Iterator<Item = (&str, &Data)> {
@@ -198,7 +216,8 @@ impl Model {
     pub fn graph(&self, shapes: &Shapes<'_>) -> Result<Graph> {
         let mut resolved = self.declared().resolve(shapes)?;
         let given = Vec::from_iter(resolved.iter().map(|it| it.given()));
-        let Imported { mut graph, specialised } = self.import(&given, Scalars::MayBeWeights)?;
+        let Imported { mut graph, specialised } =
+            self.import(&given, Scalars::MayBeWeights, None)?;
         graph.provenance = Some(self.0.provenance.clone());
 
         for (place, input) in resolved.iter_mut().enumerate() {
@@ -214,7 +233,7 @@ impl Model {
                 input.info = input.info.with_shape([&[samples], &input.info.shape()[1..]].concat());
                 input.values = None;
             }
-            let mut graph = import::import(&model.0, &given, Scalars::MayBeWeights)?.graph;
+            let mut graph = import::import(&model.0, &given, Scalars::MayBeWeights, None)?.graph;
             graph.provenance = Some(model.0.provenance.clone());
             Ok(graph)
         });
@@ -230,9 +249,23 @@ impl Model {
     /// with its place among them. Integers and floats of another width are converted.
     pub(crate) fn arrange_inputs<'a>(
         &self,
-        inputs: &[(&str, ArrayView<'a>)],
-    ) -> Result<Vec<(usize, InputValues<'a>)>> {
+        inputs: &[(&str, Option<ArrayView<'a>>)],
+    ) -> Result<Vec<(usize, Option<InputValues<'a>>)>> {
         self.declared().arrange(inputs)
+    }
+
+    /// Checks one array against the input of this name, and converts it in the same way.
+    pub(crate) fn conform<'a>(&self, name: &str, array: ArrayView<'a>) -> Result<InputValues<'a>> {
+        Ok(self.declared().conform(self.input(self.place_of(name)?), array)?)
+    }
+
+    pub(crate) fn place_of(&self, input: &str) -> Result<usize> {
+        Ok(self.declared().position(input)?)
+    }
+
+    /// An identity that only clones of this model share.
+    pub(crate) fn identity(&self) -> Arc<dyn Any + Send + Sync> {
+        self.0.clone()
     }
 
     /// The input at a place that [`arrange_inputs`](Self::arrange_inputs) gives.
@@ -241,14 +274,24 @@ impl Model {
     }
 
     /// A graph for inputs that are [arranged](Self::arrange_inputs).
-    pub(crate) fn import(&self, inputs: &[Given<'_>], scalars: Scalars) -> Result<Imported> {
+    pub(crate) fn import(
+        &self,
+        inputs: &[Given<'_>],
+        scalars: Scalars,
+        counts: Option<&Symbols>,
+    ) -> Result<Imported> {
         self.check_supported()?;
-        import::import(&self.0, inputs, scalars).map_err(|error| {
+        import::import(&self.0, inputs, scalars, counts).map_err(|error| {
+            // The runner tries again with fixed sizes, and reports that.
+            if counts.is_some() || inputs.iter().any(|given| given.info.varies()) {
+                return error;
+            }
             let error = self.declared().explain(error, inputs);
             let is_worth_trying = matches!(error, Error::ForInputs { .. })
                 && self.0.prepared.operators.values().sum::<usize>() <= MAX_RETRIED_NODES;
             let ports = Vec::from_iter(inputs.iter().map(|given| self.input(given.port)));
-            let imports = |inputs: &[Given<'_>]| import::import(&self.0, inputs, scalars).is_ok();
+            let imports =
+                |inputs: &[Given<'_>]| import::import(&self.0, inputs, scalars, None).is_ok();
             let too_long = is_worth_trying.then(|| too_long::find(&ports, inputs, imports));
             too_long.flatten().map_or(error, Error::from)
         })

@@ -9,13 +9,15 @@ use tilegraph::DType;
 
 use super::FromAttribute;
 use super::attribute::{Attribute, Opaque};
-use super::import::Import;
+use super::import::{Import, Selections};
 use super::model::Loaded;
 use super::prepare::{Body, Node, Slot};
 use crate::error::require;
+use crate::graph::BodyId;
 use crate::graph::provenance::Provenance;
 use crate::limits::MAX_SUBGRAPH_READS;
-use crate::{Builder, Data, Error, Result, Value};
+use crate::ops::narrow::FirstRows;
+use crate::{Builder, Data, Error, Result, Size, Value};
 
 /// One node of an ONNX model, and the [`Builder`] that it dereferences to.
 ///
@@ -83,7 +85,7 @@ impl Reader<'_> {
 ///
 /// If such an input depends on the model's inputs or weights, the graph is specialised on their
 /// values. Where a constant is only a chance to do better, ask [`Builder::known`] instead.
-impl Reader<'_> {
+impl<'a> Reader<'a> {
     /// The elements of an input.
     pub fn elements(&mut self, index: usize) -> Result<Data> {
         let slot = self.required(index)?;
@@ -107,6 +109,33 @@ impl Reader<'_> {
             None => self.node.uses().collect(),
         };
         Err(self.import.need(self.builder.graph(), slots))
+    }
+
+    pub(super) fn selections(&self) -> &'a Selections {
+        &self.import.selections
+    }
+
+    /// The first rows of each of `tensors`, as many as the integer `count` says, which is no more
+    /// than `bound`. It may depend on `only_input`, or else on all that the node uses.
+    pub(super) fn first_rows<const N: usize>(
+        &mut self,
+        mut tensors: [Value; N],
+        (count, bound): (Value, Size),
+        only_input: Option<usize>,
+    ) -> Result<[Value; N]> {
+        let is_open = self.body() == BodyId::MAIN && bound != 0 && self.known(count)?.is_none();
+        let size = match self.import.counts.filter(|_| is_open) {
+            Some(symbols) => symbols.count("count", &bound),
+            None => self.computed_size(count, only_input)?.into(),
+        };
+        self.import.sizes_vary.set(self.sizes_vary() || size.varies());
+        for tensor in &mut tensors {
+            *tensor = match size.varies() {
+                true => self.apply_one(FirstRows(size.clone()), &[*tensor, count])?,
+                false => self.narrow(*tensor, 0, 0, &size)?,
+            };
+        }
+        Ok(tensors)
     }
 
     /// The elements of an input of integers or bools, in row-major order.
@@ -202,6 +231,11 @@ impl<'a> Reader<'a> {
             .iter()
             .flatten()
             .any(|&it| provenance.detached.contains(&*prepared.names[it]))
+    }
+
+    /// Whether any size so far varies from run to run.
+    pub(super) fn sizes_vary(&self) -> bool {
+        self.import.sizes_vary.get()
     }
 
     /// Whether an error only ends this attempt, so that the next can be specialised.

@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use formats::Array;
 use ops_nn::{NanRows, ScoreRules};
 use tilegraph::{DType, Program, Tensor};
 
 use crate::error::require;
-use crate::graph::info::broadcast_shape;
+use crate::graph::info::{broadcast_sizes, sizes_agree};
 use crate::{Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
 
 /// The options of [`Builder::attention_with`].
@@ -16,11 +15,15 @@ use crate::{Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
 pub struct AttentionOptions {
     scale: Option<f64>,
     causal: bool,
+    from_end: bool,
+    window: Option<usize>,
     mask: Option<Value>,
     max_length: Option<usize>,
+    max_queries: Option<usize>,
     key_sequences: Option<[Value; 2]>,
     /// Floats shaped like a mask. Where one is not zero, the score is zero before the mask is added.
     pub(crate) erased: Option<Value>,
+    fits_masks: bool,
     pub(crate) rules: ScoreRules,
 }
 
@@ -40,6 +43,17 @@ impl AttentionOptions {
         Self { causal, ..self }
     }
 
+    /// Whether a [causal](Self::causal) sequence's last query goes with its last key, in place of
+    /// its first with its first. That suits keys which are a cache followed by the new tokens.
+    pub fn causal_from_end(self, from_end: bool) -> Self {
+        Self { from_end, ..self }
+    }
+
+    /// Lets each [causal](Self::causal) query see only this many keys, of which its own is the last.
+    pub fn window(self, keys: usize) -> Self {
+        Self { window: Some(keys), ..self }
+    }
+
     /// Floats to add to the scaled scores, which broadcast to `[sequences, heads, queries, keys]`.
     /// Positions count from the start of each sequence. The mask cannot be given a gradient.
     pub fn mask(self, mask: Value) -> Self {
@@ -51,6 +65,12 @@ impl AttentionOptions {
         Self { max_length: Some(tokens), ..self }
     }
 
+    /// A promise that no sequence has more queries. For up to four, and keys with
+    /// [sequences of their own](Self::key_sequences), the work is shared out along the keys.
+    pub fn max_queries(self, queries: usize) -> Self {
+        Self { max_queries: Some(queries), ..self }
+    }
+
     /// Where each sequence's keys and values lie, if not where its queries do.
     pub fn key_sequences(self, offsets: Value, lengths: Value) -> Self {
         Self { key_sequences: Some([offsets, lengths]), ..self }
@@ -58,22 +78,32 @@ impl AttentionOptions {
 }
 
 /// Takes `q`, `k`, `v`, the offsets and the lengths, then those of the keys if it is `cross`, then
-/// the mask if it is `masked`, and last which scores it `erases`. Gives the result, and the
+/// the mask if it is `masked`, which scores it `erases`, the strides of each of those two if it
+/// `has_strides`, and where each sequence is in them if it `has_starts`. Gives the result, and the
 /// log-sum-exp that its gradient needs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Attention {
     pub(crate) scale: f64,
     pub(crate) causal: bool,
+    pub(crate) from_end: bool,
+    pub(crate) window: Option<usize>,
     pub(crate) cross: bool,
     pub(crate) masked: bool,
     pub(crate) erases: bool,
+    /// Whether the masks are vectors, whose shape only the run knows.
+    pub(crate) has_strides: bool,
+    pub(crate) has_starts: bool,
+    /// Whether no sequence can be longer than the masks. Strides would not show if one were.
+    pub(crate) fits_masks: bool,
     pub(crate) rules: ScoreRules,
     pub(crate) max_length: Option<usize>,
+    pub(crate) max_queries: Option<usize>,
 }
 
 impl Attention {
     fn arity(&self) -> usize {
-        self.mask_inputs().end
+        let masks = self.mask_inputs();
+        masks.end + usize::from(self.has_strides) * masks.len() + usize::from(self.has_starts)
     }
 
     /// The places of the mask and of the erased scores among the inputs.
@@ -89,9 +119,25 @@ impl Attention {
 
     fn options(&self, inputs: &[Tensor]) -> ops_nn::AttentionOptions {
         let mut options = ops_nn::AttentionOptions::new().scale(self.scale).causal(self.causal);
-        options = options.rules(self.rules);
+        options = options.rules(self.rules).causal_from_end(self.from_end);
+        let masks = self.mask_inputs();
         if self.erases {
-            options = options.erase(&inputs[self.arity() - 1]);
+            options = options.erase(&inputs[masks.end - 1]);
+        }
+        if self.has_strides {
+            let strides = &inputs[masks.end..][..masks.len()];
+            let (added, erased) = (strides.first(), strides.last());
+            options =
+                options.mask_strides(added.filter(|_| self.masked), erased.filter(|_| self.erases));
+        }
+        if self.has_starts {
+            options = options.mask_starts(&inputs[self.arity() - 1]);
+        }
+        if let Some(keys) = self.window {
+            options = options.window(keys);
+        }
+        if let Some(queries) = self.max_queries {
+            options = options.max_queries(queries);
         }
         if self.cross {
             options = options.key_sequences(&inputs[5], &inputs[6]);
@@ -126,8 +172,9 @@ impl Op for Attention {
         let (arity, given) = (self.arity(), inputs.len());
         require!(given == arity, "it takes {arity} inputs, not {given}");
         let [q, k, v] = [inputs[0], inputs[1], inputs[2]];
-        let (&[tokens, heads, size], &[keys, key_heads, key_size], &[_, _, value_size]) =
-            (q.shape(), k.shape(), v.shape())
+        let sizes = [q, k, v].map(ValueInfo::sizes);
+        let [[tokens, heads, size], [keys, key_heads, key_size], [values, value_heads, value_size]] =
+            sizes.each_ref().map(Vec::as_slice)
         else {
             return Err(Error::invalid("q, k and v must each be [tokens, heads, size]"));
         };
@@ -136,35 +183,43 @@ impl Op for Attention {
             dtype.is_float() && [k.dtype(), v.dtype()] == [dtype; 2],
             "q, k and v must be floats of one type"
         );
-        require!(size == key_size, "queries and keys must have one size");
-        require!(k.shape()[..2] == v.shape()[..2], "keys and values differ in tokens or heads");
-        require!(heads.is_multiple_of(key_heads), "the keys' heads must divide the queries'");
-        require!(self.cross || tokens == keys, "keys with other tokens need `key_sequences`");
+        require!(size.equals(key_size), "queries and keys must have one size");
+        require!(
+            keys.equals(values) && key_heads.equals(value_heads),
+            "keys and values differ in tokens or heads"
+        );
+        require!(
+            heads.pin().is_multiple_of(key_heads.pin()),
+            "the keys' heads must divide the queries'"
+        );
+        require!(self.cross || tokens.equals(keys), "keys with other tokens need `key_sequences`");
         require!(self.scale.is_finite(), "the scale must be finite, not {}", self.scale);
-
-        let sequences = inputs[3].len();
+        require!(
+            self.window.is_none_or(|keys| self.causal && keys > 0),
+            "a window needs causal attention, and at least one key"
+        );
+        let sequences = inputs[3].elements();
         for info in &inputs[3..self.mask_inputs().start] {
             require!(
-                info.dtype().is_integer() && info.shape() == [sequences],
+                info.dtype().is_integer() && info.rank() == 1 && info.elements().equals(&sequences),
                 "offsets and lengths must be integers of shape [{sequences}], not {info}"
             );
         }
         let wide = |dtype| if dtype == DType::F64 { dtype } else { DType::F32 };
+        let each_head = [sequences.clone(), heads.clone(), 1.into(), 1.into()];
         for &mask in &inputs[self.mask_inputs()] {
             require!(
                 mask.dtype().is_float() && wide(mask.dtype()) == wide(dtype),
                 "the mask is {mask}; cast it to {dtype}"
             );
-            let shape = broadcast_shape(&[mask, &mask.with_shape([sequences, heads, 1, 1])])?;
+            let sizes = broadcast_sizes(&[&mask.with_sizes(&each_head), mask])?;
             require!(
-                shape.len() == 4 && shape[..2] == [sequences, heads],
+                sizes.len() == 4 && sizes_agree(&sizes[..2], &each_head[..2]),
                 "the mask {mask} does not broadcast to [{sequences}, {heads}, queries, keys]"
             );
         }
-        Ok(vec![
-            q.with_shape([tokens, heads, value_size]),
-            ValueInfo::new(wide(dtype), [tokens, heads, 2]),
-        ])
+        let output = q.with_size(2, value_size);
+        Ok(vec![output, q.with_size(2, 2).with_dtype(wide(dtype))])
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
@@ -196,9 +251,12 @@ impl fmt::Debug for Attention {
         let ScoreRules { nan_rows, floor, future } = self.rules;
         let flags = [
             ("causal", self.causal),
+            ("from_end", self.from_end),
             ("cross", self.cross),
             ("masked", self.masked),
             ("erases", self.erases),
+            ("strides", self.has_strides),
+            ("starts", self.has_starts),
             ("keeps_nan", nan_rows == NanRows::Kept),
             ("zeroes_nan", nan_rows == NanRows::Zeroed),
         ];
@@ -207,7 +265,14 @@ impl fmt::Debug for Attention {
             write!(f, " future{}={:e}", if future.erased { "" } else { "+" }, future.added)?;
         }
         floor.map_or(Ok(()), |floor| write!(f, " floor={floor:e}"))?;
-        self.max_length.map_or(Ok(()), |tokens| write!(f, " max_length={tokens}"))
+        let limits = [
+            ("window", self.window),
+            ("max_length", self.max_length),
+            ("max_queries", self.max_queries),
+        ];
+        limits
+            .iter()
+            .try_for_each(|(name, limit)| limit.map_or(Ok(()), |it| write!(f, " {name}={it}")))
     }
 }
 
@@ -272,63 +337,64 @@ impl Builder {
         lengths: Value,
         options: &AttentionOptions,
     ) -> Result<Value> {
-        let &AttentionOptions { scale, causal, mask, max_length, key_sequences, erased, rules } =
-            options;
-        let size = self.info(q)?.shape().last().map_or(1, |&size| size.max(1));
-        let scale = scale.unwrap_or((size as f64).sqrt().recip());
-        let (cross, masked, erases) = (key_sequences.is_some(), mask.is_some(), erased.is_some());
+        let &AttentionOptions { mask, key_sequences, erased, .. } = options;
+        let size = self.sizes(q)?.last().map_or(1, |size| size.pin().max(1));
+        let op = Attention {
+            scale: options.scale.unwrap_or((size as f64).sqrt().recip()),
+            causal: options.causal,
+            from_end: options.from_end && options.causal && key_sequences.is_some(),
+            window: options.window,
+            cross: key_sequences.is_some(),
+            masked: mask.is_some(),
+            erases: erased.is_some(),
+            fits_masks: options.fits_masks,
+            rules: options.rules,
+            max_length: options.max_length,
+            max_queries: options.max_queries,
+            ..Attention::default()
+        };
         let mut inputs = vec![q, k, v, offsets, lengths];
         inputs.extend(key_sequences.into_iter().flatten().chain(mask).chain(erased));
-        self.apply_one(
-            Attention { scale, causal, cross, masked, erases, rules, max_length },
-            &inputs,
-        )
+        self.apply_one(op, &inputs)
     }
 
-    /// [`attention`](Self::attention) for operands and a result that are
-    /// `[batch, heads, length, size]`. The keys may have another length than the queries.
-    pub(crate) fn padded_attention(
+    /// [`attention`](Self::attention) for `q`, `k`, `v` and a result that are each
+    /// `[batch, heads, length, size]`. The keys may have another length than the queries. A runner
+    /// can [pack](crate::RunnerOptions::pack_sequences) this form.
+    pub fn padded_attention(
         &mut self,
         mut operands: [Value; 3],
         options: &AttentionOptions,
     ) -> Result<Value> {
-        let mut sizes = [[0; 2]; 3];
-        for (operand, sizes) in operands.iter_mut().zip(&mut sizes) {
+        let mut sizes = Vec::new();
+        for operand in &mut operands {
             let info = self.info(*operand)?;
-            let &[batch, heads, length, size] = info.shape() else {
-                let problem = format_args!("{info} is not [batch, heads, length, size]");
-                return Err(Error::invalid(problem));
-            };
+            require!(info.rank() == 4, "{info} is not [batch, heads, length, size]");
+            sizes.push([info.size(0)?, info.size(2)?]);
             let by_token = self.permute(*operand, [0, 2, 1, 3])?;
-            *operand = self.reshape(by_token, [batch * length, heads, size])?;
-            *sizes = [batch, length];
+            *operand = self.flatten_dims(by_token, 0..2)?;
         }
-        let [[batch, queries], [key_batch, keys], values] = sizes;
+        let ([batch, queries], [key_batch, keys]) = (&sizes[0], &sizes[1]);
         require!(
-            batch == key_batch && values == [batch, keys],
+            batch.equals(key_batch) && sizes_agree(&sizes[1], &sizes[2]),
             "the batches and lengths {sizes:?} of queries, keys and values do not agree"
         );
-        let mut options = options.clone().max_length(queries.max(keys));
+        let mut options = options.clone();
+        options.max_length = queries.fixed().zip(keys.fixed()).map(|(a, b)| a.max(b));
+        options.key_sequences = None;
+        options.fits_masks = true;
+        for mask in options.mask.into_iter().chain(options.erased) {
+            let mut own = self.sizes(mask)?.into_iter().rev().zip([keys, queries]);
+            options.fits_masks &= own.all(|(size, length)| size == 1 || length.is_at_most(size));
+        }
         if keys != queries {
             options.key_sequences = Some(self.equal_sequences(batch, keys)?);
+            options.max_queries = queries.fixed();
         }
         let [offsets, lengths] = self.equal_sequences(batch, queries)?;
         let [q, k, v] = operands;
         let y = self.attention_with(q, k, v, offsets, lengths, &options)?;
-        let shape = [&[batch, queries], &self.info(y)?.shape()[1..]].concat();
-        let y = self.reshape(y, shape)?;
+        let y = self.reshape_to(y, [&sizes[0], &self.sizes(y)?[1..]].concat())?;
         self.permute(y, [0, 2, 1, 3])
-    }
-
-    /// The offsets and lengths of sequences that follow each other.
-    fn equal_sequences(&mut self, count: usize, length: usize) -> Result<[Value; 2]> {
-        let mut table = |entry: &dyn Fn(usize) -> usize| {
-            let mut array = Array::zeros(DType::I64, &[count])?;
-            for (sequence, slot) in array.as_mut_slice::<i64>()?.iter_mut().enumerate() {
-                *slot = entry(sequence) as i64;
-            }
-            self.constant(array)
-        };
-        Ok([table(&|sequence| sequence * length)?, table(&|_| length)?])
     }
 }

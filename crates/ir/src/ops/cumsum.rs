@@ -21,7 +21,7 @@ pub(crate) struct CumSum {
 impl Op for CumSum {
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         let [x] = exactly(inputs)?;
-        x.dim(self.dim)?;
+        x.size(self.dim)?;
         require!(x.dtype() != DType::Bool, "it sums numbers; cast the bools");
         Ok(vec![x.clone()])
     }

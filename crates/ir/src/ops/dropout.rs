@@ -4,12 +4,9 @@ use ops_elementwise::Expr;
 use tilegraph::DType;
 
 use crate::error::require;
-use crate::graph::{Origin, Values};
+use crate::graph::{Origin, SEED, Values};
 use crate::random::mix_expr;
 use crate::{Backward, Builder, Data, Graph, Op, Result, Value};
-
-/// The name of the `u64` setting from which every mask is drawn. Give each step its own value.
-pub(crate) const SEED: &str = "dropout_seed";
 
 /// Takes the operand, the seed and the stream. The mask also depends on each element's position in
 /// the output, so the formula must not be fused into one of another shape.

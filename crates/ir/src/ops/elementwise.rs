@@ -5,7 +5,7 @@ use tilegraph::DType;
 
 use super::derivative;
 use crate::graph::formula;
-use crate::graph::info::broadcast_shape;
+use crate::graph::info::broadcast_sizes;
 use crate::{Backward, Builder, Op, Result, Value, ValueInfo};
 
 #[derive(Debug)]
@@ -61,7 +61,7 @@ impl Op for Binary {
             [x, y] if x.dtype() == y.dtype() => self.0.result_type(x.dtype()).ok(),
             _ => None,
         }
-        .map(|dtype| Ok(vec![ValueInfo::new(dtype, broadcast_shape(inputs)?)]))
+        .map(|dtype| Ok(vec![ValueInfo::sized(dtype, broadcast_sizes(inputs)?)]))
         .unwrap_or_else(|| formula::infer((self as &dyn Op).formula_of(inputs), inputs))
     }
 

@@ -1,5 +1,6 @@
 //! Element-wise operators run as one, alone or on each block of a product.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -20,17 +21,24 @@ pub(crate) enum Argument {
     Constant(DType, Scalar),
     /// The result of an earlier step.
     ChainLink(usize),
-    /// The product that the chain is the epilogue of.
+    /// The product or convolution that the chain is the epilogue of.
     Product,
 }
 
 /// One operator with a formula, as it was applied.
+#[derive(Clone)]
 pub(crate) struct ChainLink {
     pub(crate) op: Arc<dyn Op>,
     pub(crate) text: Arc<str>,
     pub(crate) arguments: SmallVec<[Argument; 3]>,
     pub(crate) argument_types: SmallVec<[DType; 3]>,
     pub(crate) dtype: DType,
+}
+
+impl ChainLink {
+    pub(super) fn op_as<T: Op>(&self) -> Option<&T> {
+        (&*self.op as &dyn Any).downcast_ref()
+    }
 }
 
 /// The composition of its steps' formulas. Each result is rounded as it would be if stored.
@@ -41,6 +49,18 @@ pub(crate) struct Chain {
 }
 
 impl Chain {
+    /// The steps that follow the first `taken`, of whose results they must read only the last. That
+    /// takes the product's place.
+    pub(super) fn after(&self, taken: usize) -> Self {
+        let mut steps = self.steps[taken..].to_vec();
+        for argument in steps.iter_mut().flat_map(|step| &mut step.arguments) {
+            if let Argument::ChainLink(link) = *argument {
+                *argument = link.checked_sub(taken).map_or(Argument::Product, Argument::ChainLink);
+            }
+        }
+        Self { steps, ..*self }
+    }
+
     pub(crate) fn compose(&self, inputs: &[Expr], product: Option<&Expr>) -> Option<Expr> {
         let mut results = Vec::<Expr>::new();
         for step in &self.steps {

@@ -5,7 +5,7 @@ use ops_elementwise::{Expr, Scalar};
 use tilegraph::DType;
 
 use crate::graph::formula;
-use crate::{Builder, Lowering, Op, Result, Value, ValueInfo};
+use crate::{Builder, Lowering, Op, Result, Size, Value, ValueInfo};
 
 /// Takes nothing, and counts from 0 in row-major order.
 #[derive(Debug)]
@@ -37,6 +37,11 @@ impl Builder {
         self.apply_one(Iota(ValueInfo::new(dtype, shape)), &[])
     }
 
+    /// The `i64`s from 0 up to `len`, which may vary.
+    pub fn range(&mut self, len: impl Into<Size>) -> Result<Value> {
+        self.apply_one(Iota(ValueInfo::sized(DType::I64, [len.into()])), &[])
+    }
+
     /// A constant with `value` at every position. It takes no memory for them.
     pub fn full(
         &mut self,
@@ -49,7 +54,7 @@ impl Builder {
     }
 
     pub(crate) fn filled(&mut self, info: &ValueInfo, value: impl Into<Scalar>) -> Result<Value> {
-        self.full(info.dtype(), info.shape(), value)
+        self.scalar(info.dtype(), value).and_then(|scalar| self.expand(scalar, info.sizes()))
     }
 
     /// A constant with the type and shape of `like`.

@@ -7,7 +7,8 @@ use tilegraph::DType;
 use super::lookup::{Gather, Scatter};
 use crate::error::require;
 use crate::graph::formula::computed_in;
-use crate::{Builder, Result, Value};
+use crate::graph::info::sizes_agree;
+use crate::{Builder, Result, Value, ValueInfo};
 
 /// How a scatter combines an element with its updates.
 #[derive(Clone, Copy)]
@@ -35,9 +36,9 @@ impl Builder {
         dim: usize,
     ) -> Result<Value> {
         let (block, rest) = self.indexed_block(table, indices, dim)?;
-        let (last, shape) = (self.info(table)?.rank() - 1, self.shape(indices)?);
+        let (last, shape) = (self.info(table)?.rank() - 1, self.sizes(indices)?);
         require!(
-            self.shape(updates)? == shape,
+            sizes_agree(&self.sizes(updates)?, &shape),
             "the updates must have the indices' shape {shape:?}"
         );
         let mut inputs = [block, indices, updates];
@@ -58,16 +59,20 @@ impl Builder {
         indices: Value,
         dim: usize,
     ) -> Result<(Value, Vec<(usize, Value)>)> {
-        let (sizes, reached, mut rest) = (self.shape(table)?, self.shape(indices)?, Vec::new());
-        self.info(table)?.dim(dim)?;
+        let (sizes, reached, mut rest) = (self.sizes(table)?, self.sizes(indices)?, Vec::new());
+        self.info(table)?.size(dim)?;
         let others = (0..sizes.len()).filter(|&other| other != dim);
         require!(
-            sizes.len() == reached.len() && others.clone().all(|i| reached[i] <= sizes[i]),
+            sizes.len() == reached.len()
+                && others.clone().all(|i| reached[i].is_at_most(&sizes[i])),
             "indices of shape {reached:?} must fit in the shape {sizes:?}, but for dimension {dim}"
         );
-        for other in others.filter(|&other| reached[other] < sizes[other]) {
-            rest.push((other, self.slice(table, other, reached[other]..sizes[other])?));
-            table = self.slice(table, other, 0..reached[other])?;
+        for other in others.filter(|&other| !reached[other].equals(&sizes[other])) {
+            rest.push((
+                other,
+                self.narrow(table, other, &reached[other], &sizes[other] - &reached[other])?,
+            ));
+            table = self.narrow(table, other, 0, &reached[other])?;
         }
         Ok((table, rest))
     }
@@ -80,24 +85,24 @@ impl Builder {
         coordinates: Value,
         first: usize,
     ) -> Result<[Value; 2]> {
-        let (sizes, shape) = (self.shape(table)?, self.shape(coordinates)?);
-        let (&count, outer) = shape.split_last().unwrap_or((&usize::MAX, &[]));
+        let (sizes, shape) = (self.sizes(table)?, self.sizes(coordinates)?);
+        let (count, outer) =
+            shape.split_last().map_or((usize::MAX, &[][..]), |it| (it.0.pin(), it.1));
         require!(
             first <= outer.len() && first.saturating_add(count) <= sizes.len(),
             "indices of shape {shape:?} do not suit the shape {sizes:?} with {first} batch dimensions"
         );
         let table = self.flatten_dims(table, first..first + count)?;
         if count == 1 {
-            return Ok([table, self.reshape(coordinates, outer)?]);
+            return Ok([table, self.reshape_to(coordinates, outer)?]);
         }
-        let mut flat = self.full(DType::I64, outer, 0)?;
-        for (i, &size) in sizes[first..first + count].iter().enumerate() {
+        let mut flat = self.filled(&ValueInfo::sized(DType::I64, outer), 0)?;
+        for (i, size) in sizes[first..first + count].iter().enumerate() {
             let coordinate = self.slice(coordinates, outer.len(), i..i + 1)?;
-            let coordinate = self.reshape(coordinate, outer)?;
+            let coordinate = self.reshape_to(coordinate, outer)?;
             // Looking a coordinate up checks it against its own dimension, and wraps it.
-            let position =
-                self.iota(DType::I64, [size]).and_then(|all| self.gather(all, coordinate, 0))?;
-            flat = self.with_number(BinaryOp::Mul, flat, size as i64)?;
+            let position = self.range(size).and_then(|all| self.gather(all, coordinate, 0))?;
+            flat = self.with_size(BinaryOp::Mul, flat, size)?;
             flat = self.add(flat, position)?;
         }
         Ok([table, flat])

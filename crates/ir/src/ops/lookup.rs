@@ -7,8 +7,9 @@ use tilegraph::{DType, Graph, Tensor};
 
 use crate::error::require;
 use crate::graph::Origin;
+use crate::graph::info::sizes_agree;
 use crate::graph::op::exactly;
-use crate::{Aliasing, Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
+use crate::{Aliasing, Backward, Builder, Error, Lowering, Op, Result, Size, Value, ValueInfo};
 
 /// Takes a table and indices, whose dimensions stand in place of `dim`. A negative index counts
 /// from the end, and one that is out of range fails the run.
@@ -22,19 +23,49 @@ pub(crate) struct Gather {
 
 impl Gather {
     fn slices(&self, table: &ValueInfo, indices: &ValueInfo) -> Result<ValueInfo> {
-        let (&Self { dim, groups }, shape) = (self, table.shape());
-        table.dim(dim)?;
+        let (&Self { dim, groups }, shape) = (self, table.sizes());
+        table.size(dim)?;
         require!(indices.dtype().is_integer(), "the indices must be integers, not {indices}");
         require!(
-            groups <= dim && indices.shape().starts_with(&shape[..groups]),
+            groups <= dim
+                && indices
+                    .sizes()
+                    .get(..groups)
+                    .is_some_and(|own| sizes_agree(own, &shape[..groups])),
             "{table} and {indices} must share {groups} leading dimensions"
         );
         Ok(table
-            .with_shape([&shape[..dim], &indices.shape()[groups..], &shape[dim + 1..]].concat()))
+            .with_sizes([&shape[..dim], &indices.sizes()[groups..], &shape[dim + 1..]].concat()))
     }
 
     fn options(&self) -> SliceOptions {
         SliceOptions::new().negative_from_end(true).group_dims(self.groups)
+    }
+
+    /// Adds the work, and sets the node's output.
+    pub(super) fn emit(
+        &self,
+        cx: &mut Lowering<'_>,
+        table: &Tensor,
+        indices: &Tensor,
+        options: &SliceOptions,
+    ) -> Result<()> {
+        let (destination, dim) = (cx.destination(0), self.dim);
+        let (graph, program, name) = (&mut *cx.graph, &mut *cx.program, cx.name);
+        let slices = match destination {
+            Some(y) => {
+                ops_slice::multi_slice_into_with(
+                    graph, table, indices, dim, &y, options, program, name,
+                )?;
+                let after = table.rank() - dim - 1;
+                let ones = [vec![self.groups; dim - self.groups], vec![indices.rank(); after]];
+                y.with_extents_of(&indices.unsqueeze(ones.concat())?)?
+            }
+            None => {
+                ops_slice::multi_slice_with(graph, table, indices, dim, options, program, name)?
+            }
+        };
+        cx.set_output(0, slices)
     }
 
     /// Whether the table is worth planning: its rows are looked up on a tile machine.
@@ -77,6 +108,12 @@ fn position(index: i64, size: usize) -> Result<usize> {
     })
 }
 
+/// Like [`position`], for sizes that may vary.
+fn checked_position(index: Size, size: &Size) -> Option<Size> {
+    let position = if index.is_negative() { index + size } else { index };
+    (!position.is_negative() && !size.is_at_most(&position)).then_some(position)
+}
+
 /// A new table that is spread over the tiles for `lookups` rows at a time, with its plan.
 fn planned_table(
     graph: &mut Graph,
@@ -109,22 +146,7 @@ impl Op for Gather {
         } else {
             cx.input(0)?
         };
-        let (destination, dim) = (cx.destination(0), self.dim);
-        let (graph, program, name) = (&mut *cx.graph, &mut *cx.program, cx.name);
-        let slices = match destination {
-            Some(y) => {
-                ops_slice::multi_slice_into_with(
-                    graph, &table, &indices, dim, &y, &options, program, name,
-                )?;
-                let after = table.rank() - dim - 1;
-                let ones = [vec![self.groups; dim - self.groups], vec![indices.rank(); after]];
-                y.with_extents_of(&indices.unsqueeze(ones.concat())?)?
-            }
-            None => {
-                ops_slice::multi_slice_with(graph, &table, &indices, dim, &options, program, name)?
-            }
-        };
-        cx.set_output(0, slices)
+        self.emit(cx, &table, &indices, &options)
     }
 
     fn evaluate(&self, x: &[&Array], y: &ValueInfo) -> Result<Option<Array>> {
@@ -264,7 +286,10 @@ impl Builder {
         indices: Value,
         dim: usize,
     ) -> Result<()> {
-        let (graph, size) = (self.graph(), self.info(table)?.dim(dim)?);
+        let (graph, size) = (self.graph(), self.info(table)?.size(dim)?);
+        let Some(size) = size.fixed().filter(|_| !graph[indices].info.varies()) else {
+            return Ok(());
+        };
         let is_worth_it = matches!(graph[table].origin, Origin::Weight(_))
             && graph[indices].info.dtype().is_integer()
             && (graph.constant(indices).is_some()
@@ -282,16 +307,24 @@ impl Builder {
         let op = Gather { dim, groups: 0 };
         let result = op.slices(self.info(table)?, self.info(indices)?);
         // One fixed position is a view.
-        if let (Ok(result), Some(index)) = (result, self.graph().constant(indices))
-            && index.info().rank() == 0
+        if let Ok(result) = result
+            && self.info(indices)?.rank() == 0
             && self.graph().constant(table).is_none()
-            && let Ok(index) = index.load()?.convert(DType::I64)
-            && let Ok(at) = position(index.as_slice()?[0], self.info(table)?.dim(dim)?)
+            && let Some(index) = self.index_in(indices)
+            && let Some(at) = checked_position(index, &self.info(table)?.size(dim)?)
         {
-            let slice = self.slice(table, dim, at..at + 1)?;
-            return self.reshape(slice, result.shape());
+            let slice = self.narrow(table, dim, at, 1)?;
+            return self.reshape_to(slice, result.sizes());
         }
         self.apply_one(op, &[table, indices])
+    }
+
+    fn index_in(&self, index: Value) -> Option<Size> {
+        let Some(constant) = self.graph().constant(index) else {
+            return self.graph().sizes_in(index)?.pop();
+        };
+        let index = constant.load().ok()?.convert(DType::I64).ok()?;
+        Some(Size::signed(index.as_slice().ok()?[0]))
     }
 
     /// `table` with `slices` written, or combined by `update`, where [`gather`](Self::gather) would

@@ -8,9 +8,9 @@ use tilegraph::Tensor;
 use super::sparse::{self, SparseProduct};
 use crate::error::require;
 use crate::graph::Values;
-use crate::graph::info::{Shape, broadcast_shape};
+use crate::graph::info::{broadcast_sizes, sizes_agree};
 use crate::graph::op::exactly;
-use crate::{Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
+use crate::{Backward, Builder, Lowering, Op, Result, Size, Value, ValueInfo};
 
 /// The part that a product plays. Products with different roles never share code, since each
 /// wants its operands laid out for itself.
@@ -35,10 +35,17 @@ pub(crate) struct MatMul {
 
 impl MatMul {
     /// An operand's leading dimensions, rows and columns, once it is transposed.
-    fn split<'a>(&self, operand: usize, info: &'a ValueInfo) -> Result<(&'a [usize], [usize; 2])> {
+    fn sizes_of(&self, operand: usize, info: &ValueInfo) -> Result<(Vec<Size>, [Size; 2])> {
         require!(info.rank() >= 2, "{info} is not a matrix");
-        let (batch, last) = info.shape().split_at(info.rank() - 2);
-        Ok((batch, if self.transposed[operand] { [last[1], last[0]] } else { [last[0], last[1]] }))
+        let mut sizes = info.sizes();
+        let [last, before] = [1, 2].map(|back| sizes.remove(info.rank() - back));
+        Ok((sizes, if self.transposed[operand] { [last, before] } else { [before, last] }))
+    }
+
+    /// The same, as plain numbers.
+    fn split<'a>(&self, operand: usize, info: &'a ValueInfo) -> Result<(&'a [usize], [usize; 2])> {
+        let (batch, matrix) = self.sizes_of(operand, info)?;
+        Ok((&info.shape()[..batch.len()], matrix.map(|size| size.pin())))
     }
 
     /// The shapes of the operands and the output, as `ops_matmul` takes them.
@@ -152,11 +159,19 @@ impl Product {
 impl Op for MatMul {
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         let [lhs, rhs] = exactly(inputs)?;
-        let ((batch, [m, k]), (groups, [rows, n])) = (self.split(0, lhs)?, self.split(1, rhs)?);
+        let [(mut batch, [m, k]), (groups, [rows, n])] =
+            [self.sizes_of(0, lhs)?, self.sizes_of(1, rhs)?];
         require!(lhs.dtype() == rhs.dtype(), "the operands have different types; cast one");
-        require!(k == rows, "the left operand has {k} columns, but the right has {rows} rows");
-        require!(groups.is_empty() || groups == batch, "the leading dimensions differ");
-        Ok(vec![lhs.with_shape([batch, &[m, n]].concat())])
+        require!(
+            k.equals(&rows),
+            "the left operand has {k} columns, but the right has {rows} rows"
+        );
+        require!(
+            groups.is_empty() || sizes_agree(&groups, &batch),
+            "the leading dimensions differ"
+        );
+        batch.extend([m, n]);
+        Ok(vec![lhs.with_sizes(batch)])
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
@@ -217,32 +232,31 @@ impl Builder {
     /// on the left or a column on the right.
     pub fn matmul(&mut self, mut lhs: Value, mut rhs: Value) -> Result<Value> {
         let (left, right) = (self.info(lhs)?.clone(), self.info(rhs)?.clone());
-        if let &[len] = left.shape() {
-            lhs = self.reshape(lhs, [1, len])?;
+        if left.rank() == 1 {
+            lhs = self.reshape_dims(lhs, 0..0, &[1])?;
         }
-        if let &[len] = right.shape() {
-            rhs = self.reshape(rhs, [len, 1])?;
+        if right.rank() == 1 {
+            rhs = self.reshape_dims(rhs, 1..1, &[1])?;
         }
-        let batch = |info: &ValueInfo| info.with_shape(&info.shape()[..info.rank().max(2) - 2]);
+        let batch = |info: &ValueInfo| info.with_sizes(&info.sizes()[..info.rank().max(2) - 2]);
         // Operands that do not broadcast are left for the operator to refuse.
         if right.rank() > 2
             && left.rank() > 0
-            && let Ok(batch) = broadcast_shape(&[&batch(&left), &batch(&right)])
+            && let Ok(batch) = broadcast_sizes(&[&batch(&left), &batch(&right)])
         {
             for operand in [&mut lhs, &mut rhs] {
-                let shape = self.info(*operand)?.shape();
-                let shape = [&batch, &shape[shape.len() - 2..]].concat();
-                *operand = self.broadcast_to(*operand, shape)?;
+                let sizes = self.sizes(*operand)?;
+                *operand = self.expand(*operand, [&batch, &sizes[sizes.len() - 2..]].concat())?;
             }
         }
         let product = self.apply_one(MatMul::default(), &[lhs, rhs])?;
-        let mut shape = Shape::from(self.info(product)?.shape());
+        let mut sizes = self.sizes(product)?;
         if left.rank() == 1 {
-            shape.remove(shape.len() - 2);
+            sizes.remove(sizes.len() - 2);
         }
         if right.rank() == 1 {
-            shape.pop();
+            sizes.pop();
         }
-        self.reshape(product, shape)
+        self.reshape_to(product, sizes)
     }
 }

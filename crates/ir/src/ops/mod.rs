@@ -1,9 +1,11 @@
 //! The built-in operators. Each file declares a family, and adds its methods to the builder.
 
 pub(crate) mod activation;
+pub(crate) mod append;
 pub(crate) mod arithmetic;
 pub(crate) mod attention;
 pub(crate) mod batch_norm;
+pub(crate) mod conv;
 pub(crate) mod cumsum;
 mod derivative;
 pub(crate) mod dropout;
@@ -12,17 +14,25 @@ pub(crate) mod fused;
 pub(crate) mod generate;
 pub(crate) mod indexing;
 pub(crate) mod integers;
+pub(crate) mod live;
 pub(crate) mod lookup;
 pub(crate) mod loss;
 pub(crate) mod matmul;
+pub(crate) mod narrow;
 pub(crate) mod norm;
 pub(crate) mod pad;
+pub(crate) mod pool;
 pub(crate) mod products;
 pub(crate) mod ranking;
+pub(crate) mod recurrent;
 pub(crate) mod reduce;
+pub(crate) mod restride;
 mod scan;
 pub(crate) mod selection;
+pub(crate) mod sequences;
 pub(crate) mod shape;
+pub(crate) mod sizes;
 pub(crate) mod softmax;
 pub(crate) mod sparse;
+pub(crate) mod uniform;
 pub(crate) mod view;

@@ -6,7 +6,7 @@ use tilegraph::Tensor;
 use crate::error::require;
 use crate::graph::Values;
 use crate::graph::formula::computed_in;
-use crate::graph::info::{Shape, broadcast_shape};
+use crate::graph::info::{Shape, broadcast_sizes, sizes_agree};
 use crate::{Aliasing, Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
 
 /// Which elements a norm takes together, and how.
@@ -78,9 +78,9 @@ impl Op for Norm {
         let shape = match self.kind {
             NormKind::Layer(dim) | NormKind::Rms(dim) => {
                 require!(dim <= x.rank(), "{x} has no dimension {dim}");
-                let fits = broadcast_shape(inputs)?[..] == *x.shape();
+                let fits = sizes_agree(&broadcast_sizes(inputs)?, &x.sizes());
                 require!(fits, "the scale and the bias must broadcast to {x}");
-                Shape::from(&x.shape()[..dim])
+                x.sizes()[..dim].to_vec()
             }
             NormKind::Group(groups) => {
                 let channels = x.dim(1)?;
@@ -88,10 +88,10 @@ impl Op for Norm {
                 require!(divides, "{channels} channels do not make {groups} equal groups");
                 let fits = inputs[1..].iter().all(|parameter| parameter.shape() == [channels]);
                 require!(fits, "the scale and the bias must have the shape [{channels}]");
-                Shape::from_slice(&[x.shape()[0], groups])
+                vec![x.size(0)?, groups.into()]
             }
         };
-        let statistic = ValueInfo::new(computed_in(x.dtype()), shape);
+        let statistic = ValueInfo::sized(computed_in(x.dtype()), shape);
         Ok(vec![x.clone(), statistic.clone(), statistic])
     }
 

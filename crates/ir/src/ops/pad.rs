@@ -1,7 +1,7 @@
 //! Padding, which is made of views.
 
 use crate::error::require;
-use crate::{Builder, Result, Value};
+use crate::{Builder, Result, Size, Value};
 
 /// What fills the new positions. Each example pads `a b c` by two at both ends.
 #[derive(Clone, Copy)]
@@ -22,20 +22,20 @@ impl Builder {
         &mut self,
         x: Value,
         dim: usize,
-        amounts: [usize; 2],
+        [before, after]: [Size; 2],
         padding: Padding,
     ) -> Result<Value> {
         let mut parts = vec![x];
-        if amounts[1] > 0 {
-            parts.push(self.sequel(x, dim, amounts[1], padding)?);
+        if after != 0 {
+            parts.push(self.sequel(x, dim, &after, padding)?);
         }
-        if amounts[0] > 0 {
+        if before != 0 {
             // What precedes a tensor is what follows its reverse, reversed.
             let before = match padding {
-                Padding::Constant(_) => self.sequel(x, dim, amounts[0], padding)?,
+                Padding::Constant(_) => self.sequel(x, dim, &before, padding)?,
                 _ => {
                     let reversed = self.reverse(x, dim)?;
-                    let sequel = self.sequel(reversed, dim, amounts[0], padding)?;
+                    let sequel = self.sequel(reversed, dim, &before, padding)?;
                     self.reverse(sequel, dim)?
                 }
             };
@@ -45,11 +45,12 @@ impl Builder {
     }
 
     /// The `len` positions that follow the end of `x`.
-    fn sequel(&mut self, x: Value, dim: usize, len: usize, padding: Padding) -> Result<Value> {
-        let (mut shape, size) = (self.shape(x)?, self.info(x)?.dim(dim)?);
-        shape[dim] = len;
+    fn sequel(&mut self, x: Value, dim: usize, len: &Size, padding: Padding) -> Result<Value> {
+        if let Padding::Constant(value) = padding {
+            return self.expand(value, self.info(x)?.with_size(dim, len).sizes());
+        }
+        let (size, len) = (self.info(x)?.dim(dim)?, len.pin());
         let period = match padding {
-            Padding::Constant(value) => return self.broadcast_to(value, shape),
             Padding::Reflect if size > 1 => {
                 let back = self.slice(x, dim, 0..size - 1).and_then(|x| self.reverse(x, dim))?;
                 let forth = self.slice(x, dim, 1..size)?;

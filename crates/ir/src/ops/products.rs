@@ -10,7 +10,7 @@ use tilegraph::DType;
 use super::view::Slice;
 use crate::error::require;
 use crate::graph::info::Shape;
-use crate::{Builder, Error, Result, Value};
+use crate::{Builder, Error, Result, Size, Value};
 
 /// A dimension in an equation.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,19 +53,21 @@ struct Term {
 /// The state of an einsum.
 #[derive(Default)]
 struct Contraction {
-    sizes: BTreeMap<Label, usize>,
+    sizes: BTreeMap<Label, Size>,
     /// How often each label stands in the output and in the operands that are still to come.
     uses: BTreeMap<Label, usize>,
 }
 
 impl Contraction {
-    fn note(&mut self, label: Label, size: usize) -> Result<()> {
-        let common = self.sizes.entry(label).or_insert(size);
+    fn note(&mut self, label: Label, size: Size) -> Result<()> {
+        let common = self.sizes.entry(label).or_insert(size.clone());
         require!(
-            size == *common || size == 1 || *common == 1,
+            size == 1 || *common == 1 || size.equals(&*common),
             "the dimension {label} has the sizes {common} and {size}"
         );
-        *common = if size == 1 { *common } else { size };
+        if *common == 1 {
+            *common = size;
+        }
         *self.uses.entry(label).or_default() += 1;
         Ok(())
     }
@@ -74,16 +76,16 @@ impl Contraction {
     fn admit(&mut self, b: &mut Builder, Term { mut value, mut labels }: Term) -> Result<Term> {
         labels.iter().for_each(|label| _ = self.uses.entry(*label).and_modify(|uses| *uses -= 1));
         for later in (0..labels.len()).rev() {
-            let (label, shape) = (labels[later], b.shape(value)?);
+            let (label, shape) = (labels[later], b.sizes(value)?);
             if let Some(dim) = labels[..later].iter().position(|&other| other == label) {
-                let len = shape[dim];
-                require!(len == shape[later], "the diagonal of {label} must be square");
+                let len = shape[dim].pin();
+                require!(shape[later].equals(len), "the diagonal of {label} must be square");
                 value = b.move_dim(value, later, dim + 1)?;
                 value = b.flatten_dims(value, dim..dim + 2)?;
                 value =
                     b.apply_one(Slice { dim, start: 0, step: len as isize + 1, len }, &[value])?;
                 labels.remove(later);
-            } else if shape[later] != self.sizes[&label] {
+            } else if shape[later] == 1 && self.sizes[&label] != 1 {
                 value = b.reshape_dims(value, later..later + 1, &[])?;
                 labels.remove(later);
             }
@@ -129,7 +131,8 @@ impl Contraction {
             b.matmul(left, right)?
         };
         let labels = [batch, rows, columns].concat();
-        let value = b.reshape(product, Shape::from_iter(labels.iter().map(|l| self.sizes[l])))?;
+        let value =
+            b.reshape_to(product, Vec::from_iter(labels.iter().map(|l| self.sizes[l].clone())))?;
         Ok(Term { value, labels })
     }
 }
@@ -162,8 +165,8 @@ impl Builder {
             require!(labels.len() == info.rank(), "the term `{term}` does not suit {info}");
             labels
                 .iter()
-                .zip(info.shape())
-                .try_for_each(|(&label, &size)| state.note(label, size))?;
+                .zip(info.sizes())
+                .try_for_each(|(&label, size)| state.note(label, size))?;
             terms.push(Term { value, labels });
         }
 

@@ -7,7 +7,7 @@ use tilegraph::DType;
 use super::indexing::Reduction;
 use crate::error::require;
 use crate::graph::op::exactly;
-use crate::{Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
+use crate::{Backward, Builder, Lowering, Op, Result, Size, Value, ValueInfo};
 
 /// The `u32` index of the first greatest or least element, or of the first NaN.
 #[derive(Debug)]
@@ -19,9 +19,14 @@ pub(crate) struct ArgExtreme {
 impl Op for ArgExtreme {
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         let [x] = exactly(inputs)?;
-        require!(x.dim(self.dim)? > 0, "dimension {} has no element to choose", self.dim);
-        let shape = [&x.shape()[..self.dim], &x.shape()[self.dim + 1..]].concat();
-        Ok(vec![ValueInfo::new(DType::U32, shape)])
+        require!(
+            !x.size(self.dim)?.is_at_most(0),
+            "dimension {} has no element to choose",
+            self.dim
+        );
+        let mut sizes = x.sizes();
+        sizes.remove(self.dim);
+        Ok(vec![ValueInfo::sized(DType::U32, sizes)])
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
@@ -43,10 +48,12 @@ pub(crate) struct TopK {
 impl Op for TopK {
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         let ([x], &Self { dim, k, .. }) = (exactly(inputs)?, self);
-        require!(k <= x.dim(dim)?, "dimension {dim} has fewer than {k} elements");
-        let mut shape = x.shape().to_vec();
-        shape[dim] = k;
-        Ok(vec![x.with_shape(&shape), ValueInfo::new(DType::U32, &shape)])
+        require!(
+            Size::from(k).is_at_most(x.size(dim)?),
+            "dimension {dim} has fewer than {k} elements"
+        );
+        let values = x.with_size(dim, k);
+        Ok(vec![values.clone(), values.with_dtype(DType::U32)])
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {

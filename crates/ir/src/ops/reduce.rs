@@ -9,7 +9,7 @@ use super::integers;
 use crate::error::require;
 use crate::graph::info::Shape;
 use crate::graph::op::exactly;
-use crate::{Backward, Builder, Error, Lowering, Op, Result, Value, ValueInfo};
+use crate::{Backward, Builder, Error, Lowering, Op, Result, Size, Value, ValueInfo};
 
 /// Combines the elements along `dims`, which ascend, and removes those dimensions.
 #[derive(Debug)]
@@ -33,7 +33,7 @@ impl Op for Reduce {
         };
         require!(suits, "a {} takes {wanted}; cast the input", self.op);
         let kept = (0..x.rank()).filter(|dim| !self.dims.contains(dim));
-        Ok(vec![x.with_shape(Shape::from_iter(kept.map(|dim| x.shape()[dim])))])
+        Ok(vec![x.with_sizes(kept.map(|dim| x.size(dim)).collect::<Result<Vec<_>>>()?)])
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
@@ -70,7 +70,7 @@ impl Op for Reduce {
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         let (x, dims) = (cx.input(0)?, &self.dims);
         let info = b.info(x)?.clone();
-        let kept = |b: &mut Builder, y| b.reshape(y, kept_shape(&info, dims));
+        let kept = |b: &mut Builder, y| b.reshape_to(y, kept_shape(&info, dims));
         let (y, grad) = (kept(b, cx.output(0)?)?, kept(b, cx.grad()?)?);
         let over_dims = |b: &mut Builder, op, x| b.reduce(op, x, dims).and_then(|y| kept(b, y));
         let x_grad = match self.op {
@@ -128,7 +128,7 @@ impl Op for Mean {
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         let x = b.info(cx.input(0)?)?.clone();
         let share = b.scale(cx.grad()?, self.factor(&x))?;
-        let share = b.reshape(share, kept_shape(&x, &self.dims))?;
+        let share = b.reshape_to(share, kept_shape(&x, &self.dims))?;
         cx.set(0, b.broadcast_to(share, x.shape())?)
     }
 }
@@ -152,10 +152,10 @@ fn lower(
 }
 
 /// The shape of `x`, with each of `dims` at size 1.
-pub(crate) fn kept_shape(x: &ValueInfo, dims: &[usize]) -> Shape {
-    let mut shape = Shape::from(x.shape());
-    dims.iter().for_each(|&dim| shape[dim] = 1);
-    shape
+pub(crate) fn kept_shape(x: &ValueInfo, dims: &[usize]) -> Vec<Size> {
+    let mut sizes = x.sizes();
+    dims.iter().for_each(|&dim| sizes[dim] = 1.into());
+    sizes
 }
 
 /// See [`Builder::product_grad`].
@@ -216,9 +216,10 @@ pub(crate) fn mean(b: &mut Builder, x: Value, dims: &[usize]) -> Result<Value> {
     if !info.dtype().is_integer() {
         return b.mean(x, dims);
     }
-    let count = dims.iter().map(|&dim| info.shape()[dim] as i64).product::<i64>();
+    let sizes = info.sizes();
+    let count = Size::product(dims.iter().map(|&dim| &sizes[dim]));
     let wide = if info.dtype().is_signed_integer() { DType::I64 } else { DType::U64 };
     b.computed_as(wide, x, |b, x| {
-        b.reduce(ReduceOp::Add, x, dims).and_then(|sum| b.with_number(BinaryOp::Div, sum, count))
+        b.reduce(ReduceOp::Add, x, dims).and_then(|sum| b.with_size(BinaryOp::Div, sum, &count))
     })
 }

@@ -1,11 +1,12 @@
 //! Rearrangements that are made of [views](super::view).
 
+use std::ops::Range;
+
 use formats::Array;
 use tilegraph::{Graph, Tensor};
 
-use super::view::Slice;
 use crate::graph::info::Shape;
-use crate::{Aliasing, Backward, Builder, Op, Result, Value, ValueInfo};
+use crate::{Aliasing, Backward, Builder, Op, Result, Size, Value, ValueInfo};
 
 /// Its operand, with no gradient.
 #[derive(Debug)]
@@ -47,55 +48,61 @@ impl Builder {
         Ok(self.info(x)?.shape().into())
     }
 
+    pub(crate) fn sizes(&self, x: Value) -> Result<Vec<Size>> {
+        Ok(self.info(x)?.sizes())
+    }
+
     /// Replaces the dimensions `dims` by `sizes`, which have the same product.
     pub(crate) fn reshape_dims(
         &mut self,
         x: Value,
-        dims: std::ops::Range<usize>,
+        dims: Range<usize>,
         sizes: &[usize],
     ) -> Result<Value> {
-        let shape = self.shape(x)?;
-        self.reshape(x, [&shape[..dims.start], sizes, &shape[dims.end..]].concat())
+        let mut all = self.sizes(x)?;
+        all.splice(dims, Size::list(sizes));
+        self.reshape_to(x, all)
     }
 
     /// Merges the dimensions `dims` into one. If there are none, that has size 1.
-    pub(crate) fn flatten_dims(&mut self, x: Value, dims: std::ops::Range<usize>) -> Result<Value> {
-        let size = self.shape(x)?[dims.clone()].iter().product();
-        self.reshape_dims(x, dims, &[size])
+    pub(crate) fn flatten_dims(&mut self, x: Value, dims: Range<usize>) -> Result<Value> {
+        let mut all = self.sizes(x)?;
+        all.splice(dims.clone(), [Size::product(&all[dims])]);
+        self.reshape_to(x, all)
     }
 
     /// Sends dimension `from` to place `to`. The others keep their order.
-    pub(super) fn move_dim(&mut self, x: Value, from: usize, to: usize) -> Result<Value> {
+    pub(crate) fn move_dim(&mut self, x: Value, from: usize, to: usize) -> Result<Value> {
         let mut order = Shape::from_iter((0..self.info(x)?.rank()).filter(|&dim| dim != from));
         order.insert(to, from);
         self.permute(x, order)
     }
 
     pub(crate) fn reverse(&mut self, x: Value, dim: usize) -> Result<Value> {
-        match self.info(x)?.dim(dim)? {
-            0 | 1 => Ok(x),
-            len => self.apply_one(Slice { dim, start: len - 1, step: -1, len }, &[x]),
+        match self.info(x)?.size(dim)? {
+            len if len.is_at_most(1) => Ok(x),
+            len => self.narrow_in_steps(x, dim, &len - 1, -1, len),
         }
     }
 
     /// Broadcasts dimension `dim`, which has size 1, to `size`.
-    pub(super) fn stretch(&mut self, x: Value, dim: usize, size: usize) -> Result<Value> {
-        let mut shape = self.shape(x)?;
-        shape[dim] = size;
-        self.broadcast_to(x, shape)
+    pub(crate) fn stretch(&mut self, x: Value, dim: usize, size: impl Into<Size>) -> Result<Value> {
+        let mut sizes = self.sizes(x)?;
+        sizes[dim] = size.into();
+        self.expand(x, sizes)
     }
 
     /// Lays `times` copies end to end along `dim`: `[a, b]` gives `[a, b, a, b]`.
-    pub(crate) fn tile(&mut self, x: Value, dim: usize, times: usize) -> Result<Value> {
-        self.copies(x, dim, dim, times)
+    pub(crate) fn tile(&mut self, x: Value, dim: usize, times: impl Into<Size>) -> Result<Value> {
+        self.copies(x, dim, dim, times.into())
     }
 
     /// Shows each position of `dim` `times` over: `[a, b]` gives `[a, a, b, b]`.
     pub(crate) fn upsample(&mut self, x: Value, dim: usize, times: usize) -> Result<Value> {
-        self.copies(x, dim, dim + 1, times)
+        self.copies(x, dim, dim + 1, times.into())
     }
 
-    fn copies(&mut self, x: Value, dim: usize, place: usize, times: usize) -> Result<Value> {
+    fn copies(&mut self, x: Value, dim: usize, place: usize, times: Size) -> Result<Value> {
         if times == 1 {
             return Ok(x);
         }

@@ -18,7 +18,7 @@ pub(crate) struct Softmax {
 impl Op for Softmax {
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         let [x] = exactly(inputs)?;
-        x.dim(self.dim)?;
+        x.size(self.dim)?;
         require!(x.dtype().is_float(), "it takes floats; cast the input");
         Ok(vec![x.clone()])
     }

@@ -6,18 +6,18 @@ use formats::Array;
 use tilegraph::{Graph, Tensor};
 
 use crate::error::require;
-use crate::graph::info::{Shape, broadcast_shape};
+use crate::graph::info::{Shape, broadcast_sizes, sizes_agree};
 use crate::graph::op::exactly;
-use crate::{Aliasing, Backward, Builder, Op, Result, Value, ValueInfo};
+use crate::{Aliasing, Backward, Builder, Op, Result, Size, Value, ValueInfo};
 
 #[derive(Debug)]
-pub(crate) struct Reshape(pub(crate) Shape);
+pub(crate) struct Reshape(pub(crate) Vec<Size>);
 
 impl Op for Reshape {
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         let [x] = exactly(inputs)?;
-        let y = x.with_shape(&self.0);
-        require!(y.len() == x.len(), "{} elements do not fill the shape {:?}", x.len(), self.0);
+        let (y, len) = (x.with_sizes(&self.0), x.elements());
+        require!(y.elements().equals(&len), "{len} elements do not fill the shape {:?}", self.0);
         Ok(vec![y])
     }
 
@@ -26,7 +26,7 @@ impl Op for Reshape {
     }
 
     fn view(&self, _: &mut Graph, x: &[Tensor]) -> Result<Tensor> {
-        Ok(x[0].reshape(&self.0)?)
+        Ok(x[0].reshape(pinned(&self.0))?)
     }
 
     fn invert_view(&self, y: &Tensor, x: &[&ValueInfo]) -> Result<Option<Vec<Tensor>>> {
@@ -66,7 +66,7 @@ impl Op for Permute {
             self.0,
             x.rank()
         );
-        Ok(vec![x.with_shape(Shape::from_iter(self.0.iter().map(|&dim| x.shape()[dim])))])
+        Ok(vec![x.with_sizes(self.0.iter().map(|&dim| x.size(dim)).collect::<Result<Vec<_>>>()?)])
     }
 
     fn aliasing(&self) -> Aliasing {
@@ -113,15 +113,14 @@ impl Slice {
 impl Op for Slice {
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         let ([x], &Self { dim, start, step, len }) = (exactly(inputs)?, self);
-        let size = x.dim(dim)?;
+        let size = x.size(dim)?;
         let last = start as i128 + (len as i128 - 1) * step as i128;
+        let has = |position: i128| usize::try_from(position).is_ok_and(|it| !size.is_at_most(it));
         require!(
-            step != 0 && (len == 0 || start < size && (0..size as i128).contains(&last)),
+            step != 0 && (len == 0 || has(start as i128) && has(last)),
             "{len} positions from {start} in steps of {step} leave dimension {dim} of size {size}"
         );
-        let mut shape = Shape::from(x.shape());
-        shape[dim] = len;
-        Ok(vec![x.with_shape(shape)])
+        Ok(vec![x.with_size(dim, len)])
     }
 
     fn aliasing(&self) -> Aliasing {
@@ -167,13 +166,14 @@ impl Op for Slice {
 }
 
 #[derive(Debug)]
-pub(crate) struct Broadcast(pub(crate) Shape);
+pub(crate) struct Broadcast(pub(crate) Vec<Size>);
 
 impl Op for Broadcast {
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         let [x] = exactly(inputs)?;
-        let y = x.with_shape(&self.0);
-        require!(broadcast_shape(&[x, &y])? == self.0, "it does not broadcast to {:?}", self.0);
+        let y = x.with_sizes(&self.0);
+        let fits = sizes_agree(&broadcast_sizes(&[&y, x])?, &self.0);
+        require!(fits, "it does not broadcast to {:?}", self.0);
         Ok(vec![y])
     }
 
@@ -182,7 +182,7 @@ impl Op for Broadcast {
     }
 
     fn view(&self, _: &mut Graph, x: &[Tensor]) -> Result<Tensor> {
-        Ok(x[0].broadcast_to(&self.0)?)
+        Ok(x[0].broadcast_to(pinned(&self.0))?)
     }
 
     fn evaluate(&self, x: &[&Array], y: &ValueInfo) -> Result<Option<Array>> {
@@ -205,19 +205,18 @@ pub(crate) struct Concat {
 impl Op for Concat {
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         require!(!inputs.is_empty(), "it needs something to join");
-        let (mut shape, mut total) = (Shape::from(inputs[0].shape()), 0usize);
-        inputs[0].dim(self.dim)?;
+        let mut total = Size::from(0);
+        inputs[0].size(self.dim)?;
         for part in inputs {
-            shape[self.dim] = part.dim(self.dim)?;
+            let size = part.size(self.dim)?;
             require!(
-                **part == inputs[0].with_shape(&shape),
+                **part == inputs[0].with_size(self.dim, &size),
                 "its parts may differ only along dimension {}",
                 self.dim
             );
-            total = total.saturating_add(shape[self.dim]);
+            total = total + size;
         }
-        shape[self.dim] = total;
-        Ok(vec![inputs[0].with_shape(shape)])
+        Ok(vec![inputs[0].with_size(self.dim, total)])
     }
 
     fn aliasing(&self) -> Aliasing {
@@ -277,6 +276,10 @@ impl Concat {
     }
 }
 
+fn pinned(sizes: &[Size]) -> Shape {
+    sizes.iter().map(Size::pin).collect()
+}
+
 fn row_major(shape: &[usize]) -> Vec<isize> {
     let mut strides = vec![1; shape.len()];
     (1..shape.len()).rev().for_each(|dim| strides[dim - 1] = strides[dim] * shape[dim] as isize);
@@ -307,11 +310,14 @@ fn copy_strided(
 impl Builder {
     /// The same row-major sequence in another shape.
     pub fn reshape(&mut self, x: Value, shape: impl AsRef<[usize]>) -> Result<Value> {
-        let shape = shape.as_ref();
-        if self.info(x)?.shape() == shape {
-            return Ok(x);
-        }
-        self.apply_one(Reshape(shape.into()), &[x])
+        self.reshape_to(x, Size::list(shape.as_ref()))
+    }
+
+    /// Like [`reshape`](Self::reshape), with sizes that may vary.
+    pub fn reshape_to(&mut self, x: Value, sizes: impl Into<Vec<Size>>) -> Result<Value> {
+        let sizes = sizes.into();
+        require!(!sizes.iter().any(Size::is_negative), "the shape {sizes:?} has a negative size");
+        if self.sizes(x)? == sizes { Ok(x) } else { self.apply_one(Reshape(sizes), &[x]) }
     }
 
     /// Reorders the dimensions: dimension `i` of the result is dimension `order[i]` of `x`.
@@ -332,7 +338,7 @@ impl Builder {
     /// Keeps `range` of dimension `dim`.
     pub fn slice(&mut self, x: Value, dim: usize, range: Range<usize>) -> Result<Value> {
         require!(range.start <= range.end, "the slice {range:?} ends before it starts");
-        if range.start == 0 && self.info(x)?.shape().get(dim) == Some(&range.end) {
+        if range.start == 0 && self.info(x)?.size(dim).is_ok_and(|size| size == range.end) {
             return Ok(x);
         }
         self.apply_one(Slice { dim, start: range.start, step: 1, len: range.len() }, &[x])
@@ -340,11 +346,14 @@ impl Builder {
 
     /// Adds leading dimensions and stretches those of size 1, as NumPy does, to reach `shape`.
     pub fn broadcast_to(&mut self, x: Value, shape: impl AsRef<[usize]>) -> Result<Value> {
-        let shape = shape.as_ref();
-        if self.info(x)?.shape() == shape {
-            return Ok(x);
-        }
-        self.apply_one(Broadcast(shape.into()), &[x])
+        self.expand(x, Size::list(shape.as_ref()))
+    }
+
+    /// Like [`broadcast_to`](Self::broadcast_to), with sizes that may vary.
+    pub fn expand(&mut self, x: Value, sizes: impl Into<Vec<Size>>) -> Result<Value> {
+        let sizes = sizes.into();
+        require!(!sizes.iter().any(Size::is_negative), "the shape {sizes:?} has a negative size");
+        if self.sizes(x)? == sizes { Ok(x) } else { self.apply_one(Broadcast(sizes), &[x]) }
     }
 
     /// Joins `parts` along `dim`. Their other dimensions agree.

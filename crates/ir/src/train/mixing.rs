@@ -3,10 +3,12 @@
 use tilegraph::{Bool, DType};
 
 use crate::graph::{Node, NodeId};
+use crate::ops::conv::Conv;
 use crate::ops::cumsum::CumSum;
 use crate::ops::lookup::Gather;
 use crate::ops::matmul::MatMul;
 use crate::ops::norm::{Norm, NormKind};
+use crate::ops::pool::Pool;
 use crate::ops::reduce::{Mean, Reduce};
 use crate::ops::shape::Detach;
 use crate::ops::softmax::Softmax;
@@ -158,6 +160,8 @@ fn fate(graph: &Graph, node: &Node, input: usize, dim: usize) -> Fate {
             Some(side) if side == input => Fate::Becomes(to - 2 + side),
             Some(_) => Fate::Combined,
         }
+    } else if node.op_as::<Conv>().is_some() || node.op_as::<Pool>().is_some() {
+        kept_unless(input > 0 || dim > 0, Fate::Unknown)
     } else if let Some(&Gather { dim: along, groups }) = node.op_as() {
         match input {
             0 if dim > along => Fate::Becomes(dim + to - from),

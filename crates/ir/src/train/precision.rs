@@ -9,6 +9,7 @@ use super::objective::WeightedSum;
 use super::selection::Trainable;
 use crate::graph::{BodyId, Node, Origin, Values};
 use crate::ops::attention::Attention;
+use crate::ops::conv::Conv;
 use crate::ops::elementwise::{Binary, Unary};
 use crate::ops::lookup::Gather;
 use crate::ops::loss::{CrossEntropy, Distance};
@@ -94,7 +95,9 @@ pub(super) fn narrow(graph: &mut Graph, dtype: DType) -> Result<()> {
 }
 
 fn is_product(node: &Node) -> bool {
-    node.op_as::<MatMul>().is_some() || node.op_as::<Attention>().is_some()
+    node.op_as::<MatMul>().is_some()
+        || node.op_as::<Conv>().is_some()
+        || node.op_as::<Attention>().is_some()
 }
 
 fn needs_range(node: &Node) -> bool {

@@ -19,8 +19,8 @@ use super::stage::{self, Stage};
 use super::{Optimizer, Plan, Progress, Training, mixing, names, step};
 use crate::compile::passes;
 use crate::error::require;
+use crate::graph::SEED;
 use crate::graph::provenance::Rebatch;
-use crate::ops::dropout;
 use crate::random::mix;
 use crate::{Error, Graph, NamedArrays, Result, Session, SessionOptions, ValueInfo};
 
@@ -342,10 +342,10 @@ impl Trainer {
         settings.map_or(Ok(()), |settings| settings.write(stage))?;
         stage.set(names::SAMPLE_WEIGHTS, &batch.row_weights(plan, samples.len()))?;
         stage.set(names::LOSS_SCALE, &[self.progress.loss_scale])?;
-        if stage.holds(dropout::SEED) {
+        if stage.holds(SEED) {
             let Progress { seed, steps, .. } = self.progress;
             let seed = mix(mix(mix(seed) ^ steps) ^ samples.start as u64);
-            stage.session.write_setting(dropout::SEED, &Array::from_vec(&[], vec![seed])?)?;
+            stage.session.write_setting(SEED, &Array::from_vec(&[], vec![seed])?)?;
         }
         let arrays = batch.inputs(samples, plan.rows)?;
         let inputs = plan.inputs.iter().zip(&arrays).map(|(it, array)| (&*it.0, &**array));

@@ -16,7 +16,7 @@ const ARENA_BYTES: usize = 4 << 20;
 /// Of each element, which a norm has brought to a size of about 1.
 const TOLERANCE: f64 = 1e-4;
 
-/// One model, and more shapes than its runner remembers.
+/// One model, at many shapes.
 #[derive(Clone, Copy)]
 struct Trial {
     kind: Kind,
@@ -34,10 +34,10 @@ pub(crate) fn changing_shapes_keep_memory_flat(runs: Option<usize>) -> Result<()
         max_length,
         runs,
     };
-    // A runner remembers 16 shapes for each program where they share them, and otherwise one.
+    // The mixer needs two programs for each length: one for a batch of 1, and one for any other.
     let trials = match runs {
         Some(runs) => {
-            [trial(Kind::Encoder, [32, 8, 72, runs]), trial(Kind::Mixer, [32, 4, 10, runs])]
+            [trial(Kind::Encoder, [32, 8, 72, runs]), trial(Kind::Mixer, [18, 4, 10, runs])]
         }
         None => [trial(Kind::Encoder, [1, 2, 12, 120]), trial(Kind::Mixer, [4, 2, 3, 200])],
     };

@@ -39,7 +39,7 @@ fn add(x: &[Row], y: &[Row]) -> Vec<Row> {
 pub(crate) enum Kind {
     /// Self-attention and norms, spelled out as exporters do. Its lengths become extents.
     Encoder,
-    /// Running sums along the sequence, which need a program for each shape.
+    /// Running sums along the sequence. Its length goes through a float, which pins it.
     Mixer,
 }
 
@@ -48,7 +48,10 @@ impl Kind {
         let mut nodes = Vec::from([
             node("looked = Gather(words, ids)"),
             node("length = Shape(ids)").with_int("start", 1),
-            node("placed = Slice(positions, zero, length)"),
+            node("carried = Cast(length)")
+                .with_int("to", if self == Self::Mixer { FLOAT } else { INT64 }),
+            node("end = Cast(carried)").with_int("to", INT64),
+            node("placed = Slice(positions, zero, end)"),
             node("x0 = Add(looked, placed)"),
             node("real = Cast(mask)").with_int("to", FLOAT),
             node("hidden = Sub(real, unit)"),

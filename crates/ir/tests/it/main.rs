@@ -11,6 +11,8 @@ mod outlining;
 mod random;
 mod runner;
 mod session;
+mod sizes;
+mod state;
 mod support;
 mod threads;
 mod training;

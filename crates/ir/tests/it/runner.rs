@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ir::{
     Array, AttentionOptions, Builder, DType, Fetch, Graph, NamedArrays, ReduceOp, Result, Runner,
-    RunnerOptions, Session, SessionOptions, Value, ValueInfo,
+    RunnerOptions, Session, SessionOptions, Size, Value, ValueInfo,
 };
 
 use crate::support::{each_target, floats};
@@ -48,24 +48,23 @@ fn weight(b: &mut Builder, name: &str, shape: &[usize]) -> Result<Value> {
 }
 
 impl Encoder {
-    fn graph(self, batch: usize, length: usize) -> Result<Graph> {
-        let b = &mut Builder::new();
-        let (mask, ids) = (
-            b.input("mask", DType::I64, [batch, length])?,
-            b.input("ids", DType::I64, [batch, length])?,
-        );
+    fn graph(self, tokens: &ValueInfo) -> Result<Graph> {
+        let (b, batch, length) = (&mut Builder::new(), tokens.size(0)?, tokens.size(1)?);
+        let one = || Size::from(1);
+        let (mask, ids) = (b.input_like("mask", tokens)?, b.input_like("ids", tokens)?);
         let (words, positions) =
             (weight(b, "words", &[WORDS, WIDTH])?, weight(b, "positions", &[POSITIONS, WIDTH])?);
-        let (x, positions) = (b.gather(words, ids, 0)?, b.slice(positions, 0, 0..length)?);
+        let (x, positions) = (b.gather(words, ids, 0)?, b.narrow(positions, 0, 0, &length)?);
         let mut x = b.add(x, positions)?;
 
-        let (real, one) = (b.cast(mask, DType::F32)?, b.scalar(DType::F32, 1)?);
-        let bias = b.sub(real, one).and_then(|hidden| b.scale(hidden, 1e4))?;
-        let mut bias = b.reshape(bias, [batch, 1, 1, length])?;
+        let (real, unit) = (b.cast(mask, DType::F32)?, b.scalar(DType::F32, 1)?);
+        let bias = b.sub(real, unit).and_then(|hidden| b.scale(hidden, 1e4))?;
+        let mut bias = b.reshape_to(bias, [batch.clone(), one(), one(), length.clone()])?;
         let mut turn = None;
         if self.relative {
             let table = weight(b, "relative", &[HEADS, POSITIONS, POSITIONS])?;
-            let table = b.slice(table, 1, 0..length).and_then(|it| b.slice(it, 2, 0..length))?;
+            let table =
+                b.narrow(table, 1, 0, &length).and_then(|it| b.narrow(it, 2, 0, &length))?;
             bias = b.add(bias, table)?;
             turn = Some(b.slice(positions, 1, 0..SIZE)?);
         }
@@ -83,7 +82,7 @@ impl Encoder {
                 b.matmul(first, w)?
             }
             Head::MaskedMean => {
-                let real = b.reshape(real, [batch, length, 1])?;
+                let real = b.reshape_to(real, [batch, length, one()])?;
                 let sum = b.mul(x, real).and_then(|x| b.reduce(ReduceOp::Add, x, [1]))?;
                 let count = b.reduce(ReduceOp::Add, real, [1])?;
                 b.div(sum, count)?
@@ -102,46 +101,37 @@ impl Encoder {
         bias: Value,
         turn: Option<Value>,
     ) -> Result<Value> {
-        let (batch, length) = (b.info(x)?.dim(0)?, b.info(x)?.dim(1)?);
+        let tokens = b.info(x)?.sizes();
+        let by_head = [&tokens[..2], &[HEADS.into(), SIZE.into()]].concat();
         let project = |b: &mut Builder, part: &str, x| {
             let w = weight(b, &format!("{name}.{part}"), &[WIDTH, WIDTH])?;
             b.matmul(x, w)
         };
         let mut qkv = [x; 3];
         for (operand, part) in qkv.iter_mut().zip(["q", "k", "v"]) {
-            let mut y = project(b, part, x)?;
+            let mut y = project(b, part, x).and_then(|y| b.reshape_to(y, by_head.clone()))?;
+            if self.per_head && part == "v" {
+                y = weight(b, &format!("{name}.per_head"), &[SIZE, SIZE])
+                    .and_then(|w| b.matmul(y, w))?;
+            }
+            y = b.permute(y, [0, 2, 1, 3])?;
             if let Some(turn) = turn.filter(|_| part != "v") {
-                y = b
-                    .reshape(y, [batch, length, HEADS, SIZE])
-                    .and_then(|y| b.permute(y, [0, 2, 1, 3]))?;
                 let halves = [b.slice(y, 3, SIZE / 2..SIZE)?, b.slice(y, 3, 0..SIZE / 2)?];
                 let turned = b.concat(&halves, 3).and_then(|swapped| b.mul(swapped, turn))?;
-                y = b.add(y, turned).and_then(|y| b.permute(y, [0, 2, 1, 3]))?;
+                y = b.add(y, turned)?;
             }
-            if self.per_head && part == "v" {
-                let w = weight(b, &format!("{name}.per_head"), &[SIZE, SIZE])?;
-                y = b.reshape(y, [batch, length, HEADS, SIZE]).and_then(|y| b.matmul(y, w))?;
-            }
-            *operand = b.reshape(y, [batch * length, HEADS, SIZE])?;
+            *operand = y;
         }
-        let offsets = Array::from_vec(&[batch], (0..batch).map(|i| (i * length) as i64).collect())?;
-        let (offsets, lengths) = (
-            b.constant(offsets)?,
-            b.constant(Array::from_vec(&[batch], vec![length as i64; batch])?)?,
-        );
-        let [q, k, v] = qkv;
-        let y = b.attention_with(q, k, v, offsets, lengths, &AttentionOptions::new().mask(bias))?;
-        let y = b.reshape(y, [batch, length, WIDTH]).and_then(|y| project(b, "out", y))?;
+        let y = b.padded_attention(qkv, &AttentionOptions::new().mask(bias))?;
+        let y = b.permute(y, [0, 2, 1, 3]).and_then(|y| b.reshape_to(y, tokens))?;
+        let y = project(b, "out", y)?;
         let (y, scale) = (b.add(x, y)?, weight(b, &format!("{name}.scale"), &[WIDTH])?);
         let y = b.layer_norm(y, scale, scale, 1e-5)?;
         b.name(name, y)
     }
 
     fn runner(self, options: &RunnerOptions) -> Runner {
-        let build = move |inputs: &[(&str, ValueInfo)]| {
-            self.graph(inputs[0].1.dim(0)?, inputs[0].1.dim(1)?)
-        };
-        Runner::from_fn(build, options).unwrap()
+        Runner::from_fn(move |inputs| self.graph(&inputs[0].1), options).unwrap()
     }
 }
 
@@ -167,9 +157,9 @@ impl Batch {
         [("mask", &self.mask), ("ids", &self.ids)]
     }
 
-    /// The outputs of the graph of this one shape, which is not split.
+    /// The outputs of the graph of this one shape.
     fn expected(&self, encoder: Encoder, options: &SessionOptions) -> Result<NamedArrays> {
-        let graph = encoder.graph(self.ids.shape()[0], self.ids.shape()[1])?;
+        let graph = encoder.graph(&ValueInfo::new(DType::I64, self.ids.shape()))?;
         Session::new(&graph, options)?.run(&self.inputs())
     }
 
@@ -193,8 +183,10 @@ fn assert_close(got: &Array, expected: &Array) {
 fn shapes_share_a_program_and_give_the_padded_results() -> Result<()> {
     let [host, _] = each_target();
     let host = host.fetch("layer0", Fetch::All);
+    let heads =
+        [Head::PlainMean, Head::FirstToken].map(|head| Encoder { head, mixes: true, ..PLAIN });
     for encoder in
-        [PLAIN, Encoder { relative: true, ..PLAIN }, Encoder { head: Head::PlainMean, ..PLAIN }]
+        [PLAIN, Encoder { relative: true, per_head: true, ..PLAIN }].into_iter().chain(heads)
     {
         let runner = encoder.runner(&RunnerOptions::new().session_options(host.clone()));
         for (rows, compilations) in [
@@ -202,6 +194,7 @@ fn shapes_share_a_program_and_give_the_padded_results() -> Result<()> {
             ("11111110 00000000", 1),
             ("11111111111111110", 2),
             ("10", 2),
+            ("1110 1100 1111", 2),
             ("1", 3),
         ] {
             let batch = Batch::new(rows);
@@ -262,13 +255,11 @@ fn what_cannot_be_packed_runs_padded_and_says_why() -> Result<()> {
 }
 
 #[test]
-fn the_packed_part_has_no_trace_of_the_shape() -> Result<()> {
+fn a_shared_program_has_room_to_spare_and_keeps_nothing_between_runs() -> Result<()> {
     let (runner, batch) = (PLAIN.runner(&RunnerOptions::new()), Batch::new("11100 11111"));
     let prepared = runner.prepare(&batch.inputs())?;
-    let inputs = Vec::from_iter(prepared.graph().inputs().map(|input| input.1.to_string()));
-    let expected =
-        ["u32[]", "u32[2]", "u32[2]", "f32[2, 1, 1, 32]", "i64[32, 1, 1]", "f32[32, 1, 8]"];
-    assert_eq!(inputs, expected, "the count, offsets, lengths, mask, ids and position embeddings");
+    let inputs = Vec::from_iter(prepared.graph().inputs().take(2).map(|input| input.1.to_string()));
+    assert_eq!(inputs, ["i64[32, 1, 1]"; 2]);
     assert_eq!(prepared.executable().state_bytes(), 0);
     Ok(())
 }

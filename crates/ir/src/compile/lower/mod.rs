@@ -53,7 +53,7 @@ pub(crate) fn lower(
     let (mut graph, mut program) = (tilegraph::Graph::new(options.target.clone()), Sequence::new());
     options.threads.into_iter().for_each(|threads| graph.plan_for_threads(threads));
     let plan = Plan::new(ir, options.alias_zero_copy)?;
-    let updates = |&node: &NodeId| matches!(ir[node].op.aliasing(), crate::Aliasing::Updates(_));
+    let updates = |&node: &NodeId| ir.updates_weight(&ir[node]);
     let mut lowerer = Lowerer {
         ir,
         plan: &plan,
@@ -80,7 +80,7 @@ impl Lowering<'_> {
         let mut engine = Engine::with_threads(&graph.compile(program)?, 1)?;
         let mut rounds = 0..MAX_KNOWN_ROUNDS;
         engine.cancel_when(move || rounds.next().is_none());
-        ports.run(&mut engine, &[]).map_err(|error| match error {
+        ports.run(&mut engine).map_err(|error| match error {
             Error::Cancelled => Error::invalid(format_args!(
                 "a shape depends on it, and it has not ended after {MAX_KNOWN_ROUNDS} rounds, \
                  which is the limit; check its condition"

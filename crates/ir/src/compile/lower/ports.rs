@@ -3,23 +3,23 @@
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use formats::{Array, ArrayView};
+use formats::Array;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
-use tilegraph::{DType, Engine, Graph, HostWrite, Input, Output, Program, Sequence, with_element};
+use tilegraph::{Engine, Graph, HostWrite, Input, Output, Program, Sequence, Tensor, with_element};
 
 use super::Lowerer;
-use crate::graph::BodyId;
-use crate::{Error, Result, ValueInfo};
+use crate::graph::{BodyId, Origin};
+use crate::{Error, Result};
 
 /// A run with up to this many inputs and outputs allocates nothing.
 pub(crate) const INLINE_PORTS: usize = 32;
 
 pub(crate) struct Ports {
-    /// One for each input of the main body.
-    pub(crate) inputs: Vec<(Input, DType)>,
-    /// One for each output of the main body.
-    pub(crate) outputs: Vec<(Output, ValueInfo)>,
+    /// One for each input of the main body that is no state.
+    pub(crate) inputs: Vec<(Input, Tensor)>,
+    /// One for each output of the main body, and then one for each state.
+    pub(crate) outputs: Vec<(Output, Tensor)>,
     /// The settings that some node reads.
     pub(crate) settings: IndexMap<Arc<str>, HostWrite>,
 }
@@ -33,15 +33,19 @@ impl Ports {
     ) -> Result<Self> {
         let ir = lowerer.ir;
         let mut ports = Self { inputs: Vec::new(), outputs: Vec::new(), settings: IndexMap::new() };
+        let mut states = Vec::new();
         for &input in &ir.main().inputs {
             let tensor = lowerer.tensors.get(input, graph)?;
-            ports.inputs.push((graph.bind_input(&tensor)?, tensor.dtype()));
+            match ir[input].origin {
+                Origin::State => states.push((graph.bind_output(&tensor)?, tensor)),
+                _ => ports.inputs.push((graph.bind_input(&tensor)?, tensor)),
+            }
         }
         let mut homes = Vec::new();
         for &output in &ir.main().outputs {
             let (info, name) = (&ir[output].info, lowerer.tensors.name(output));
             let home = graph.add_mapped_variable(info.dtype(), info.shape(), name)?;
-            ports.outputs.push((graph.bind_output(&home)?, info.clone()));
+            ports.outputs.push((graph.bind_output(&home)?, home.clone()));
             // On a tile machine a result is best made on the tiles that its operator chooses.
             if graph.target().is_host() {
                 lowerer.tensors.offer(output, &home);
@@ -49,6 +53,7 @@ impl Ports {
             homes.push(home);
         }
 
+        ports.outputs.extend(states);
         lowerer.body(BodyId::MAIN, graph, program)?;
 
         for (&output, home) in ir.main().outputs.iter().zip(&homes) {
@@ -69,16 +74,16 @@ impl Ports {
         Ok(ports)
     }
 
-    /// Runs once, on one array for each input, and returns one for each output.
-    pub(crate) fn run(&self, engine: &mut Engine, inputs: &[ArrayView<'_>]) -> Result<Vec<Array>> {
-        let outputs = self.outputs.iter().map(|(_, info)| Array::zeros(info.dtype(), info.shape()));
+    /// Runs a graph that has no inputs, and returns an array for each output.
+    pub(super) fn run(&self, engine: &mut Engine) -> Result<Vec<Array>> {
+        let outputs = self.outputs.iter().map(|(_, it)| Array::zeros(it.dtype(), it.shape()));
         let mut outputs = outputs.collect::<Result<Vec<_>, _>>()?;
-        let read = inputs.iter().map(|array| array.as_bytes());
-        self.run_on(engine, read, outputs.iter_mut().map(Array::as_mut_bytes))?;
+        self.run_on(engine, std::iter::empty(), outputs.iter_mut().map(Array::as_mut_bytes))?;
         Ok(outputs)
     }
 
-    /// Runs once, on the bytes of each input and output. They are aligned for their types.
+    /// Runs once, on the bytes of each input and output, or of its live part. They are aligned for
+    /// their types.
     pub(crate) fn run_on<'a>(
         &'a self,
         engine: &mut Engine,
@@ -86,11 +91,14 @@ impl Ports {
         outputs: impl Iterator<Item = &'a mut [u8]>,
     ) -> Result<()> {
         let mut bindings = SmallVec::<[_; INLINE_PORTS]>::new();
-        for ((port, dtype), bytes) in self.inputs.iter().zip(inputs) {
-            bindings.push(with_element!(*dtype, T => port.bind::<T>(cast_slice(bytes)))?);
+        for ((port, info), bytes) in self.inputs.iter().zip(inputs) {
+            bindings
+                .push(with_element!(info.dtype(), T => port.bind_prefix::<T>(cast_slice(bytes)))?);
         }
         for ((port, info), bytes) in self.outputs.iter().zip(outputs) {
-            bindings.push(with_element!(info.dtype(), T => port.bind::<T>(cast_slice_mut(bytes)))?);
+            bindings.push(
+                with_element!(info.dtype(), T => port.bind_prefix::<T>(cast_slice_mut(bytes)))?,
+            );
         }
         engine.run_with(&mut bindings).map_err(|error| match error {
             tilegraph::Error::Cancelled => Error::Cancelled,

@@ -169,9 +169,19 @@ impl<'a> Tensors<'a> {
             if (wanted.dtype(), wanted.shape()) != (given.dtype(), given.shape()) {
                 return Err(Error::invalid(format_args!("it lays out {wanted} as {given}")));
             }
-            let mut pending = vec![(value, tensor.without_extents())];
+            let (mut pending, mut slices) = (vec![(value, tensor.without_extents())], Vec::new());
             while let Some((value, tensor)) = pending.pop() {
-                if let Some(view) = self.unmade_view(value) {
+                if let Some(view) = self.unmade_view(value)
+                    && let Some((dim, [start, _])) = view.run_of_positions()
+                {
+                    slices.push(LaidOutSlice {
+                        of: view.inputs[0],
+                        dim,
+                        start: start.pin(),
+                        tensor,
+                    });
+                    pending.extend(join_slices(self.ir, &slices)?);
+                } else if let Some(view) = self.unmade_view(value) {
                     let inputs = view.op.invert_view(&tensor, &self.ir.infos(&view.inputs))?;
                     pending.extend(view.inputs.iter().copied().zip(inputs.unwrap_or_default()));
                 } else if let Some(argument) = self.plan.bound(value) {
@@ -256,6 +266,28 @@ impl<'a> Tensors<'a> {
         self.homes[home.index()] = Some(tensor);
         Ok(())
     }
+}
+
+/// The layout that a reader wants for some neighbouring positions of a value.
+struct LaidOutSlice {
+    of: Value,
+    dim: usize,
+    start: usize,
+    tensor: Tensor,
+}
+
+/// The value that the last of `slices` is from, with its layout, if they now hold each of its
+/// positions once. PyTorch reorders a recurrent layer's gates with such slices.
+fn join_slices(ir: &Graph, slices: &[LaidOutSlice]) -> Result<Option<(Value, Tensor)>> {
+    let Some(&LaidOutSlice { of, dim, .. }) = slices.last() else { return Ok(None) };
+    let mut parts = Vec::from_iter(slices.iter().filter(|it| (it.of, it.dim) == (of, dim)));
+    parts.sort_by_key(|part| part.start);
+    let extend =
+        |end, part: &&LaidOutSlice| (part.start == end).then(|| end + part.tensor.shape()[dim]);
+    if parts.iter().try_fold(0, extend) != Some(ir[of].info.shape()[dim]) {
+        return Ok(None);
+    }
+    Ok(Some((of, Tensor::concat(parts.iter().map(|part| &part.tensor), dim)?)))
 }
 
 /// A new tensor that is cheap to copy `model` to.

@@ -17,7 +17,7 @@ pub(super) fn tables(graph: &mut Graph, options: &SessionOptions) -> Result<()> 
     let mut is_constant = Vec::from_iter(graph.values().map(|it| graph.constant(it).is_some()));
     for id in graph.bodies().into_iter().flat_map(|body| &graph[body].nodes) {
         let node = &graph[*id];
-        if node.inputs.iter().all(|input| is_constant[input.index()]) {
+        if node.inputs.iter().all(|input| is_constant[input.index()]) && !node.varies(graph) {
             if !node.is_view() {
                 fold(graph, |_, _| false)?;
                 return super::prune::run(graph, options);
@@ -35,10 +35,13 @@ fn is_table(graph: &Graph, node: &Node) -> bool {
         {
             value = view.inputs[0];
         }
-        graph[value].info.len()
+        graph[value].info.current().len()
     };
     node.inputs.len() > 1
-        && node.inputs.iter().all(|&input| stored_len(input) < graph[node.outputs[0]].info.len())
+        && node
+            .inputs
+            .iter()
+            .all(|&input| stored_len(input) < graph[node.outputs[0]].info.current().len())
         && node.is_elementwise(graph)
 }
 
@@ -49,6 +52,7 @@ fn fold(graph: &mut Graph, is_left: fn(&Graph, &Node) -> bool) -> Result<()> {
         let (graph, node) = (b.graph(), &b.graph()[id]);
         let constant = |&v| graph.constant(v).is_some() || constant_view[crate::Value::index(v)];
         if !node.inputs.iter().all(constant)
+            || node.varies(graph)
             || is_left(graph, node)
             || node.outputs.iter().any(|&output| graph[output].info.bytes() > MAX_FOLDED_BYTES)
         {

@@ -1,5 +1,8 @@
 //! The passes, in order.
 
+pub(crate) mod append;
+pub(crate) mod capacity;
+pub(crate) mod confine;
 mod duplicates;
 pub(crate) mod fetch;
 mod fold;
@@ -11,11 +14,13 @@ mod pattern;
 mod prune;
 mod recognise;
 mod recompute;
+mod rows;
 mod schedule;
 mod shard;
 mod simplify;
 mod slices;
 mod sparsify;
+mod strides;
 #[cfg(test)]
 mod testing;
 mod views;

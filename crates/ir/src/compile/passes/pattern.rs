@@ -6,7 +6,7 @@ use tilegraph::with_element;
 use crate::graph::Origin;
 use crate::ops::elementwise::{Binary, Unary};
 use crate::ops::view::{Broadcast, Permute, Reshape};
-use crate::{Data, Graph, Op, Value};
+use crate::{Data, Graph, Op, Size, Value};
 
 /// How far any search goes back through views, which keeps the passes linear.
 pub(super) const MAX_VIEWS: usize = 12;
@@ -42,6 +42,15 @@ impl Graph {
         self[value].info.shape()
     }
 
+    pub(super) fn sizes_of(&self, value: Value) -> Vec<Size> {
+        self[value].info.sizes()
+    }
+
+    /// Whether the two have the same type and shape in every run.
+    pub(super) fn are_alike(&self, a: Value, b: Value) -> bool {
+        self[a].info.is_same(&self[b].info)
+    }
+
     /// What `value` is a reshape, a permutation or a broadcast of.
     pub(super) fn rearranged_from(&self, value: Value) -> Option<Value> {
         let node = self.producer(value)?;
@@ -58,7 +67,7 @@ impl Graph {
     }
 
     pub(super) fn updates_weights(&self) -> bool {
-        self.main().nodes.iter().any(|&node| !self[node].overwrites.is_empty())
+        self.main().nodes.iter().any(|&node| self.updates_weight(&self[node]))
     }
 
     /// Whether `value` is a weight or a constant.
@@ -93,7 +102,7 @@ impl Graph {
             let [x, divisor] = self.binary_of(BinaryOp::Div, value)?;
             Some((x, self.number(divisor)?.recip()))
         };
-        found.next().or_else(quotient).filter(|&(x, _)| self[x].info == self[value].info)
+        found.next().or_else(quotient).filter(|&(x, _)| self.are_alike(x, value))
     }
 }
 

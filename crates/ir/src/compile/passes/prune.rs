@@ -1,5 +1,6 @@
 //! Removes the nodes that no output and no update needs.
 
+use crate::ops::narrow::FirstRows;
 use crate::{Graph, Result, SessionOptions};
 
 pub(crate) fn run(graph: &mut Graph, _: &SessionOptions) -> Result<()> {
@@ -10,8 +11,9 @@ pub(crate) fn run(graph: &mut Graph, _: &SessionOptions) -> Result<()> {
         nodes.reverse();
         nodes.retain(|&id| {
             let node = &graph[id];
-            let keep =
-                !node.overwrites.is_empty() || node.outputs.iter().any(|v| needed[v.index()]);
+            // Any size may use the count that a node binds, without reading its rows.
+            let has_effect = !node.overwrites.is_empty() || node.op_as::<FirstRows>().is_some();
+            let keep = has_effect || node.outputs.iter().any(|v| needed[v.index()]);
             if keep {
                 node.inputs.iter().for_each(|input| needed[input.index()] = true);
             }

@@ -4,16 +4,14 @@
 //! treat each token alone saves their work on the others, and twice as much in their gradients.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use crate::graph::{BodyId, Node, NodeId, Values};
 use crate::ops::matmul::MatMul;
 use crate::ops::norm::{Norm, NormKind};
-use crate::ops::view::Slice;
-use crate::{Graph, Result, SessionOptions, Value};
+use crate::{Graph, Result, SessionOptions, Size, Value};
 
-/// A dimension and a range of it, or `None` for the whole value.
-type Part = Option<(usize, Range<usize>)>;
+/// A dimension with a start and a length along it, or `None` for the whole value.
+type Part = Option<(usize, [Size; 2])>;
 
 pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     // A gradient that is fetched must have the shape of its value.
@@ -24,7 +22,7 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     let mut parts: HashMap<Value, Value> = HashMap::new();
     graph.rewrite(|b, id| {
         let node = b.graph()[id].clone();
-        if node.op_as::<Slice>().is_some() {
+        if node.run_of_positions().is_some() {
             return Ok(parts.get(&node.inputs[0]).map(|&part| Values::from_slice(&[part])));
         }
         let Some(wanted) = narrowed.get(&id) else { return Ok(None) };
@@ -32,7 +30,7 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
         for (&input, wanted) in node.inputs.iter().zip(wanted) {
             inputs.push(match (parts.get(&input), wanted.clone()) {
                 (Some(&part), _) => part,
-                (None, Some((dim, range))) => b.slice(input, dim, range)?,
+                (None, Some((dim, [start, len]))) => b.narrow(input, dim, start, len)?,
                 (None, None) => input,
             });
         }
@@ -49,8 +47,8 @@ fn plan(graph: &Graph) -> HashMap<NodeId, Vec<Part>> {
     for &id in main.nodes.iter().rev() {
         let node = &graph[id];
         let mut parts = vec![None; node.inputs.len()];
-        if let Some(&Slice { dim, start, step: 1, len: len @ 1.. }) = node.op_as() {
-            parts[0] = Some((dim, start..start + len));
+        if let Some(part) = node.run_of_positions().filter(|part| part.1[1] != 0) {
+            parts[0] = Some(part);
         } else if let Some(Some((dim, range))) = read.get(&node.outputs[0])
             && node.outputs[1..].iter().all(|output| !read.contains_key(output))
             && let Some(dims) = input_dims(graph, node, *dim)
@@ -84,10 +82,11 @@ fn input_dims(graph: &Graph, node: &Node, dim: usize) -> Option<Vec<Option<usize
             formula.compile(&types).is_ok_and(|program| !program.reads_position())
         }
     };
-    let aligned = |shape: &[usize]| {
-        (dim + shape.len())
-            .checked_sub(output.rank())
-            .filter(|&own| shape[own] == output.shape()[dim])
-    };
-    is_alone.then(|| inputs.iter().map(|input| aligned(input.shape())).collect())
+    let (sizes, mut dims) = (output.sizes(), Vec::new());
+    for input in inputs.iter().filter(|_| is_alone) {
+        let own = (dim + input.rank()).checked_sub(output.rank());
+        let own = own.filter(|&own| input.size(own).is_ok_and(|size| size != 1 || sizes[dim] == 1));
+        dims.push(own);
+    }
+    is_alone.then_some(dims)
 }

@@ -6,9 +6,9 @@ use foldhash::HashSet;
 use formats::Array;
 
 use crate::error::require;
-use crate::graph::{BodyId, NodeId, Origin, formula};
+use crate::graph::{BodyId, NodeId, Origin, SEED, formula};
 use crate::limits::MAX_KNOWN_BYTES;
-use crate::{Aliasing, Builder, Data, Error, Graph, Lowering, Op, Result, Value, ValueInfo};
+use crate::{Aliasing, Builder, Data, Error, Graph, Lowering, Op, Result, Size, Value, ValueInfo};
 
 /// Results of up to this many elements are folded as they are added. That covers shape arithmetic,
 /// and leaves a large broadcast as a view.
@@ -20,7 +20,9 @@ impl Builder {
         self.work_out(value, false)
     }
 
-    /// Like [`known`](Self::known), for a value that a shape cannot do without. This runs loops too.
+    /// Like [`known`](Self::known), for a value that a shape cannot do without. This runs loops too,
+    /// and pins the sizes that it meets. Random numbers on its way stop following the [`SEED`], so that
+    /// the shape stays right.
     pub(crate) fn needed_ahead(&mut self, value: Value) -> Result<Option<Data>> {
         self.work_out(value, true)
     }
@@ -28,14 +30,31 @@ impl Builder {
     fn work_out(&mut self, value: Value, runs_subgraphs: bool) -> Result<Option<Data>> {
         self.graph.check_owns(value)?;
         let Some(nodes) = self.nodes_to_evaluate(value, runs_subgraphs) else { return Ok(None) };
+        let mut varying =
+            nodes.iter().map(|&id| &self.graph[id]).filter(|it| it.varies(&self.graph));
+        if runs_subgraphs {
+            varying.for_each(|node| node.pin(&self.graph));
+        } else if varying.next().is_some() {
+            return Ok(None);
+        }
         self.check_affordable(&nodes)?;
         for id in nodes {
+            self.freeze_settings(id)?;
             let outputs = self.evaluate_node(id);
             let outputs = outputs.map_err(|error| error.in_node(self.graph.describe_node(id)))?;
             let values = self.graph[id].outputs.iter().copied();
             self.evaluated.extend(values.zip(outputs.into_iter().map(Data::from)));
         }
         Ok(self.data(value).cloned())
+    }
+
+    fn freeze_settings(&mut self, id: NodeId) -> Result<()> {
+        for place in 0..self.graph[id].inputs.len() {
+            if let Origin::Setting(first) = &self.graph[self.graph[id].inputs[place]].origin {
+                self.graph[id].inputs[place] = self.constant(first.clone())?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn fold_small(
@@ -48,7 +67,9 @@ impl Builder {
         let small = |&input: &Value| self.graph[input].info.len() <= 64 * SMALL_ELEMENTS;
         match outputs {
             [output]
-                if output.len() <= SMALL_ELEMENTS
+                if !output.varies()
+                    && !op.sizes().iter().any(Size::varies)
+                    && output.len() <= SMALL_ELEMENTS
                     && inputs.iter().all(|input| constant(input) && small(input))
                     && !matches!(op.aliasing(), Aliasing::Updates(_)) =>
             {
@@ -70,7 +91,15 @@ impl Builder {
             if self.data(value).is_some() {
                 continue;
             }
-            let Origin::Node(id) = self.graph[value].origin else { return None };
+            let id = match self.graph[value].origin {
+                Origin::Node(id) => id,
+                Origin::Setting(_)
+                    if runs_subgraphs && self.graph[value].name.as_deref() == Some(SEED) =>
+                {
+                    continue;
+                }
+                _ => return None,
+            };
             let node = &self.graph[id];
             let is_fixed = |&body: &BodyId| runs_subgraphs && !self.reads_settings(body);
             if !node.overwrites.is_empty() || !node.bodies().iter().all(is_fixed) {

@@ -63,8 +63,12 @@ impl Builder {
 
     /// A tensor that the caller gives to each run.
     pub fn input(&mut self, name: &str, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Value> {
-        let info = ValueInfo::new(dtype, shape);
-        let input = self.add_named(name, info, Origin::Input, Some(BodyId::MAIN))?;
+        self.input_like(name, &ValueInfo::new(dtype, shape))
+    }
+
+    /// Like [`input`](Self::input), with [sizes](crate::Size) that may vary.
+    pub fn input_like(&mut self, name: &str, info: &ValueInfo) -> Result<Value> {
+        let input = self.add_named(name, info.clone(), Origin::Input, Some(BodyId::MAIN))?;
         self.graph[BodyId::MAIN].inputs.push(input);
         Ok(input)
     }

@@ -43,8 +43,18 @@ fn attention(w: &mut Writer<'_>, op: &Attention) -> Result<Wire> {
     if op.causal {
         let positions = w.range(queries.padded)?;
         let positions = w.reshape(positions, &[queries.padded, 1]);
-        let earlier = w.apply("LessOrEqual", &[key_positions, positions]);
-        allowed = w.apply("And", &[allowed, earlier]);
+        let mut distances = w.apply("Sub", &[positions, key_positions]);
+        if op.from_end {
+            let cached = w.apply("Sub", &[keys.lengths, queries.lengths]);
+            let cached = w.reshape(cached, &[count, 1, 1, 1]);
+            distances = w.apply("Add", &[distances, cached]);
+        }
+        let window = op.window.map(|keys| ("Less", keys.min(i64::MAX as usize) as i64));
+        for (comparison, limit) in [("GreaterOrEqual", 0)].into_iter().chain(window) {
+            let limit = w.scalar(DType::I64, limit)?;
+            let is_near = w.apply(comparison, &[distances, limit]);
+            allowed = w.apply("And", &[allowed, is_near]);
+        }
     }
     let added = match op.mask_input() {
         None => zero,

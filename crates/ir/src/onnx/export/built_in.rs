@@ -3,8 +3,8 @@
 use super::{Wire, Writer};
 use crate::graph::{Node, control};
 use crate::ops::{
-    activation, arithmetic, attention, batch_norm, cumsum, dropout, elementwise, generate, lookup,
-    loss, matmul, norm, ranking, reduce, shape, softmax, view,
+    activation, arithmetic, attention, batch_norm, conv, cumsum, dropout, elementwise, generate,
+    lookup, loss, matmul, norm, pool, ranking, reduce, shape, softmax, uniform, view,
 };
 use crate::{Op, Result};
 
@@ -23,6 +23,7 @@ const EXPORTS: &[Downcast] = &[
     downcast::<attention::Attention>,
     downcast::<batch_norm::TrainableBatchNorm>,
     downcast::<control::Control>,
+    downcast::<conv::Conv>,
     downcast::<cumsum::CumSum>,
     downcast::<dropout::Dropout>,
     downcast::<dropout::SplitStream>,
@@ -38,12 +39,15 @@ const EXPORTS: &[Downcast] = &[
     downcast::<loss::CrossEntropy>,
     downcast::<matmul::MatMul>,
     downcast::<norm::Norm>,
+    downcast::<pool::Pool>,
     downcast::<ranking::ArgExtreme>,
     downcast::<ranking::TopK>,
+    downcast::<crate::ops::recurrent::RecurrentLayer>,
     downcast::<reduce::Reduce>,
     downcast::<reduce::Mean>,
     downcast::<shape::Detach>,
     downcast::<softmax::Softmax>,
+    downcast::<uniform::Uniform>,
     downcast::<view::Reshape>,
     downcast::<view::Permute>,
     downcast::<view::Slice>,

@@ -9,6 +9,7 @@ use crate::ops::activation::{Activate, Curve};
 use crate::ops::arithmetic::{Clamp, SignedPower};
 use crate::ops::dropout::{Dropout, SplitStream};
 use crate::ops::elementwise::{Binary, Cast, Gated, Select, Unary};
+use crate::ops::uniform::Uniform;
 use crate::{Error, Op, Result};
 
 impl Export for Unary {
@@ -104,6 +105,14 @@ impl Export for SplitStream {
     fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
         // An exported dropout reads no stream, so any will do.
         Ok(w.inputs::<1>()?.into())
+    }
+}
+
+impl Export for Uniform {
+    fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
+        let [positions] = w.inputs()?;
+        let like = w.cast(positions, self.0);
+        Ok(vec![w.apply("RandomUniformLike", &[like])])
     }
 }
 

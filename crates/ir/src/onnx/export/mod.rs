@@ -6,8 +6,10 @@ mod control;
 mod elementwise;
 mod lookup;
 mod norm;
+mod recurrent;
 mod reduce;
 mod views;
+mod windows;
 mod writer;
 
 use std::collections::{HashMap, HashSet};

@@ -9,7 +9,7 @@ use crate::ops::view::{Broadcast, Concat, Permute, Reshape, Slice};
 impl Export for Reshape {
     fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
         let [x] = w.inputs()?;
-        Ok(vec![w.reshape(x, &self.0)])
+        Ok(vec![w.reshape(x, w.output_info(0)?.shape())])
     }
 }
 
@@ -38,7 +38,7 @@ impl Export for Slice {
 impl Export for Broadcast {
     fn write(&self, w: &mut Writer<'_>) -> Result<Vec<Wire>> {
         let [x] = w.inputs()?;
-        Ok(vec![w.expand(x, &self.0)])
+        Ok(vec![w.expand(x, w.output_info(0)?.shape())])
     }
 }
 

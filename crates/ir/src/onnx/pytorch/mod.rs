@@ -7,6 +7,7 @@
 
 mod dynamo;
 mod fx;
+mod recurrent;
 mod torchscript;
 mod values;
 
@@ -35,6 +36,7 @@ pub(super) fn restore(
         None if is_named => torchscript::restore(graph, provenance, read),
         None => {}
     }
+    recurrent::restore(graph, provenance);
     share_names_of_copies(provenance);
 }
 

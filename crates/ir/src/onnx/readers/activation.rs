@@ -5,9 +5,10 @@ use ops_nn::Activation;
 
 use super::arithmetic::unary;
 use crate::error::require;
+use crate::graph::formula::computed_in;
 use crate::onnx::{Operator, Reader};
 use crate::ops::activation::Curve;
-use crate::{Result, Value};
+use crate::{DType, Result, Value};
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Celu", 12, |r| curve(r, Curve::Celu(r.number("alpha", 1.0)?))),
@@ -30,6 +31,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         let (alpha, gamma) = (r.number("alpha", 1.673_263_2)?, r.number("gamma", 1.050_701)?);
         curve(r, Curve::Selu { alpha, gamma })
     }),
+    Operator::new("Shrink", 9, shrink),
     Operator::new("Sigmoid", 6, |r| unary(r, UnaryOp::Sigmoid)),
     Operator::new("Softplus", 1, |r| activation(r, Activation::Softplus)),
     Operator::new("Softsign", 1, |r| curve(r, Curve::Softsign)),
@@ -57,4 +59,17 @@ fn prelu(r: &mut Reader<'_>) -> Result<Value> {
     let (negative, leak) = (r.with_number(BinaryOp::Less, x, 0)?, r.mul(x, slope)?);
     require!(r.info(leak)? == r.info(x)?, "the slope must broadcast to {}", r.info(x)?);
     r.select(negative, leak, x)
+}
+
+fn shrink(r: &mut Reader<'_>) -> Result<Value> {
+    let ([x], bias, threshold) = (r.inputs()?, r.number("bias", 0.0)?, r.number("lambd", 0.5)?);
+    let dtype = r.info(x)?.dtype();
+    let wide = if dtype.is_float() { computed_in(dtype) } else { DType::F64 };
+    r.computed_as(wide, x, |b, x| {
+        let sides = [(BinaryOp::Greater, threshold, -bias), (BinaryOp::Less, -threshold, bias)];
+        sides.into_iter().try_fold(b.scalar(wide, 0)?, |otherwise, (passes, edge, shift)| {
+            let moved = b.with_number(BinaryOp::Add, x, shift)?;
+            b.with_number(passes, x, edge).and_then(|is_past| b.select(is_past, moved, otherwise))
+        })
+    })
 }

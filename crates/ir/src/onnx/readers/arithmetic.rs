@@ -155,12 +155,12 @@ fn erf(r: &mut Reader<'_>) -> Result<Value> {
 
 fn is_inf(r: &mut Reader<'_>) -> Result<Value> {
     let [x] = r.inputs()?;
-    let (infinite, shape) = (r.unary(UnaryOp::IsInf, x)?, r.shape(x)?);
+    let infinite = r.unary(UnaryOp::IsInf, x)?;
     match [r.flag("detect_negative", 10, true)?, r.flag("detect_positive", 10, true)?] {
         [true, true] => Ok(infinite),
         [true, false] => r.with_number(BinaryOp::Equal, x, f64::NEG_INFINITY),
         [false, true] => r.with_number(BinaryOp::Equal, x, f64::INFINITY),
-        [false, false] => r.full(DType::Bool, shape, 0),
+        [false, false] => r.full_like(infinite, 0),
     }
 }
 

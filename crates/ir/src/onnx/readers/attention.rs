@@ -4,10 +4,10 @@ use ops_elementwise::{BinaryOp, UnaryOp};
 use tilegraph::DType;
 
 use crate::error::require;
-use crate::graph::info::broadcast_shape;
+use crate::graph::info::{broadcast_sizes, sizes_agree};
 use crate::onnx::{Operator, Reader};
 use crate::ops::pad::Padding;
-use crate::{Builder, Error, Result, Value, ValueInfo};
+use crate::{Builder, Error, Result, Size, Value, ValueInfo};
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::multiple("Attention", 23, attention).note(
@@ -32,7 +32,10 @@ fn operand(r: &mut Reader<'_>, index: usize, attribute: &str) -> Result<Value> {
     require!(suits, "Q, K and V must be floats, all of rank 3 or all of rank 4, but one is {info}");
     if rank == 4 {
         let stated = r.optional_attribute::<usize>(attribute)?;
-        require!(stated.is_none_or(|n| n == info.shape()[1]), "`{attribute}` contradicts {info}");
+        require!(
+            stated.is_none_or(|n| info.size(1).is_ok_and(|heads| heads.equals(n))),
+            "`{attribute}` contradicts {info}"
+        );
         return Ok(x);
     }
     let heads = r.attribute(attribute)?;
@@ -47,21 +50,24 @@ struct Bias {
 }
 
 /// Joins the mask, the causal limit, the window and the lengths. `past` counts the cached keys.
-fn bias(r: &mut Reader<'_>, scores: &ValueInfo, past: Option<usize>) -> Result<Option<Bias>> {
-    let &[batch, _, queries, keys] = scores.shape() else { unreachable!("scores have rank 4") };
+fn bias(r: &mut Reader<'_>, scores: &ValueInfo, past: Option<Size>) -> Result<Option<Bias>> {
+    let [batch, _, queries, keys] = &scores.sizes()[..] else { unreachable!("scores have rank 4") };
     let dtype = scores.dtype();
     let (zero, hidden) = (r.scalar(dtype, 0)?, r.scalar(dtype, f64::NEG_INFINITY)?);
     let mut value = None;
     if let Some(mask) = r.optional_input(3) {
         let (info, is_bool) = (r.info(mask)?.clone(), r.info(mask)?.dtype() == DType::Bool);
         let mut mask = if is_bool { r.select(mask, zero, hidden)? } else { r.cast(mask, dtype)? };
-        if let Some(&len) = info.shape().last()
-            && len < keys
-            && (len != 1 || r.opset() >= 24)
+        if let Some(len) = info.sizes().last()
+            && (*len == 1 || len.current() != keys.current())
+            && !keys.is_at_most(len)
+            && (*len != 1 || r.opset() >= 24)
         {
-            mask = r.pad(mask, info.rank() - 1, [0, keys - len], Padding::Constant(hidden))?;
+            mask =
+                r.pad(mask, info.rank() - 1, [0.into(), keys - len], Padding::Constant(hidden))?;
         }
-        let fits = broadcast_shape(&[scores, r.info(mask)?]).is_ok_and(|s| *s == *scores.shape());
+        let fits = broadcast_sizes(&[scores, r.info(mask)?])
+            .is_ok_and(|it| sizes_agree(&it, &scores.sizes()));
         require!(fits, "the mask {info} does not broadcast to the scores {scores}");
         value = Some(mask);
     }
@@ -76,16 +82,18 @@ fn bias(r: &mut Reader<'_>, scores: &ValueInfo, past: Option<usize>) -> Result<O
     let right = if r.flag("is_causal", 23, false)? { Some(0) } else { right };
     let may_blind = value.is_some() || lengths.is_some() || left.is_some();
 
-    let (key, mut limits) = (r.iota(DType::I64, [keys])?, Vec::new());
-    let mut offset = r.scalar(DType::I64, past.unwrap_or(0) as i64)?;
+    let (key, mut limits) = (r.range(keys)?, Vec::new());
+    let mut offset = r.size_value(past.clone().unwrap_or(0.into()))?;
     if let Some(lengths) = lengths {
         require!(past.is_none(), "`nonpad_kv_seqlen` cannot be given with past keys");
-        let lengths = r.cast(lengths, DType::I64).and_then(|n| r.reshape(n, [batch, 1, 1, 1]))?;
+        let lengths = r.cast(lengths, DType::I64).and_then(|n| r.reshape_to(n, [batch.clone()]))?;
+        let lengths = r.reshape_dims(lengths, 1..1, &[1; 3])?;
         limits.push(r.binary(BinaryOp::Less, key, lengths)?);
-        offset = r.with_number(BinaryOp::Sub, lengths, queries as i64)?;
+        offset = r.with_size(BinaryOp::Sub, lengths, queries)?;
     }
     if left.or(right).is_some() {
-        let query = r.iota(DType::I64, [queries, 1]).and_then(|query| r.add(query, offset))?;
+        let query = r.range(queries).and_then(|query| r.reshape_dims(query, 1..1, &[1]))?;
+        let query = r.add(query, offset)?;
         let ahead = r.sub(key, query)?;
         for (op, bound) in
             [(BinaryOp::GreaterEqual, left.map(|n| -n)), (BinaryOp::LessEqual, right)]
@@ -106,21 +114,22 @@ fn attention(r: &mut Reader<'_>) -> Result<Vec<Value>> {
         [None, None] => None,
         [Some(keys), Some(values)] => {
             (k, v) = (r.concat(&[keys, k], 2)?, r.concat(&[values, v], 2)?);
-            Some(r.info(keys)?.dim(2)?)
+            Some(r.info(keys)?.size(2)?)
         }
         _ => return Err(Error::invalid("past keys and past values must be given together")),
     };
-    let [query, key, value] = [r.shape(q)?, r.shape(k)?, r.shape(v)?];
+    let [query, key, value] = [r.sizes(q)?, r.sizes(k)?, r.sizes(v)?];
+    let [heads, key_heads, size] = [&query[1], &key[1], &query[3]].map(Size::pin);
     require!(
-        query[0] == key[0]
-            && key[..3] == value[..3]
-            && key[1] > 0
-            && query[1].is_multiple_of(key[1]),
+        query[0].equals(&key[0])
+            && sizes_agree(&key[..3], &value[..3])
+            && key_heads > 0
+            && heads.is_multiple_of(key_heads),
         "queries {query:?}, keys {key:?} and values {value:?} do not suit each other"
     );
-    let (dtype, sharing) = (r.info(q)?.dtype(), query[1] / key[1]);
+    let (dtype, sharing) = (r.info(q)?.dtype(), heads / key_heads);
     let scale = r.optional_attribute::<f32>("scale")?.map(f64::from);
-    let scale = scale.unwrap_or((query[3].max(1) as f64).sqrt().recip());
+    let scale = scale.unwrap_or((size.max(1) as f64).sqrt().recip());
 
     // Each operand takes half of the scale, which keeps a 16-bit product in range.
     let root = scale.abs().sqrt();
@@ -156,7 +165,7 @@ fn attention(r: &mut Reader<'_>) -> Result<Vec<Value>> {
 
 fn rotary_embedding(r: &mut Reader<'_>) -> Result<Value> {
     let [input, cos, sin] = r.inputs()?;
-    let (shape, heads) = (r.shape(input)?, r.attribute_or("num_heads", 0usize)?);
+    let (shape, heads) = (r.sizes(input)?, r.attribute_or("num_heads", 0usize)?);
     require!((3..=4).contains(&shape.len()), "its input must have rank 3 or 4, not {shape:?}");
     let (x, head_dim) =
         if shape.len() == 3 { (split_heads(r, input, heads)?, 2) } else { (input, 1) };
@@ -170,8 +179,8 @@ fn rotary_embedding(r: &mut Reader<'_>) -> Result<Value> {
     let (pair_dim, paired) = if interleaved { (4, [half, 2]) } else { (3, [2, half]) };
     let [cos, sin] = [cos, sin].map(|cache| {
         let angles = r.optional_input(3).map_or(Ok(cache), |ids| r.gather(cache, ids, 0))?;
-        let given = r.shape(angles)?;
-        let suits = given.len() == 3 && given[2] == half;
+        let given = r.sizes(angles)?;
+        let suits = given.len() == 3 && given[2].equals(half);
         require!(suits, "its caches give {given:?}, not [batch, length, {half}]");
         let angles = r.reshape_dims(angles, head_dim..head_dim, &[1])?;
         r.reshape_dims(angles, pair_dim..pair_dim, &[1])
@@ -186,5 +195,5 @@ fn rotary_embedding(r: &mut Reader<'_>) -> Result<Value> {
     if turned < size {
         y = r.slice(x, 3, turned..size).and_then(|rest| r.concat(&[y, rest], 3))?;
     }
-    r.reshape(y, shape)
+    r.reshape_to(y, shape)
 }

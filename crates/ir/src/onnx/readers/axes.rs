@@ -4,7 +4,7 @@ use crate::error::require;
 use crate::graph::info::Shape;
 use crate::limits::MAX_LIST;
 use crate::onnx::Reader;
-use crate::{Error, Result, Value};
+use crate::{Error, Result, Size, Value};
 
 /// The dimension that `axis` names among `rank`, counting from the end if it is negative.
 pub(super) fn dim_of(axis: i64, rank: usize) -> Result<usize> {
@@ -29,6 +29,12 @@ pub(super) fn sizes_of(what: &str, numbers: &[i64]) -> Result<Shape> {
     let negative =
         |_| Error::invalid(format_args!("{what} cannot be negative, but is {numbers:?}"));
     numbers.iter().map(|&number| usize::try_from(number).map_err(negative)).collect()
+}
+
+/// Like [`sizes_of`], for numbers that may vary.
+pub(super) fn not_negative(what: &str, sizes: Vec<Size>) -> Result<Vec<Size>> {
+    require!(!sizes.iter().any(Size::is_negative), "{what} cannot be negative, but is {sizes:?}");
+    Ok(sizes)
 }
 
 impl Reader<'_> {
@@ -62,6 +68,17 @@ impl Reader<'_> {
     ) -> Result<Vec<i64>> {
         let missing = || Error::invalid(format_args!("its list `{name}` is missing"));
         self.list(name, since, index)?.ok_or_else(missing)
+    }
+
+    /// Like [`required_list`](Self::required_list), for numbers that may vary with the shapes.
+    pub(super) fn size_list(&mut self, name: &str, since: i64, index: usize) -> Result<Vec<Size>> {
+        let input = if self.opset() < since { None } else { self.optional_input(index) };
+        match input.and_then(|list| self.graph().sizes_in(list)) {
+            Some(sizes) => Ok(sizes),
+            None => {
+                Ok(self.required_list(name, since, index)?.into_iter().map(Size::signed).collect())
+            }
+        }
     }
 
     /// An integer attribute that is true unless it is 0, and that exists from opset `since`.

@@ -8,7 +8,7 @@ use crate::graph::info::Shape;
 use crate::graph::provenance::Role;
 use crate::onnx::{Operator, Reader};
 use crate::ops::batch_norm::TrainableBatchNorm;
-use crate::{Builder, Result, Value};
+use crate::{Builder, Result, Size, Value};
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::multiple(
     "BatchNormalization",
@@ -29,7 +29,7 @@ fn batch_norm(r: &mut Reader<'_>) -> Result<Vec<Value>> {
     let own = if opset >= 9 || r.flag("spatial", 7, true)? { 1..2 } else { 1..info.rank() };
     let dims = Shape::from_iter((0..info.rank()).filter(|dim| !own.contains(dim)));
     let (shape, wide) = (crate::ops::reduce::kept_shape(&info, &dims), computed_in(info.dtype()));
-    let aligned = |b: &mut Builder, x| b.cast(x, wide).and_then(|x| b.reshape(x, &shape[1..]));
+    let aligned = |b: &mut Builder, x| b.cast(x, wide).and_then(|x| b.reshape_to(x, &shape[1..]));
 
     let (scale, bias, x) = (aligned(r, given[0])?, aligned(r, given[1])?, r.cast(x, wide)?);
     let normalise = |b: &mut Builder, deviation, variance| {
@@ -61,9 +61,16 @@ fn batch_norm(r: &mut Reader<'_>) -> Result<Vec<Value>> {
     let as_written = if training { by_batch } else { by_running(r)? };
 
     // PyTorch's running variance is the unbiased estimate, and ONNX's is not.
-    let count = dims.iter().map(|&dim| info.shape()[dim]).product::<usize>() as f64;
-    let is_unbiased = r.provenance().is_from_pytorch && count > 1.0;
-    let estimate = if is_unbiased { r.scale(variance, count / (count - 1.0))? } else { variance };
+    let sizes = info.sizes();
+    let count = Size::product(dims.iter().map(|&dim| &sizes[dim]));
+    let estimate = match count.fixed().map(|count| count as f64) {
+        _ if !r.provenance().is_from_pytorch || count.is_at_most(1) => variance,
+        Some(count) => r.scale(variance, count / (count - 1.0))?,
+        None => {
+            let sum = r.with_size(BinaryOp::Mul, variance, &count)?;
+            r.with_size(BinaryOp::Div, sum, &(count - 1))?
+        }
+    };
     let marked = [as_written, by_batch, given[2], mean, given[3], estimate];
     let mut outputs = vec![r.apply_one(TrainableBatchNorm { momentum }, &marked)?];
     for (i, new) in [mean, variance].into_iter().enumerate().filter(|_| training) {

@@ -23,6 +23,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         r.gather_elements(table, indices, dim)
     }),
     Operator::new("GatherND", 11, gather_nd),
+    Operator::new("ReverseSequence", 10, reverse_sequence),
     Operator::new("Scatter", 9, scatter_elements).until(10).note(REPEATS),
     Operator::new("ScatterElements", 11, scatter_elements).note(REPEATS),
     Operator::new("ScatterND", 11, scatter_nd).note(REPEATS),
@@ -61,10 +62,10 @@ fn scatter_elements(r: &mut Reader<'_>) -> Result<Value> {
 
 fn scatter_nd(r: &mut Reader<'_>) -> Result<Value> {
     let ([table, coordinates, updates], reduction) = (r.inputs()?, reduction(r)?);
-    let ([rows, indices], shape) = (r.merge_coordinates(table, coordinates, 0)?, r.shape(table)?);
+    let ([rows, indices], shape) = (r.merge_coordinates(table, coordinates, 0)?, r.sizes(table)?);
     let rows =
         r.scatter_reduced(reduction, Gather { dim: 0, groups: 0 }, [rows, indices, updates])?;
-    r.reshape(rows, shape)
+    r.reshape_to(rows, shape)
 }
 
 /// Writes each sample's new rows into its part of a cache.
@@ -83,4 +84,25 @@ fn tensor_scatter(r: &mut Reader<'_>) -> Result<Value> {
     }
     let scatter = Scatter { at: Gather { dim, groups: 1 }, update: Update::Replace };
     r.apply_one(scatter, &[cache, places, rows])
+}
+
+fn reverse_sequence(r: &mut Reader<'_>) -> Result<Value> {
+    let [x, lengths] = r.inputs()?;
+    let axes = [r.attribute_or("batch_axis", 1usize)?, r.attribute_or("time_axis", 0)?];
+    require!(matches!(axes, [0, 1] | [1, 0]), "its batch and time axes are {axes:?}, not 0 and 1");
+    let (info, given) = (r.info(x)?, r.info(lengths)?);
+    let (batch, steps) = (info.size(axes[0])?, info.size(axes[1])?);
+    require!(
+        given.dtype().is_integer() && given.rank() == 1 && given.size(0)?.equals(&batch),
+        "its lengths are {given}, but must be an integer for each of {batch} sequences"
+    );
+    let lengths = r.cast(lengths, DType::I64).and_then(|it| r.reshape_dims(it, 1..1, &[1]))?;
+    let (times, last) = (r.range(&steps)?, r.with_number(BinaryOp::Sub, lengths, 1)?);
+    let (is_live, mirrored) = (r.binary(BinaryOp::Less, times, lengths)?, r.sub(last, times)?);
+    let sources = r.select(is_live, mirrored, times)?;
+    // Too great a length reads past the end, which fails the run. So does a negative one.
+    let (is_negative, past_end) =
+        (r.with_number(BinaryOp::Less, lengths, 0)?, r.size_value(steps)?);
+    let inputs = [r.move_dim(x, axes[0], 0)?, r.select(is_negative, past_end, sources)?];
+    r.apply_one(Gather { dim: 1, groups: 1 }, &inputs).and_then(|y| r.move_dim(y, 0, axes[0]))
 }

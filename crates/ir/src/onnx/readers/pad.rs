@@ -4,12 +4,12 @@ use super::axes::dims_of;
 use crate::error::require;
 use crate::onnx::{Operator, Reader};
 use crate::ops::pad::Padding;
-use crate::{Result, Value};
+use crate::{Result, Size, Value};
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::new("Pad", 2, pad)];
 
 fn pad(r: &mut Reader<'_>) -> Result<Value> {
-    let (mut x, pads, opset) = (r.input(0)?, r.required_list("pads", 11, 1)?, r.opset());
+    let (mut x, pads, opset) = (r.input(0)?, r.size_list("pads", 11, 1)?, r.opset());
     let (dtype, rank) = (r.info(x)?.dtype(), r.info(x)?.rank());
     let (number, given) =
         if opset < 11 { (r.number("value", 0.0)?, None) } else { (0.0, r.optional_scalar(2)?) };
@@ -27,14 +27,13 @@ fn pad(r: &mut Reader<'_>) -> Result<Value> {
     require!(pads.len() == 2 * dims.len(), "the pads {pads:?} are not two for each of {dims:?}");
 
     for (i, &dim) in dims.iter().enumerate() {
-        let amounts = [pads[i], pads[i + dims.len()]];
-        let added = amounts.map(|amount| amount.max(0) as usize);
-        let [front, back] = amounts.map(|amount| amount.min(0).unsigned_abs() as usize);
+        let amounts = [&pads[i], &pads[i + dims.len()]];
+        let added = amounts.map(|amount| amount.max(0));
+        let [front, back] = amounts.map(|amount| Size::from(0) - amount.min(0));
         let crop = |r: &mut Reader<'_>, x| {
-            let size = r.info(x)?.dim(dim)?;
-            let fits = front.saturating_add(back) <= size;
-            require!(fits, "the pads {pads:?} remove more than dimension {dim} has");
-            r.slice(x, dim, front..size - back)
+            let len = r.info(x)?.size(dim)? - &front - &back;
+            require!(!len.is_negative(), "the pads {pads:?} remove more than dimension {dim} has");
+            r.narrow(x, dim, &front, len)
         };
         // A constant may itself be cropped. The other modes repeat only what is left.
         x = match padding {

@@ -42,7 +42,7 @@ fn gemm(r: &mut Reader<'_>) -> Result<Value> {
         let given = b.info(addend)?.clone();
         let addend = b.cast(addend, dtype).and_then(|addend| scaled(b, addend, beta))?;
         let sum = b.add(product, addend)?;
-        let fits = given.with_shape(b.shape(sum)?) == info;
+        let fits = given.with_sizes(b.sizes(sum)?) == info;
         require!(fits, "the addend {given} does not broadcast to the product {info}");
         Ok(sum)
     })

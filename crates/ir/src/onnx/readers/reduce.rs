@@ -59,7 +59,7 @@ fn over_axes(
     }
     let dims = Shape::from_iter((0..info.rank()).filter(|&dim| listed[dim]));
     let y = reduce(r, x, &dims)?;
-    if r.flag("keepdims", 1, true)? { r.reshape(y, kept_shape(&info, &dims)) } else { Ok(y) }
+    if r.flag("keepdims", 1, true)? { r.reshape_to(y, kept_shape(&info, &dims)) } else { Ok(y) }
 }
 
 /// A float type in which a sum of the elements of `x` has room.

@@ -4,34 +4,29 @@ use std::collections::VecDeque;
 
 /// Entries are few, and are found by any test rather than by a key.
 pub(super) struct Cache<T> {
-    /// Each with its cost, and the most recently used first.
-    entries: VecDeque<(T, usize)>,
-    budget: usize,
+    /// The most recently used first.
+    entries: VecDeque<T>,
+    limit: usize,
 }
 
-impl<T: Clone> Cache<T> {
-    pub(super) fn new(budget: usize) -> Self {
-        Self { entries: VecDeque::new(), budget }
+impl<T> Cache<T> {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { entries: VecDeque::new(), limit }
     }
 
-    pub(super) fn find(&mut self, wanted: impl Fn(&T) -> bool) -> Option<T> {
-        let entry = self.entries.remove(self.entries.iter().position(|entry| wanted(&entry.0))?)?;
+    /// The first answer that `test` gives. That entry counts as used.
+    pub(super) fn find<A>(&mut self, test: impl Fn(&T) -> Option<A>) -> Option<A> {
+        let (place, answer) =
+            self.entries.iter().enumerate().find_map(|(i, it)| Some((i, test(it)?)))?;
+        let entry = self.entries.remove(place)?;
         self.entries.push_front(entry);
-        Some(self.entries[0].0.clone())
+        Some(answer)
     }
 
-    /// The new entry stays even if it alone is over the budget.
-    pub(super) fn insert(&mut self, entry: T, cost: usize) {
-        let mut total = cost;
-        self.entries.retain(|(_, cost)| {
-            total += cost;
-            total <= self.budget
-        });
-        self.entries.push_front((entry, cost));
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
-        self.entries.iter().map(|entry| &entry.0)
+    /// The new entry stays even if the limit is 0.
+    pub(super) fn insert(&mut self, entry: T) {
+        self.entries.truncate(self.limit.saturating_sub(1));
+        self.entries.push_front(entry);
     }
 
     pub(super) fn clear(&mut self) {

@@ -1,12 +1,14 @@
 //! Running a model at any shapes, from any number of threads.
 
 mod cache;
-mod masks;
+mod held;
 mod options;
-mod packed;
+mod padding;
 mod prepared;
 mod program;
 mod source;
+mod state;
+mod trace;
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,25 +17,17 @@ use std::sync::{Arc, Mutex};
 use cache::Cache;
 use formats::{Array, ArrayView};
 pub use options::RunnerOptions;
-use packed::{Buffer, Parts};
 pub use prepared::PreparedRun;
 use program::Program;
-use source::{GraphSource, Inputs};
+use source::{GraphSource, Views};
+use state::Pairs;
+pub use state::State;
+use trace::Trace;
 
 use crate::compile::lower::WeightStore;
-use crate::compile::passes;
-use crate::compile::passes::pack::{self, Core, MaskShape, Split};
 use crate::error::require;
-use crate::onnx::Imported;
-use crate::runtime::session::{Lookups, lock};
-use crate::{Graph, Model, NamedArrays, Result, SessionOptions, ValueInfo};
-
-/// The cache entries taken by a shape that has a program of its own. One that shares a program takes one.
-const SHAPES_PER_PROGRAM: usize = 16;
-
-/// A shape that shares a program takes one more cache entry for every 64 KiB of its own constants,
-/// such as masks.
-const CONSTANT_BYTES_PER_SHAPE: usize = 64 << 10;
+use crate::runtime::session::lock;
+use crate::{Error, Graph, Model, NamedArrays, Result, SessionOptions, ValueInfo};
 
 /// Runs a model on inputs of any shapes. Any number of threads can share one, and run at once.
 ///
@@ -53,9 +47,10 @@ const CONSTANT_BYTES_PER_SHAPE: usize = 64 << 10;
 /// A program is compiled when a run first needs it, and [some](RunnerOptions::max_programs) are
 /// kept. They all use one copy of the weights.
 ///
-/// On the host, a transformer's layers are compiled for a capacity of tokens, and the number of
-/// tokens is a run-time extent. Every batch size and length that fits then shares that program. Any
-/// other model gets a program for each shape, and for each value of an input that decides a shape.
+/// On the host, the model is read once with a [symbol](crate::Size) for each dimension that may
+/// vary, and is compiled with room to spare. Every shape that fits then shares that program, and
+/// costs only its own work. Sizes of 0 and 1 get programs of their own, and so does each value of an
+/// input that decides a shape, or of a size that an operator needs as a plain number.
 pub struct Runner {
     source: GraphSource,
     options: RunnerOptions,
@@ -63,34 +58,12 @@ pub struct Runner {
     after_simplifying: SessionOptions,
     /// Compiling holds this throughout, so that threads which need the same program make it once.
     weights: Mutex<WeightStore>,
-    shapes: Mutex<Cache<Arc<ShapeEntry>>>,
-    cores: Mutex<Cache<CompiledCore>>,
-    /// A set for each run that has ever overlapped another.
-    buffers: Mutex<Vec<Vec<Buffer>>>,
+    programs: Mutex<Cache<Arc<Program>>>,
     compilations: AtomicU64,
 }
 
-/// How inputs of one shape are run.
-struct ShapeEntry {
-    inputs: Vec<(Box<str>, ValueInfo)>,
-    /// The inputs whose values are built in, by number.
-    values: Vec<(usize, Box<[u8]>)>,
-    output_names: Vec<Arc<str>>,
-    lookups: Lookups,
-    form: Form,
-}
-
-enum Form {
-    Whole { program: Arc<Program>, why_padded: Option<String> },
-    Split(Box<Parts>),
-}
-
-#[derive(Clone)]
-struct CompiledCore {
-    core: Arc<Core>,
-    masks: Arc<[MaskShape]>,
-    program: Arc<Program>,
-}
+/// A program, and the values of its symbols for one run.
+type Fitting = (Arc<Program>, Vec<i64>);
 
 impl Runner {
     /// A runner of an ONNX model. It compiles nothing yet.
@@ -101,11 +74,14 @@ impl Runner {
 
     /// A runner of the graphs that `build` makes, given the name, type and shape of each input in
     /// order of name. Weights of one name must be the same in all of them.
+    ///
+    /// A graph that is built from the inputs' [sizes](crate::Size) serves many shapes. One that is
+    /// built from their plain [shapes](ValueInfo::shape) serves only those.
     pub fn from_fn(
         build: impl Fn(&[(&str, ValueInfo)]) -> Result<Graph> + Send + Sync + 'static,
         options: &RunnerOptions,
     ) -> Result<Self> {
-        Self::with_source(GraphSource::Builder(Box::new(build)), options)
+        Self::with_source(GraphSource::Builder(Arc::new(Box::new(build))), options)
     }
 
     fn with_source(source: GraphSource, options: &RunnerOptions) -> Result<Self> {
@@ -117,9 +93,7 @@ impl Runner {
             options: options.clone(),
             after_simplifying,
             weights: Mutex::default(),
-            shapes: Mutex::new(Cache::new(options.max_programs.saturating_mul(SHAPES_PER_PROGRAM))),
-            cores: Mutex::new(Cache::new(options.max_programs)),
-            buffers: Mutex::default(),
+            programs: Mutex::new(Cache::new(options.max_programs)),
             compilations: AtomicU64::new(0),
         })
     }
@@ -150,7 +124,8 @@ impl Runner {
         &'a self,
         inputs: &[(&'a str, ArrayView<'a>)],
     ) -> Result<PreparedRun<'a>> {
-        PreparedRun::new(self, self.source.arrange(inputs)?)
+        let given = Vec::from_iter(inputs.iter().map(|&(name, array)| (name, Some(array))));
+        PreparedRun::new(self, self.source.arrange(&given)?)
     }
 
     /// How many programs have been compiled so far. A shape that shares one adds none.
@@ -158,115 +133,64 @@ impl Runner {
         self.compilations.load(Ordering::Relaxed)
     }
 
-    /// Forgets every shape and program, and keeps the weights.
+    /// Forgets every program, and keeps the weights.
     pub fn clear(&self) {
-        lock(&self.shapes).clear();
-        lock(&self.cores).clear();
-        lock(&self.buffers).clear();
+        lock(&self.programs).clear();
     }
 
-    fn entry_for(&self, inputs: &Inputs<'_>) -> Result<Arc<ShapeEntry>> {
-        let find = || lock(&self.shapes).find(|entry| entry.suits(inputs));
-        if let Some(entry) = find() {
-            return Ok(entry);
-        }
-        let mut weights = lock(&self.weights);
-        if let Some(entry) = find() {
-            return Ok(entry);
-        }
-        let Imported { mut graph, specialised } =
-            tracing::debug_span!("import").in_scope(|| self.source.import(inputs))?;
-        weights.check_suits(&graph)?;
-        let lookups = Lookups::of(&graph);
-        passes::fetch::add_outputs(&mut graph, &self.options.session)?;
-        passes::simplify(&mut graph, &self.after_simplifying)?;
-        weights.share_constants(&mut graph);
-        let entry = Arc::new(ShapeEntry {
-            inputs: graph.inputs().map(|(name, info)| (name.into(), info.clone())).collect(),
-            values: specialised
-                .iter()
-                .map(|&i| (i, inputs[i].1.view().as_bytes().into()))
-                .collect(),
-            output_names: graph.output_names.clone(),
-            lookups,
-            form: self.compile(graph, &mut weights)?,
-        });
-        let cost = match &entry.form {
-            Form::Split(parts) => 1 + parts.constant_bytes() / CONSTANT_BYTES_PER_SHAPE,
-            Form::Whole { .. } => SHAPES_PER_PROGRAM,
+    /// The shapes alone decide which program runs, so that no result depends on earlier runs.
+    fn program_for(&self, inputs: &Views<'_>, pairs: &Pairs) -> Result<Fitting> {
+        let fits = |program: &Arc<Program>| {
+            let values = program.trace.bind(inputs, pairs)?;
+            let is_same = program.trace.capacities(&values).eq(program.capacities.iter().copied());
+            is_same.then(|| (program.clone(), values))
         };
-        lock(&self.shapes).insert(entry.clone(), cost);
-        Ok(entry)
-    }
-
-    fn compile(&self, graph: Graph, weights: &mut WeightStore) -> Result<Form> {
-        // A tile machine's profile should be that of the shape asked for.
-        let may_share_program = self.after_simplifying.target.is_host() && !self.source.is_fixed();
-        let (packs, mut why_padded) = (self.options.pack_sequences, None);
-        if may_share_program || packs {
-            match tracing::debug_span!("split")
-                .in_scope(|| pack::split(&graph, may_share_program))?
-            {
-                Ok(split) => return self.compile_parts(split, weights),
-                Err(why) => why_padded = packs.then_some(why),
-            }
-        }
-        let program = Arc::new(Program::new(graph, &self.after_simplifying, weights)?);
-        self.compilations.fetch_add(1, Ordering::Relaxed);
-        Ok(Form::Whole { program, why_padded })
-    }
-
-    fn compile_parts(&self, split: Split, weights: &mut WeightStore) -> Result<Form> {
-        let Split { before, core, after, wiring } = split;
-        let same = lock(&self.shapes).iter().find_map(|entry| match &entry.form {
-            Form::Split(parts) if *parts.core == core => Some(parts.core.clone()),
-            _ => None,
-        });
-        let mut compile = |graph| Program::new(graph, &self.after_simplifying, weights);
-        Ok(Form::Split(Box::new(Parts {
-            before: compile(before)?,
-            core: same.unwrap_or_else(|| Arc::new(core)),
-            after: (!after.main().outputs.is_empty()).then(|| compile(after)).transpose()?,
-            wiring,
-        })))
-    }
-
-    fn core_program(&self, core: &Arc<Core>, masks: &[MaskShape]) -> Result<Arc<Program>> {
-        let is_same = |known: &Arc<Core>| Arc::ptr_eq(known, core) || known == core;
-        let find = || lock(&self.cores).find(|it| *it.masks == *masks && is_same(&it.core));
-        if let Some(known) = find() {
-            return Ok(known.program);
+        if let Some(fitting) = lock(&self.programs).find(fits) {
+            return Ok(fitting);
         }
         let mut weights = lock(&self.weights);
-        if let Some(known) = find() {
-            return Ok(known.program);
+        if let Some(fitting) = lock(&self.programs).find(fits) {
+            return Ok(fitting);
         }
-        let program =
-            Arc::new(Program::new(core.with_masks(masks)?, &self.after_simplifying, &mut weights)?);
+        let suits = |program: &Arc<Program>| {
+            program.trace.bind(inputs, pairs).map(|_| program.trace.clone())
+        };
+        let known = lock(&self.programs).find(suits);
+        // A tile machine's profile should be that of the shape asked for.
+        let may_vary = self.after_simplifying.target.is_host();
+        let mut fitting = self.compile(known, inputs, pairs, may_vary, &mut weights);
+        if let (Err(error), true) = (&fitting, may_vary) {
+            tracing::debug!("compiling with fixed sizes, since with symbols: {error}");
+            fitting = self.compile(None, inputs, pairs, false, &mut weights);
+        }
+        let fitting = fitting?;
         self.compilations.fetch_add(1, Ordering::Relaxed);
-        let compiled =
-            CompiledCore { core: core.clone(), masks: masks.into(), program: program.clone() };
-        lock(&self.cores).insert(compiled, 1);
-        Ok(program)
+        lock(&self.programs).insert(fitting.0.clone());
+        Ok(fitting)
+    }
+
+    /// A program for exactly these inputs, which is not kept.
+    fn compile_fixed(&self, inputs: &Views<'_>, pairs: &Pairs) -> Result<Fitting> {
+        self.compile(None, inputs, pairs, false, &mut lock(&self.weights))
+    }
+
+    fn compile(
+        &self,
+        known: Option<Arc<Trace>>,
+        inputs: &Views<'_>,
+        pairs: &Pairs,
+        may_vary: bool,
+        weights: &mut WeightStore,
+    ) -> Result<Fitting> {
+        let trace = known
+            .map_or_else(|| Trace::new(self, inputs, pairs, may_vary, weights).map(Arc::new), Ok)?;
+        let values = trace.bind(inputs, pairs).ok_or_else(|| Error::invalid("a size overflows"))?;
+        Ok((Arc::new(Program::new(trace, &values, &self.after_simplifying, weights)?), values))
     }
 }
 
 fn views<'a>(inputs: &[(&'a str, &'a Array)]) -> Vec<(&'a str, ArrayView<'a>)> {
     inputs.iter().map(|&(name, array)| (name, array.into())).collect()
-}
-
-impl ShapeEntry {
-    fn suits(&self, inputs: &Inputs<'_>) -> bool {
-        self.inputs.len() == inputs.len()
-            && self.inputs.iter().zip(inputs).all(|((name, info), (given, array))| {
-                (info.shape(), info.dtype(), &**name)
-                    == (array.view().shape(), array.view().dtype(), *given)
-            })
-            && self
-                .values
-                .iter()
-                .all(|(input, bytes)| **bytes == *inputs[*input].1.view().as_bytes())
-    }
 }
 
 impl fmt::Debug for Runner {

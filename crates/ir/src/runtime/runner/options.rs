@@ -33,7 +33,7 @@ impl RunnerOptions {
     }
 
     /// How many compiled programs to keep, 32 by default. The one that was used longest ago makes
-    /// way. Where shapes share a program, up to 16 times as many shapes are remembered.
+    /// way.
     pub fn max_programs(self, max_programs: usize) -> Self {
         Self { max_programs, ..self }
     }

@@ -1,7 +1,7 @@
 //! Telling a user which input holds an index that is outside its table.
 
 use formats::Array;
-use tilegraph::DType;
+use tilegraph::{DType, DebugName};
 
 use crate::graph::Origin;
 use crate::ops::elementwise::Cast;
@@ -64,10 +64,8 @@ impl Lookups {
 
     /// The failure of a run, in the model's terms if it is that of an index.
     pub(crate) fn explain(&self, error: Error) -> Error {
-        if let Error::Graph(failure) = &error
-            && let tilegraph::Error::VertexFailed { set, cause, .. } = &**failure
-            && let Some(ops_slice::Error::IndexOutOfRange { index, tensor, dim, .. }) =
-                cause.downcast_ref()
+        if let Some((set, cause @ ops_slice::Error::IndexOutOfRange { index, tensor, dim, .. })) =
+            failed_lookup(&error)
         {
             let (table, rows) = (tensor.name().to_string(), tensor.shape()[*dim]);
             let Some(lookup) = self.0.iter().find(|lookup| lookup.table == table) else {
@@ -82,4 +80,15 @@ impl Lookups {
         }
         error
     }
+}
+
+/// Whether a run failed because an index is outside its table.
+pub(crate) fn is_of_index(error: &Error) -> bool {
+    matches!(failed_lookup(error), Some((_, ops_slice::Error::IndexOutOfRange { .. })))
+}
+
+fn failed_lookup(error: &Error) -> Option<(&DebugName, &ops_slice::Error)> {
+    let Error::Graph(failure) = error else { return None };
+    let tilegraph::Error::VertexFailed { set, cause, .. } = &**failure else { return None };
+    Some((set, cause.downcast_ref()?))
 }

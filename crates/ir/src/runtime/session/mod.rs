@@ -15,7 +15,7 @@ use fetch::Collector;
 pub use fit::fewest_chips;
 use formats::Array;
 use indexmap::IndexMap;
-pub(crate) use lookups::Lookups;
+pub(crate) use lookups::{Lookups, is_of_index};
 pub use run::BoundRun;
 use tilegraph::{Engine, Executable, Profile, with_element};
 

@@ -158,7 +158,7 @@ fn inputs_are_converted_or_told_against_what_the_model_wants() {
 
 #[test]
 fn unsupported_operators_are_listed_together_and_can_still_be_described() {
-    let mut nodes = Vec::from_iter((0..6).map(|i| node(&format!("c{i} = Conv(x)"))));
+    let mut nodes = Vec::from_iter((0..6).map(|i| node(&format!("c{i} = DeformConv(x)"))));
     nodes.push(node("f = Fused(x)").in_domain("com.example").named("block/fused"));
     nodes.push(node("s = Add(x, x)").named("too_old"));
     nodes.push(branches(

@@ -1,14 +1,17 @@
 //! The one node that does a group's work.
 
+use std::sync::Arc;
+
 use indexmap::IndexSet;
 use ops_elementwise::Expr;
 
 use super::groups::{Group, shape_within};
 use crate::graph::info::{Shape, broadcast_shape};
 use crate::graph::{NodeId, Tags};
+use crate::ops::conv::{Conv, FusedConv};
 use crate::ops::fused::{Argument, Chain, ChainLink, FusedMatMul};
 use crate::ops::matmul::MatMul;
-use crate::{Builder, Graph, Result, Value};
+use crate::{Builder, Graph, Op, Result, Value};
 
 /// The most tensors that a product's epilogue can read.
 const MAX_EPILOGUE_INPUTS: usize = 8;
@@ -17,15 +20,19 @@ const MAX_EPILOGUE_INPUTS: usize = 8;
 pub(super) fn fused(b: &mut Builder, group: &Group) -> Result<Option<Value>> {
     let shape = Shape::from(b.graph().shape_of(b.graph()[group.root()].outputs[0]));
     if let Some(id) = group.product
-        && let Some(&product) = b.graph()[id].op_as::<MatMul>()
         && let Some(draft) = Draft::new(b.graph(), group, Some(id), true)
         && draft.suits_epilogue(b.graph(), id)
     {
         let node = b.graph()[id].clone();
         let inputs = [&draft.add_inputs(b)?[..], &node.inputs].concat();
-        let tags = Tags { label: node.tags.label, ..b.tags.clone() };
-        let op = FusedMatMul { product, epilogue: draft.chain, shape };
-        return b.tagged(tags, |b| b.apply_one(op, &inputs)).map(Some);
+        let tags = Tags { label: node.tags.label.clone(), ..b.tags.clone() };
+        let (epilogue, operands) = (draft.chain, draft.inputs.len());
+        let op: Arc<dyn Op> = match (node.op_as::<MatMul>(), node.op_as::<Conv>()) {
+            (Some(&product), _) => Arc::new(FusedMatMul { product, epilogue, shape }),
+            (_, Some(conv)) => Arc::new(FusedConv { conv: conv.clone(), epilogue, operands }),
+            _ => unreachable!("nothing else has an epilogue"),
+        };
+        return b.tagged(tags, |b| Ok(Some(b.apply_shared(op, &inputs)?[0])));
     }
     // A broadcast constant stays an input if it is what gives the chain its shape.
     let mut drafts = [true, false].into_iter().flat_map(|x| Draft::new(b.graph(), group, None, x));

@@ -6,6 +6,7 @@
 use crate::compile::passes::views::memory_under;
 use crate::graph::info::{Shape, broadcast_shape};
 use crate::graph::{BodyId, Node, NodeId, Origin, Phase, Uses};
+use crate::ops::conv::Conv;
 use crate::ops::matmul::MatMul;
 use crate::ops::view::Reshape;
 use crate::{Aliasing, Graph, Value};
@@ -18,7 +19,7 @@ const MAX_DELAY: usize = 4;
 pub(super) struct Group {
     /// Element-wise nodes and reshapes, from the root backwards.
     pub members: Vec<NodeId>,
-    /// A product that only the members read.
+    /// A product or convolution that only the members read.
     pub product: Option<NodeId>,
     /// The number of steps before the root.
     time: usize,
@@ -65,7 +66,7 @@ impl Finder<'_> {
             let node = &graph[id];
             time -= usize::from(!node.is_view());
             let is_step = is_element_wise(graph, node);
-            let is_product = node.op_as::<MatMul>().is_some();
+            let is_product = node.op_as::<MatMul>().is_some() || node.op_as::<Conv>().is_some();
             let may_join = is_step || is_product || node.op_as::<Reshape>().is_some();
             let joined = may_join.then(|| self.group_to_join(node, time, is_product)).flatten();
             let index = match joined {
@@ -140,6 +141,9 @@ impl Finder<'_> {
         let suits = if is_product {
             // A tile machine sums partial products elsewhere, and would need a copy of the weight.
             let may_write = self.is_host || root.overwrites.is_empty();
+            // A convolution makes its own result, in which the channels lie side by side.
+            let suits_conv = || root.overwrites.is_empty() && info == result;
+            let may_write = if node.op_as::<Conv>().is_some() { suits_conv() } else { may_write };
             group.product.is_none() && info.dtype() == result.dtype() && may_write
         } else {
             let own = if node.is_view() { graph.shape_of(node.inputs[0]) } else { info.shape() };

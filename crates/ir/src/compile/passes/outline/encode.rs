@@ -10,6 +10,7 @@ use std::ops::Range;
 use super::sequence::{ScheduledNode, Sequence};
 use crate::compile::passes::views::{Views, memory_under};
 use crate::graph::{BodyId, Node, NodeId, OpKey, Origin, Overwrite};
+use crate::ops::conv::{Conv, ConvWeightGrad};
 use crate::ops::matmul::MatMul;
 use crate::ops::view::Slice;
 use crate::{Graph, Value, ValueInfo};
@@ -94,7 +95,8 @@ fn overwritten(node: &Node) -> impl Iterator<Item = Value> {
 
 /// How much code a node takes, on the scale of the threshold.
 fn worth(graph: &Graph, node: &Node) -> f64 {
-    if node.op_as::<MatMul>().is_some() {
+    let is_conv = node.op_as::<Conv>().is_some() || node.op_as::<ConvWeightGrad>().is_some();
+    if is_conv || node.op_as::<MatMul>().is_some() {
         1000.0
     } else if node.is_elementwise(graph) || !node.bodies().is_empty() {
         0.1

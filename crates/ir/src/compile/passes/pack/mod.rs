@@ -1,306 +1,244 @@
-//! Splits a graph of one input shape around the part that can run on packed tokens.
+//! Turns `[batch, length]` into one dimension of real tokens.
 //!
-//! ```text
-//! inputs ─▶ before ─▶ pack ─▶ core ─▶ unpack ─▶ after ─▶ outputs
-//!           masks,            every layer,      pooling,
-//!           positions         [capacity, ..]    a classifier
-//! ```
-//!
-//! The core holds the attention, and every node around it that [`rules`] shows to treat each token
-//! alone. Whatever else it reads is computed before it, on the padded batch, and packed as the tokens
-//! are. So nothing in it depends on a token's position or on the batch's shape, and one compiled
-//! core serves every shape that fits. Only the small parts at either end are compiled for each shape.
+//! Attention, and every node around it that treats each token alone, moves to `[tokens, ..]`.
+//! Whatever else those read is computed on the padded batch, and its real rows are taken. Whatever
+//! else reads them gets zeros for the padding. The graph gains the [`TOKEN_TABLES`] as inputs.
 
 mod analysis;
-mod core;
-mod layout;
-mod part;
-mod rules;
 
-use std::ops::Range;
-
-use analysis::{Analysis, Condition};
+use analysis::{Analysis, Condition, TokenRule};
 use foldhash::HashMap;
-use indexmap::{IndexMap, IndexSet};
-pub(crate) use layout::{BatchShape, TokenLayout};
-use part::Part;
-use rules::{Action, Rule};
+use ops_elementwise::BinaryOp;
 use tilegraph::DType;
 
-use self::core::Live;
-pub(crate) use self::core::{Capacity, Core, MaskShape};
-use crate::graph::{Node, Values};
+use super::prune;
+use super::rows::RowLayout;
+use super::rows::rules::Operand;
+use super::strides::{Factor, by_stride, counts, inverse};
+use crate::graph::size::Symbols;
+use crate::graph::{BodyId, Node, NodeId, Origin, Values};
 use crate::ops::attention::Attention;
-use crate::{Graph, Result, Value, ValueInfo};
+use crate::ops::live::TakeRows;
+use crate::ops::narrow::FirstRows;
+use crate::{Builder, Graph, Result, SessionOptions, Size, Value, ValueInfo};
 
-pub(crate) struct Split {
-    /// It has the inputs of the whole.
-    pub(crate) before: Graph,
-    pub(crate) core: Core,
-    /// It has the inputs of the whole, and then the core's results.
-    pub(crate) after: Graph,
-    pub(crate) wiring: Wiring,
-}
+/// The last inputs of a packed graph, all `i64`. The first is a scalar. The next two have an entry
+/// for each position of the padded batch: where the token of that number lies in the batch, and
+/// the number of the token that lies there, or -1. The rest have one for each sequence.
+pub(crate) const TOKEN_TABLES: [&str; 6] =
+    ["token count", "token positions", "token numbers", "offsets", "lengths", "starts"];
 
-/// How tensors pass between the parts.
-pub(crate) struct Wiring {
-    pub(crate) batch: BatchShape,
-    pub(crate) capacity: Capacity,
-    /// The outputs of `before` that are masks. Each is `f32`, of rank 4.
-    pub(crate) masks: Vec<MaskOutput>,
-    /// The outputs of `before` that the core is fed.
-    pub(crate) feeds: Vec<Tokens>,
-    /// The outputs of the core, as they are once unpacked.
-    pub(crate) results: Vec<Tokens>,
-    /// Where each output of the whole is, among the core's results followed by those of `after`.
-    pub(crate) outputs: Vec<usize>,
-    /// What leaving out the padding takes, or why it would change the results.
-    pub(crate) padding: Result<Padding, String>,
-}
-
-pub(crate) struct MaskOutput {
-    pub(crate) output: usize,
-    /// Whether some attention adds it to its scores. Otherwise it only says which are erased.
-    pub(crate) is_added: bool,
-}
-
-/// An output of a part, in its padded form.
-pub(crate) struct Tokens {
-    pub(crate) output: usize,
-    pub(crate) info: ValueInfo,
-    /// `None` if it is passed whole.
-    pub(crate) layout: Option<TokenLayout>,
-}
-
-/// What must hold of a batch if no result is to depend on its padding.
-#[derive(Default)]
+/// What it takes to find the real tokens of a batch.
 pub(crate) struct Padding {
-    /// These places of each sequence hold real tokens.
-    pub(crate) real: Vec<Range<usize>>,
-    /// These outputs of `before` are zero throughout the padding.
-    pub(crate) zero: Vec<Tokens>,
+    /// The number of sequences, and their length with padding.
+    pub(crate) batch: [Size; 2],
+    /// It has the model's inputs. It gives the masks, as `f32` of rank 4, and then the tensors that
+    /// must be zero throughout the padding, with a row for each position of the batch.
+    pub(crate) probe: Graph,
+    pub(crate) masks: usize,
+    /// From each start and for each length, every sequence must hold real tokens.
+    pub(crate) real: Vec<[Size; 2]>,
 }
 
-/// Splits a simplified graph, or says why it cannot be. The core's capacity is `rounded` up or exact.
-pub(crate) fn split(graph: &Graph, rounded: bool) -> Result<Result<Split, String>> {
-    match Analysis::new(graph) {
-        Ok(analysis) => Splitter::new(&analysis, rounded).run().map(Ok),
-        Err(why) => Ok(Err(why)),
-    }
-}
-
-struct Splitter<'a> {
-    analysis: &'a Analysis<'a>,
-    graph: &'a Graph,
-    capacity: Capacity,
-    before: Part<'a>,
-    core: Part<'a>,
-    /// The core's inputs for the number of tokens, the offsets and the lengths.
-    sequences: [Value; Core::FIRST_MASK],
-    /// The core's input for each mask of the whole.
-    masks: HashMap<Value, Value>,
-    /// The core's form of each value of the whole.
-    packed: HashMap<(Value, TokenLayout), Value>,
-    feeds: Vec<Tokens>,
-}
-
-impl<'a> Splitter<'a> {
-    fn new(analysis: &'a Analysis<'a>, rounded: bool) -> Self {
-        let (graph, batch) = (analysis.graph, analysis.batch);
-        let capacity = if rounded { Capacity::rounded(batch) } else { Capacity::exact(batch) };
-        let (before, mut core) = (Part::with_inputs(graph), Part::new(graph));
-        let each = [capacity.sequences];
-        let sequences = [("tokens", &[][..]), ("offsets", &each), ("lengths", &each)]
-            .map(|(name, shape)| core.input(Some(name), ValueInfo::new(DType::U32, shape)));
-        let (masks, packed, feeds) = (HashMap::default(), HashMap::default(), Vec::new());
-        Self { analysis, graph, capacity, before, core, sequences, masks, packed, feeds }
-    }
-
-    fn run(mut self) -> Result<Split> {
-        let (analysis, graph) = (self.analysis, self.graph);
-        let (results, nodes) = self.needs();
-        let masks = self.add_masks(&nodes)?;
-        for (node, rule) in nodes {
-            self.core.b.tags = node.tags.clone();
-            self.add_node(node, rule)?;
+/// Packs a simplified graph, or leaves it as it is and says why.
+pub(crate) fn run(graph: &mut Graph, symbols: &Symbols) -> Result<Result<Padding, String>> {
+    let whole = graph.clone();
+    let checked = Analysis::new(&whole).and_then(|analysis| Ok((analysis.conditions()?, analysis)));
+    let (conditions, analysis) = match checked {
+        Ok(checked) => checked,
+        Err(why) => return Ok(Err(why)),
+    };
+    let padding = padding(&whole, &analysis, conditions)?;
+    let mut packer = Packer::new(graph, &analysis, symbols)?;
+    graph.rewrite(|b, id| {
+        match (id.index() < whole.node_bound()).then(|| analysis.rule(id)).flatten() {
+            Some(rule) => packer.add_node(b, &whole[id], &b.graph()[id].inputs.clone(), rule),
+            None => Ok(None),
         }
+    })?;
+    prune::run(graph, &SessionOptions::new())?;
+    Ok(Ok(padding))
+}
 
-        let mut after = Part::with_inputs(graph);
-        let mut unpacked = Vec::new();
-        for &result in &results {
-            let (info, layout) = (graph[result].info.clone(), analysis.layout(result));
-            let packed = self.packed[&(result, layout.expect("a result has a layout"))];
-            unpacked.push(Tokens { output: self.core.output(packed), info, layout });
-            after.input_for(result);
-        }
+fn padding(whole: &Graph, analysis: &Analysis<'_>, conditions: Vec<Condition>) -> Result<Padding> {
+    let (mut probe, mut real) = (whole.clone(), Vec::new());
+    let mask_of =
+        |&id: &NodeId| Some(whole[id].inputs[whole[id].op_as::<Attention>()?.mask_input()?]);
+    let masks =
+        indexmap::IndexSet::<Value>::from_iter(whole.main().nodes.iter().filter_map(mask_of));
+    let outputs = probe.edit(BodyId::MAIN, |b| -> Result<Vec<Value>> {
         let mut outputs = Vec::new();
-        for output in &graph.main().outputs {
-            outputs.push(match results.get_index_of(output) {
-                Some(result) => result,
-                None => after.copy(*output).map(|copy| results.len() + after.output(copy))?,
-            });
+        for &mask in &masks {
+            let mask = b.reshape_dims(mask, 0..0, &[1; 4][b.info(mask)?.rank()..])?;
+            outputs.push(b.cast(mask, DType::F32)?);
         }
-        let padding = match analysis.conditions() {
-            Ok(conditions) => Ok(self.padding(conditions)?),
-            Err(why) => Err(why),
-        };
-        let (batch, capacity, feeds) = (analysis.batch, self.capacity, self.feeds);
-        Ok(Split {
-            before: self.before.b.finish()?,
-            core: Core::new(self.core.b.finish()?)?,
-            after: after.b.finish()?,
-            wiring: Wiring { batch, capacity, masks, feeds, results: unpacked, outputs, padding },
-        })
-    }
-
-    /// The values that the core must return, and the nodes that it needs for them, in order.
-    fn needs(&self) -> (IndexSet<Value>, Vec<(&'a Node, &'a Rule)>) {
-        let (analysis, graph) = (self.analysis, self.graph);
-        // Whether each value is needed in its padded form, and in its packed form.
-        let mut needed = vec![[false; 2]; graph.values().len()];
-        let (mut results, mut nodes) = (IndexSet::new(), Vec::new());
-        let mut need_padded = |value: Value, needed: &mut [[bool; 2]]| {
-            let is_result = analysis.is_packed_result(value);
-            needed[value.index()][usize::from(is_result)] = true;
-            results.extend(is_result.then_some(value));
-        };
-        graph.main().outputs.iter().for_each(|&output| need_padded(output, &mut needed));
-        for &id in graph.main().nodes.iter().rev() {
-            let node = &graph[id];
-            let [padded, packed] =
-                [0, 1].map(|form| node.outputs.iter().any(|output| needed[output.index()][form]));
-            if padded {
-                node.inputs.iter().for_each(|&input| need_padded(input, &mut needed));
-            }
-            if let Some(rule) = analysis.rule(id).filter(|_| packed) {
-                for (&input, &layout) in node.inputs.iter().zip(&rule.inputs) {
-                    needed[input.index()][1] |= analysis.layout(input) == Some(layout);
-                }
-                nodes.push((node, rule));
-            }
-        }
-        nodes.reverse();
-        (results, nodes)
-    }
-
-    /// The masks' shapes in the core are chosen later, by their values.
-    fn add_masks(&mut self, nodes: &[(&Node, &Rule)]) -> Result<Vec<MaskOutput>> {
-        let (mut masks, mut outputs) = (IndexMap::<Value, bool>::new(), Vec::new());
-        for (node, attention) in
-            nodes.iter().filter_map(|it| Some((it.0, it.0.op_as::<Attention>()?)))
-        {
-            for input in attention.mask_inputs() {
-                *masks.entry(node.inputs[input]).or_default() |=
-                    attention.mask_input() == Some(input);
-            }
-        }
-        for (mask, is_added) in masks {
-            let (shape, copy) = (self.graph[mask].info.shape(), self.before.copy(mask)?);
-            let copy = self.before.b.reshape(copy, [&[1; 4][shape.len()..], shape].concat())?;
-            let copy = self.before.b.cast(copy, DType::F32)?;
-            outputs.push(MaskOutput { output: self.before.output(copy), is_added });
-            self.masks
-                .insert(mask, self.core.input(Some("mask"), ValueInfo::new(DType::F32, [1; 4])));
-        }
-        Ok(outputs)
-    }
-
-    fn add_node(&mut self, node: &Node, rule: &Rule) -> Result<()> {
-        let shape = self.packed_shape(node.outputs[0], rule.outputs[0]);
-        let aligns = matches!(rule.action, Action::ApplyAligned(_) | Action::Broadcast);
-        let mut inputs = Values::new();
-        for (&input, &layout) in node.inputs.iter().zip(&rule.inputs) {
-            let mut operand = self.operand(input, layout)?;
-            if aligns && layout != TokenLayout::SHARED {
-                let mut own = self.packed_shape(input, layout);
-                own.splice(1..1, std::iter::repeat_n(1, shape.len() - own.len()));
-                operand = self.core.b.reshape(operand, own)?;
-            }
-            inputs.push(operand);
-        }
-        let b = &mut self.core.b;
-        let outputs = match &rule.action {
-            Action::Apply(op) | Action::ApplyAligned(op) => b.apply_shared(op.clone(), &inputs)?,
-            Action::Multiply(op) => match shape[1..shape.len() - 1].iter().product() {
-                1 => b.apply_shared(op.clone(), &inputs)?,
-                // A product has one dimension of rows, and its extent must count them all.
-                per_token => {
-                    let (tokens, factor) = (self.sequences[0], b.scalar(DType::U32, per_token)?);
-                    let (count, rows) = (b.mul(tokens, factor)?, shape[0] * per_token);
-                    let matrix = b.reshape(inputs[0], [rows, b.info(inputs[0])?.len() / rows])?;
-                    inputs[0] = b.apply_one(Live, &[matrix, count])?;
-                    let product = b.apply_shared(op.clone(), &inputs)?[0];
-                    let product = b.reshape(product, shape)?;
-                    Values::from_slice(&[b.apply_one(Live, &[product, tokens])?])
-                }
-            },
-            Action::Reshape => Values::from_slice(&[b.reshape(inputs[0], shape)?]),
-            Action::Broadcast => Values::from_slice(&[b.broadcast_to(inputs[0], shape)?]),
-            Action::Attend(attention) => {
-                for input in &mut inputs {
-                    let own = b.info(*input)?.shape();
-                    *input = b.reshape(*input, [own[0], own[2], own[3]])?;
-                }
-                inputs.extend_from_slice(&self.sequences[1..]);
-                inputs.extend(attention.mask_inputs().map(|mask| self.masks[&node.inputs[mask]]));
-                let attention = Attention { max_length: Some(self.capacity.length), ..*attention };
-                let output = b.apply_one(attention, &inputs)?;
-                Values::from_slice(&[b.reshape(output, shape)?])
-            }
-        };
-        let keys = node.outputs.iter().copied().zip(rule.outputs.iter().copied());
-        self.packed.extend(keys.zip(outputs));
-        Ok(())
-    }
-
-    /// `value` in the core. If no packed node makes it, the core is fed it or, if it is the same for
-    /// all tokens and all runs, has a copy of its nodes.
-    fn operand(&mut self, value: Value, layout: TokenLayout) -> Result<Value> {
-        if let Some(&packed) = self.packed.get(&(value, layout)) {
-            return Ok(packed);
-        }
-        let is_shared = layout == TokenLayout::SHARED;
-        if is_shared && !self.analysis.varies(value) {
-            return self.core.copy(value);
-        }
-        let feed = self.feed(value, (!is_shared).then_some(layout))?;
-        let name = self.graph[value].name.as_deref();
-        let packed = if is_shared {
-            self.core.input(name, feed.info.clone())
-        } else {
-            let input =
-                self.core.input(name, feed.info.with_shape(self.packed_shape(value, layout)));
-            self.core.b.apply_one(Live, &[input, self.sequences[0]])?
-        };
-        self.feeds.push(feed);
-        self.packed.insert((value, layout), packed);
-        Ok(packed)
-    }
-
-    fn feed(&mut self, value: Value, layout: Option<TokenLayout>) -> Result<Tokens> {
-        let copy = self.before.copy(value)?;
-        Ok(Tokens {
-            output: self.before.output(copy),
-            info: self.graph[value].info.clone(),
-            layout,
-        })
-    }
-
-    fn packed_shape(&self, value: Value, layout: TokenLayout) -> Vec<usize> {
-        let own = layout.token_shape(self.graph[value].info.shape());
-        [&[self.capacity.tokens], &own.expect("a rule's layouts suit their tensors")[..]].concat()
-    }
-
-    fn padding(&mut self, conditions: Vec<Condition>) -> Result<Padding> {
-        let mut padding = Padding::default();
         for condition in conditions {
             match condition {
-                Condition::Real(places) => padding.real.push(places),
-                Condition::Zero(factor, layout) => {
-                    padding.zero.push(self.feed(factor, Some(layout))?)
+                Condition::Real(places) => real.push(places),
+                Condition::Zero(factor, Operand::Rows(sizes, layout)) => {
+                    let factor = b.expand(factor, sizes.clone())?;
+                    outputs.push(as_table(b, factor, &sizes, &layout)?.0);
+                }
+                Condition::Zero(_, Operand::Shared) => {
+                    unreachable!("a shared factor is no condition")
                 }
             }
         }
-        Ok(padding)
+        Ok(outputs)
+    })?;
+    probe.output_names = (0..outputs.len()).map(|number| number.to_string().into()).collect();
+    probe[BodyId::MAIN].outputs = outputs;
+    prune::run(&mut probe, &SessionOptions::new())?;
+    Ok(Padding { batch: analysis.batch.clone(), probe, masks: masks.len(), real })
+}
+
+struct Packer<'a> {
+    analysis: &'a Analysis<'a>,
+    /// Where each real token lies in the padded batch.
+    positions: Value,
+    /// The token at each position of the padded batch.
+    numbers: Value,
+    /// The offsets, the lengths and the starts.
+    sequences: [Value; 3],
+    /// The results of the packed nodes, by the values that they stand for.
+    results: HashMap<Value, Value>,
+    taken: HashMap<(Value, Operand), Value>,
+}
+
+impl<'a> Packer<'a> {
+    fn new(graph: &mut Graph, analysis: &'a Analysis<'a>, symbols: &Symbols) -> Result<Self> {
+        let (all, each) = (vec![Size::product(&analysis.batch)], analysis.batch[..1].to_vec());
+        let tokens = symbols.count("tokens", &all[0]);
+        let mut sizes = [vec![], all.clone(), all, each.clone(), each.clone(), each].into_iter();
+        let [count, positions, numbers, sequences @ ..] = TOKEN_TABLES.map(|name| {
+            let info = ValueInfo::sized(DType::I64, sizes.next().unwrap_or_default());
+            let input = graph.add_value(info, Origin::Input, Some(BodyId::MAIN));
+            graph[input].name = Some(name.into());
+            graph[BodyId::MAIN].inputs.push(input);
+            input
+        });
+        let positions =
+            graph.edit(BodyId::MAIN, |b| b.apply_one(FirstRows(tokens), &[positions, count]))?;
+        graph[BodyId::MAIN].nodes.rotate_right(1);
+        Ok(Self {
+            analysis,
+            positions,
+            numbers,
+            sequences,
+            results: <_>::default(),
+            taken: <_>::default(),
+        })
     }
+
+    /// Adds the packed form of `node`, whose inputs have become `padded`. Returns what replaces its
+    /// outputs, if they are no longer computed with padding.
+    fn add_node(
+        &mut self,
+        b: &mut Builder,
+        node: &Node,
+        padded: &[Value],
+        rule: &TokenRule,
+    ) -> Result<Option<Values>> {
+        let mut inputs = Vec::new();
+        for ((&input, &padded), operand) in node.inputs.iter().zip(padded).zip(rule.inputs()) {
+            inputs.push(self.operand(b, input, padded, operand)?);
+        }
+        let outputs = match (rule, node.op_as::<Attention>()) {
+            (TokenRule::Alone(rule), _) => rule.apply(b, &inputs)?,
+            (TokenRule::Attend(_), attention) => {
+                let attention =
+                    Attention { has_starts: true, ..*attention.expect("only attention attends") };
+                for input in &mut inputs {
+                    *input = b.flatten_dims(*input, 0..2)?;
+                }
+                let [offsets, lengths, starts] = self.sequences;
+                inputs.extend(
+                    [&[offsets, lengths], &padded[attention.mask_inputs()], &[starts]].concat(),
+                );
+                b.apply(attention, &inputs)?.into()
+            }
+        };
+        self.results.extend(node.outputs.iter().copied().zip(outputs));
+        let unpacked = node.outputs.iter().map(|&output| self.unpack(b, output));
+        self.analysis.is_packed_result(node.outputs[0]).then(|| unpacked.collect()).transpose()
+    }
+
+    /// `value` as `[tokens, ..]`. If no packed node makes it so, its rows are taken from `padded`.
+    fn operand(
+        &mut self,
+        b: &mut Builder,
+        value: Value,
+        padded: Value,
+        operand: &Operand,
+    ) -> Result<Value> {
+        let Operand::Rows(sizes, layout) = operand else { return Ok(padded) };
+        let made = self.results.get(&value).filter(|_| self.analysis.suits(value, operand));
+        let rows = match made.or(self.taken.get(&(value, operand.clone()))) {
+            Some(&rows) => rows,
+            None => {
+                let (table, digits) = as_table(b, padded, sizes, layout)?;
+                let indices = self.indices(b, &digits, &layout.rows())?;
+                let rows = b.apply_one(TakeRows, &[table, indices])?;
+                *self.taken.entry((value, operand.clone())).or_insert(rows)
+            }
+        };
+        let row = layout.row_shape(sizes).expect("a rule's layouts suit their tensors");
+        b.reshape_dims(rows, 1..b.info(rows)?.rank(), &row)
+    }
+
+    /// Each token's row in a table that has only these `digits` of its position among `all`.
+    fn indices(&self, b: &mut Builder, digits: &[Factor], all: &Size) -> Result<Value> {
+        if Size::product(digits.iter().map(|digit| &digit.count)) == *all {
+            return Ok(self.positions);
+        }
+        let mut indices = b.full_like(self.positions, 0)?;
+        for Factor { count, stride } in digits {
+            let digit = b.with_size(BinaryOp::Div, self.positions, stride)?;
+            let digit = b.with_size(BinaryOp::Rem, digit, count)?;
+            indices =
+                b.with_size(BinaryOp::Mul, indices, count).and_then(|high| b.add(high, digit))?;
+        }
+        Ok(indices)
+    }
+
+    /// A packed result in its own shape, with zeros for the padding.
+    fn unpack(&self, b: &mut Builder, value: Value) -> Result<Value> {
+        let (sizes, layout) = (b.sizes(value)?, self.analysis.layout(value));
+        let dims = layout.and_then(|layout| layout.dims(&sizes)).expect("a result has a layout");
+        let factors = Vec::from_iter(dims.into_iter().flatten());
+        let order = by_stride(&factors);
+        let rows = b.apply_one(TakeRows, &[self.results[&value], self.numbers])?;
+        let rows = b.reshape_to(rows, counts(&factors, &order))?;
+        b.permute(rows, inverse(&order)).and_then(|padded| b.reshape_to(padded, sizes))
+    }
+}
+
+/// `x`, which broadcasts to `sizes`, as a matrix with a row for each row of `layout` that it does
+/// not repeat. Also gives the factors that number those rows, outermost first.
+fn as_table(
+    b: &mut Builder,
+    x: Value,
+    sizes: &[Size],
+    layout: &RowLayout,
+) -> Result<(Value, Vec<Factor>)> {
+    let mut own = [vec![Size::from(1); sizes.len() - b.info(x)?.rank()], b.sizes(x)?].concat();
+    let mut factors = Vec::new();
+    for (dim, all) in
+        layout.dims(sizes).expect("a rule's layouts suit their tensors").into_iter().enumerate()
+    {
+        if own[dim] != 1 || all.iter().any(|factor| factor.stride == 0) {
+            own[dim] = sizes[dim].clone();
+            factors.extend(all.into_iter().map(|factor| (factor, true)));
+        } else {
+            factors.extend(all.into_iter().map(|factor| (factor, false)));
+        }
+    }
+    let (factors, is_kept): (Vec<Factor>, Vec<bool>) = factors.into_iter().unzip();
+    let (order, x) = (by_stride(&factors), b.expand(x, own)?);
+    let count = |place: usize| if is_kept[place] { factors[place].count.clone() } else { 1.into() };
+    let x = b.reshape_to(x, Vec::from_iter((0..factors.len()).map(count)))?;
+    let digits = factors.iter().filter(|factor| factor.stride != 0).count();
+    let x = b.permute(x, &order).and_then(|x| b.flatten_dims(x, digits..order.len()))?;
+    let kept = order[..digits].iter().filter(|&&place| is_kept[place]);
+    Ok((b.flatten_dims(x, 0..digits)?, kept.map(|&place| factors[place].clone()).collect()))
 }

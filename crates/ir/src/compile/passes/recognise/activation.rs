@@ -75,7 +75,7 @@ fn form_around(graph: &Graph, y: Value, t: Value) -> Option<(UnaryOp, Value)> {
         let fits = |form: &&Form| {
             let ([linear, cubic], [plain, gated]) = (form.inner, form.outer);
             form.function == function
-                && graph[x].info == graph[y].info
+                && graph.are_alike(x, y)
                 && inner.is_near([[0.0, linear, 0.0, cubic], [0.0; 4]], tolerance)
                 && outer.is_near([[0.0, plain, 0.0, 0.0], [0.0, gated, 0.0, 0.0]], tolerance)
         };

@@ -8,22 +8,21 @@ use tilegraph::DType;
 use super::Facts;
 use super::mask::{Adjustment, Mask};
 use crate::compile::passes::pattern::MAX_VIEWS;
-use crate::compile::passes::simplify::strides::{Factor, Walk};
+use crate::compile::passes::strides::{Factors, Walk, by_dimension};
 use crate::graph::Values;
 use crate::graph::formula::computed_in;
-use crate::graph::info::Shape;
 use crate::ops::elementwise::{Cast, Select};
 use crate::ops::matmul::MatMul;
 use crate::ops::reduce::Reduce;
 use crate::ops::softmax::Softmax;
-use crate::ops::view::{Reshape, Slice};
-use crate::{AttentionOptions, Builder, Graph, Result, Value};
+use crate::ops::view::Reshape;
+use crate::{AttentionOptions, Builder, Graph, Result, Size, Value};
 
 /// The most nodes between the two products, on either side of the softmax.
 const MAX_STEPS: usize = 10;
 /// Larger heads do not fit the kernel's blocks in a cache or a tile.
 const MAX_HEAD_SIZE: usize = 256;
-/// The kernel has a query in each lane, so plain products do better for fewer against many keys.
+/// The gradients have a query in each lane, so plain products do better for fewer against many keys.
 const LEAST_QUERIES: usize = 4;
 
 struct Found {
@@ -37,7 +36,9 @@ struct Found {
 
 pub(super) fn replace(b: &mut Builder, facts: &mut Facts, y: Value) -> Result<Option<Value>> {
     let graph = b.graph();
-    let Some(found) = find(graph, y).filter(|found| found.suits_kernel(graph)) else {
+    let Some(found) =
+        find(graph, y).filter(|found| found.suits_kernel(graph, facts.trained.is_training()))
+    else {
         return Ok(None);
     };
     let masks = Values::from_iter(found.adjustments.iter().filter_map(|step| step.0.operand()));
@@ -58,15 +59,15 @@ pub(super) fn replace(b: &mut Builder, facts: &mut Facts, y: Value) -> Result<Op
             *operand = b.transpose(*operand)?;
         }
     }
-    let [batch, heads] = found.batch_and_heads(b.graph(), operands[0]);
+    let lead = found.batch_and_heads(b.graph(), operands[0]);
     for operand in &mut operands {
-        let shape = [&[batch, heads], last_two(b.graph(), *operand)].concat();
-        *operand = b.reshape(*operand, shape)?;
+        let shape = [lead.clone(), last_two(b.graph(), *operand)].concat();
+        *operand = b.reshape_to(*operand, shape)?;
     }
     share_key_heads(b, &mut operands)?;
 
-    let scores = last_two(b.graph(), found.scores);
-    let (shape, dtype) = ([batch, heads, scores[0], scores[1]], b.info(y)?.dtype());
+    let ([batch, heads], [queries, keys]) = (lead, last_two(b.graph(), found.scores));
+    let (shape, dtype) = ([batch, heads, queries, keys], b.info(y)?.dtype());
     let mut mask = Mask::new(shape, dtype);
     for &(adjustment, result) in &found.adjustments {
         if let Adjustment::Scale(factor) = adjustment {
@@ -77,8 +78,8 @@ pub(super) fn replace(b: &mut Builder, facts: &mut Facts, y: Value) -> Result<Op
     let mut options = mask.finish(b, AttentionOptions::new().scale(scale))?;
     options.rules.nan_rows = found.nan_rows;
     let attended = b.padded_attention(operands, &options)?;
-    let shape = Shape::from(b.graph().shape_of(y));
-    b.reshape(attended, shape).map(Some)
+    let shape = b.graph().sizes_of(y);
+    b.reshape_to(attended, shape).map(Some)
 }
 
 fn find(graph: &Graph, y: Value) -> Option<Found> {
@@ -92,7 +93,7 @@ fn find(graph: &Graph, y: Value) -> Option<Found> {
         if let Some((Select, &[is_nan, zero, plain])) = graph.made_by(weights)
             && graph.unary_of(UnaryOp::IsNan, is_nan) == Some(plain)
             && graph.number(zero) == Some(0.0)
-            && graph[plain].info == graph[weights].info
+            && graph.are_alike(plain, weights)
         {
             (weights, nan_rows) = (plain, NanRows::Zeroed);
         } else if let Some(same) = recast_from(graph, weights, dtype) {
@@ -134,8 +135,8 @@ fn softmax_or_zeros_of(graph: &Graph, weights: Value) -> Option<Value> {
     let (Reduce { op: ReduceOp::Max, dims }, &[reduced]) = graph.made_by(highest)? else {
         return None;
     };
-    let (&last, rows) = (dims.first()?, graph.shape_of(highest));
-    let is_by_row = last == rows.len() && kept[..] == [rows, &[1]].concat();
+    let (&last, rows) = (dims.first()?, graph.sizes_of(highest));
+    let is_by_row = last == rows.len() && kept[..] == [&rows[..], &[1.into()]].concat();
     let tests_logits = (same, reduced) == (hidden, logits);
     (is_by_row && tests_logits && graph.number(lowest) == Some(f64::NEG_INFINITY)).then_some(logits)
 }
@@ -153,7 +154,7 @@ fn scores_under(
     }
     let steps = steps.checked_sub(1)?;
     let mut through = |earlier: Value, adjustment| {
-        if graph[earlier].info.len() != graph[value].info.len() {
+        if graph[earlier].info.elements() != graph[value].info.elements() {
             return None;
         }
         let scores = scores_under(graph, earlier, dtype, steps, adjustments)?;
@@ -192,7 +193,7 @@ fn recast_from(graph: &Graph, value: Value, dtype: DType) -> Option<Value> {
         return (is_exact(x) && is_exact(value)).then_some(x);
     }
     let (Reshape(shape), &[x]) = graph.made_by(value)? else { return None };
-    graph.shape_of(x).ends_with(shape.last_chunk::<2>()?).then_some(x)
+    graph.sizes_of(x).ends_with(shape.last_chunk::<2>()?).then_some(x)
 }
 
 /// Several such factors together stay well within the range of `f32`.
@@ -200,47 +201,56 @@ fn is_sane(factor: f64) -> bool {
     (1e-3..=1e3).contains(&factor)
 }
 
-fn last_two(graph: &Graph, matrices: Value) -> &[usize] {
-    let shape = graph.shape_of(matrices);
-    &shape[shape.len() - 2..]
+fn last_two(graph: &Graph, matrices: Value) -> [Size; 2] {
+    let sizes = graph.sizes_of(matrices);
+    [2, 1].map(|back| sizes[sizes.len() - back].clone())
+}
+
+/// The product of all dimensions but the last two.
+fn matrices_in(graph: &Graph, matrices: Value) -> Size {
+    Size::product(graph.sizes_of(matrices).iter().rev().skip(2))
 }
 
 impl Found {
-    fn suits_kernel(&self, graph: &Graph) -> bool {
-        let (scores, &[queries, keys]) = (&graph[self.scores].info, last_two(graph, self.scores))
-        else {
-            return false;
-        };
-        let matrices = scores.len() / (queries * keys).max(1);
-        let mut operands = self.operands.iter().zip([queries, keys, keys]);
+    fn suits_kernel(&self, graph: &Graph, is_training: bool) -> bool {
+        let [queries, keys] = last_two(graph, self.scores);
+        let mut operands = self.operands.iter().zip([&queries, &keys, &keys]);
         // A product with a weight is a layer, which has its weight packed.
-        let suits = |(&(operand, transposed), tokens): (&(Value, bool), usize)| {
-            let (info, size) =
-                (&graph[operand].info, last_two(graph, operand)[usize::from(!transposed)]);
-            info.dtype() == graph[self.operands[2].0].info.dtype()
-                && (1..=MAX_HEAD_SIZE).contains(&size)
-                && info.len() == matrices * tokens * size
+        let suits = |(&(operand, transposed), tokens): (&(Value, bool), &Size)| {
+            let matrix = last_two(graph, operand);
+            graph[operand].info.dtype() == graph[self.operands[2].0].info.dtype()
+                && matrix[usize::from(!transposed)]
+                    .fixed()
+                    .is_some_and(|size| (1..=MAX_HEAD_SIZE).contains(&size))
+                && matrix[usize::from(transposed)] == *tokens
+                && matrices_in(graph, operand) == matrices_in(graph, self.scores)
                 && !graph.is_stored(graph.unarranged(operand))
         };
-        !scores.is_empty() && queries >= keys.min(LEAST_QUERIES) && operands.all(suits)
+        let is_counted = queries.has_count() || keys.has_count();
+        if graph[self.scores].info.is_empty() || is_counted {
+            return false;
+        }
+        (!is_training || keys.min(LEAST_QUERIES).is_at_most(queries.clone())) && operands.all(suits)
     }
 
     /// How the leading dimensions divide into sequences and heads. Any answer gives the same result.
-    fn batch_and_heads(&self, graph: &Graph, q: Value) -> [usize; 2] {
+    fn batch_and_heads(&self, graph: &Graph, q: Value) -> [Size; 2] {
         let stages = std::iter::once(self.scores).chain(self.adjustments.iter().map(|step| step.1));
-        let mut shapes = stages.map(|stage| graph.shape_of(stage));
-        if let Some([batch, heads @ .., _, _]) = shapes.find(|shape| shape.len() >= 4) {
-            return [*batch, heads.iter().product()];
-        }
-        // Otherwise the heads are what lies within one token in memory.
-        let (tokens, size) = (last_two(graph, q)[0], last_two(graph, q)[1]);
-        let matrices = graph[q].info.len() / (tokens * size);
-        let dims = Walk::of(graph, q, false).by_dimension(&[matrices, tokens, size]);
-        let heads = match dims.as_deref().map(|dims| (dims[0].last(), dims[1].last())) {
-            Some((Some(head), Some(token))) if head.stride < token.stride => head.count,
-            _ => 1,
+        let (mut shapes, matrices) = (stages.map(|it| graph.sizes_of(it)), matrices_in(graph, q));
+        let heads = match shapes.find(|shape| shape.len() >= 4).as_deref() {
+            Some([_, heads @ .., _, _]) => Some(Size::product(heads)),
+            // Otherwise the heads are what lies within one token in memory.
+            _ => {
+                let sizes = [&[matrices.clone()][..], &last_two(graph, q)].concat();
+                by_dimension(&Walk::of(graph, q, false).factors, &sizes).and_then(|dims| {
+                    let (head, token) = (dims[0].last()?, dims[1].last()?);
+                    (head.stride.current() < token.stride.current()).then(|| head.count.clone())
+                })
+            }
         };
-        [matrices / heads, heads]
+        let heads = heads.filter(|heads| !heads.varies());
+        let split = heads.and_then(|heads| Some([matrices.exactly_divided_by(&heads)?, heads]));
+        split.unwrap_or([matrices, 1.into()])
     }
 }
 
@@ -264,15 +274,24 @@ fn unscaled(b: &mut Builder, operand: Value, scale: &mut f64) -> Result<Value> {
 /// Where keys and values repeat each head for a run of the queries' heads, keeps one of each run.
 fn share_key_heads(b: &mut Builder, operands: &mut [Value; 3]) -> Result<()> {
     let graph = b.graph();
-    let repeats = |x| match Walk::of(graph, x, true).by_dimension(graph.shape_of(x))?[1].last()? {
-        &Factor { count, stride: 0 } => Some(count),
-        _ => None,
+    let repeats = |x| {
+        let (walk, mut sizes) = (Walk::of(graph, x, true), graph.sizes_of(x));
+        let mut dims = by_dimension(&walk.factors, &sizes)?;
+        let group = dims[1].pop().filter(|factor| factor.stride == 0)?.count;
+        sizes[1] = sizes[1].exactly_divided_by(&group)?;
+        // What else it repeats along is repeated again afterwards.
+        let kept = |dim: &Factors| dim.iter().all(|factor| factor.stride != 0);
+        let mut own = sizes.clone();
+        for (size, dim) in own.iter_mut().zip(&dims).filter(|it| !kept(it.1)) {
+            *size = dim.iter().all(|factor| factor.stride == 0).then(|| 1.into())?;
+        }
+        Some((group, walk, own, sizes))
     };
-    if let Some(group) = repeats(operands[1]).filter(|&group| repeats(operands[2]) == Some(group)) {
-        let len = graph.shape_of(operands[1])[1] / group;
-        for operand in &mut operands[1..] {
-            let firsts = Slice { dim: 1, start: 0, step: group as isize, len };
-            *operand = b.apply_one(firsts, &[*operand])?;
+    if let [Some(keys), Some(values)] = [operands[1], operands[2]].map(repeats)
+        && keys.0 == values.0
+    {
+        for (operand, (_, walk, own, sizes)) in operands[1..].iter_mut().zip([keys, values]) {
+            *operand = walk.without_repeats(b, own).and_then(|once| b.expand(once, sizes))?;
         }
     }
     Ok(())

@@ -7,19 +7,15 @@ use ops_elementwise::{BinaryOp, UnaryOp};
 use ops_nn::FutureKeys;
 use tilegraph::{DType, f16};
 
-use super::diagonals;
-use crate::compile::passes::simplify::strides::Walk;
+use super::band::{self, Band};
+use crate::compile::passes::strides::{Walk, by_dimension};
 use crate::graph::formula::computed_in;
-use crate::graph::info::Shape;
 use crate::ops::elementwise::Select;
 use crate::ops::view::Broadcast;
-use crate::{AttentionOptions, Builder, Result, Value};
+use crate::{AttentionOptions, Builder, Result, Size, Value};
 
 /// Future keys that are lowered by this much can usually be skipped. The kernel checks each time.
 const WORTH_SKIPPING: f64 = -9e3;
-/// A mask whose structure does not show whether it is causal is worked out to see, up to this size.
-const MAX_EXAMINED: usize = 1 << 24;
-
 /// One step between the scores and the softmax.
 #[derive(Clone, Copy)]
 pub(super) enum Adjustment {
@@ -49,7 +45,7 @@ impl Adjustment {
 
 pub(super) struct Mask {
     /// `[batch, heads, queries, keys]`.
-    shape: [usize; 4],
+    shape: [Size; 4],
     /// The type that attention computes in.
     dtype: DType,
     /// What has been added so far.
@@ -59,15 +55,16 @@ pub(super) struct Mask {
     floor: Option<f64>,
 }
 
-/// A mask that has one number for all the keys after each query.
+/// A mask that has one number for all the keys outside a band.
 struct Causal {
+    band: Band,
     future: f64,
     /// What it has for the other keys, unless that is zero.
     past: Option<Value>,
 }
 
 impl Mask {
-    pub(super) fn new(shape: [usize; 4], operands: DType) -> Self {
+    pub(super) fn new(shape: [Size; 4], operands: DType) -> Self {
         Self { shape, dtype: computed_in(operands), sum: None, erased: None, floor: None }
     }
 
@@ -119,11 +116,13 @@ impl Mask {
             |mask: Option<Value>| mask.filter(|&it| b.graph().number(it) != Some(0.0));
         let (mut sum, mut erased) = (unless_zero(self.sum), unless_zero(self.erased));
         if let Some(added) = self.causal_form(b, sum)?.filter(|it| it.future <= WORTH_SKIPPING) {
-            let erasure = self.causal_form(b, erased)?.filter(|it| it.future == 1.0);
+            let erasure =
+                self.causal_form(b, erased)?.filter(|it| it.future == 1.0 && it.band == added.band);
             if erasure.is_some() == erased.is_some() {
                 let future = FutureKeys { added: added.future, erased: erased.is_some() };
                 (sum, erased) = (added.past, erasure.and_then(|it| it.past));
-                options = options.causal(true);
+                options = options.causal(true).causal_from_end(added.band.from_end);
+                options = added.band.window.into_iter().fold(options, AttentionOptions::window);
                 options.rules.future = Some(future);
             }
         }
@@ -135,27 +134,36 @@ impl Mask {
     fn aligned(&self, b: &mut Builder, operand: Value, scores: Value) -> Result<Value> {
         let graph = b.graph();
         let mut x = graph.made_by::<Broadcast>(operand).map_or(operand, |made| made.1[0]);
-        let full = Shape::from(graph.shape_of(scores));
-        let mut own = Shape::from_elem(1, full.len() - graph[x].info.rank());
-        own.extend_from_slice(graph.shape_of(x));
+        let full = graph.sizes_of(scores);
+        let mut own = vec![Size::from(1); full.len() - graph[x].info.rank()];
+        own.extend(graph.sizes_of(x));
         let ((lead, matrix), full_lead) = (own.split_at(own.len() - 2), &full[..full.len() - 2]);
         let lead = match lead {
-            &[batch, heads] if full_lead == &self.shape[..2] => [batch, heads],
-            _ if lead.iter().all(|&size| size == 1) => [1, 1],
+            [_, _] if full_lead == &self.shape[..2] => lead.to_vec(),
+            _ if lead.iter().all(|size| *size == 1) => Size::list(&[1, 1]),
             _ => {
-                x = b.broadcast_to(x, [full_lead, matrix].concat())?;
-                [self.shape[0], self.shape[1]]
+                x = b.expand(x, [full_lead, matrix].concat())?;
+                self.shape[..2].to_vec()
             }
         };
-        let shape = [&lead, matrix].concat();
-        x = b.reshape(x, &shape)?;
-        let dims = Walk::of(b.graph(), x, true).by_dimension(&shape).unwrap_or_default();
-        for (dim, factors) in dims.iter().enumerate() {
-            if factors.iter().all(|factor| factor.stride == 0) {
-                x = b.slice(x, dim, 0..1)?;
+        let sizes = [&lead, matrix].concat();
+        x = b.reshape_to(x, sizes.clone())?;
+        let walk = Walk::of(b.graph(), x, true);
+        let (dims, mut least) =
+            (by_dimension(&walk.factors, &sizes).unwrap_or_default(), sizes.clone());
+        let mut is_tidy = true;
+        for (size, factors) in least.iter_mut().zip(&dims) {
+            match factors.iter().filter(|factor| factor.stride == 0).count() {
+                0 => {}
+                repeats if repeats == factors.len() => *size = 1.into(),
+                _ => is_tidy = false,
             }
         }
-        Ok(x)
+        if is_tidy && least != sizes {
+            return walk.without_repeats(b, least);
+        }
+        let mut repeated = (0..4).filter(|&dim| least[dim] != sizes[dim]);
+        repeated.try_fold(x, |x, dim| b.slice(x, dim, 0..1))
     }
 
     /// `term` in the type that attention computes in, where `f16`'s lowest number is `f32`'s.
@@ -170,46 +178,22 @@ impl Mask {
         b.select(is_lowest, wide_lowest, wide)
     }
 
-    /// Takes apart a constant triangle, or a choice of a number by one.
+    /// Takes apart a band, or a choice of a number by one.
     fn causal_form(&self, b: &mut Builder, mask: Option<Value>) -> Result<Option<Causal>> {
         let Some(mask) = mask else { return Ok(None) };
-        if let Some([0.0, future]) = self.triangles(b, mask)? {
-            return Ok(Some(Causal { future, past: None }));
+        let matrix = &[2, 3].map(|dim| self.shape[dim].clone());
+        if let Some((band, [0.0, future])) = band::of(b, mask, matrix)? {
+            return Ok(Some(Causal { band, future, past: None }));
         }
         let Some((Select, &[condition, kept, fill])) = b.graph().made_by(mask) else {
             return Ok(None);
         };
         let Some(future) = b.graph().number(fill) else { return Ok(None) };
         for [causal, rest] in b.graph().either_order(BinaryOp::And, condition) {
-            if self.triangles(b, causal)? == Some([1.0, 0.0]) {
-                return Ok(Some(Causal { future, past: Some(b.select(rest, kept, fill)?) }));
+            if let Some((band, [1.0, 0.0])) = band::of(b, causal, matrix)? {
+                return Ok(Some(Causal { band, future, past: Some(b.select(rest, kept, fill)?) }));
             }
         }
         Ok(None)
-    }
-
-    /// If `mask` is a constant with one number for each query's keys up to its own, and another
-    /// for those after, these two.
-    fn triangles(&self, b: &mut Builder, mask: Value) -> Result<Option<[f64; 2]>> {
-        let [.., queries, keys] = self.shape;
-        if !b.info(mask)?.shape().ends_with(&[queries, keys]) || keys < 2 {
-            return Ok(None);
-        }
-        if let Some(diagonals) = diagonals::of(b, mask, queries, keys)? {
-            let (past, future) = diagonals.split_at(queries);
-            let is_causal = [past, future].iter().all(|all| all.iter().all(|&x| x == all[0]));
-            return Ok(is_causal.then_some([past[0], future[0]]));
-        }
-        if b.info(mask)?.len() > MAX_EXAMINED {
-            return Ok(None);
-        }
-        let Some(data) = b.known(mask)? else { return Ok(None) };
-        let elements = data.load()?.to_f64();
-        let numbers = [elements[0], elements[1]];
-        let is_causal = elements.chunks(keys).enumerate().all(|(row, elements)| {
-            let (past, future) = elements.split_at(keys.min(row % queries + 1));
-            past.iter().all(|&x| x == numbers[0]) && future.iter().all(|&x| x == numbers[1])
-        });
-        Ok(is_causal.then_some(numbers))
     }
 }

@@ -5,7 +5,7 @@
 
 mod activation;
 mod attention;
-mod diagonals;
+mod band;
 mod mask;
 mod norm;
 mod projections;

@@ -7,7 +7,7 @@ use super::Facts;
 use crate::ops::norm::{Norm, NormKind};
 use crate::ops::reduce::{Mean, Reduce};
 use crate::ops::view::{Broadcast, Reshape};
-use crate::{Builder, Graph, Result, Value};
+use crate::{Builder, Graph, Result, Size, Value};
 
 /// Replaces `d / sqrt(mean(d²) + epsilon)`, where `d` is `x` or `x - mean(x)`.
 pub(super) fn replace(b: &mut Builder, facts: &mut Facts, y: Value) -> Result<Option<Value>> {
@@ -15,7 +15,7 @@ pub(super) fn replace(b: &mut Builder, facts: &mut Facts, y: Value) -> Result<Op
     let quotient = graph.binary_of(BinaryOp::Div, y).map(|pair| (pair, 0.5));
     let products = graph.either_order(BinaryOp::Mul, y).map(|pair| (pair, -0.5));
     let mut found = quotient.into_iter().chain(products).filter_map(|([d, spread], power)| {
-        let padded = base_of(graph, spread, power, 3).filter(|_| graph[d].info == graph[y].info)?;
+        let padded = base_of(graph, spread, power, 3).filter(|_| graph.are_alike(d, y))?;
         let mut sums = graph.either_order(BinaryOp::Add, padded);
         let (variance, epsilon) = sums
             .find_map(|[variance, epsilon]| Some((variance, graph.number(epsilon)?)))
@@ -23,15 +23,14 @@ pub(super) fn replace(b: &mut Builder, facts: &mut Facts, y: Value) -> Result<Op
         let (square, dim) = row_mean_of(graph, variance)?;
         let is_square = graph.binary_of(BinaryOp::Mul, square) == Some([d, d])
             || base_of(graph, square, 2.0, 1) == Some(d);
-        let fits = graph[square].info == graph[d].info && (0.0..f64::INFINITY).contains(&epsilon);
+        let fits = graph.are_alike(square, d) && (0.0..f64::INFINITY).contains(&epsilon);
         (is_square && fits).then_some((d, dim, epsilon))
     });
     let Some((d, dim, epsilon)) = found.next() else { return Ok(None) };
 
     let difference = graph.binary_of(BinaryOp::Sub, d);
-    let centred = difference.filter(|&[x, mean]| {
-        graph[x].info == graph[d].info && row_mean_of(graph, mean) == Some((x, dim))
-    });
+    let centred = difference
+        .filter(|&[x, mean]| graph.are_alike(x, d) && row_mean_of(graph, mean) == Some((x, dim)));
     // Where something else uses the mean or the difference, the rest is still an RMS norm.
     let choices = [centred.map(|[x, _]| (NormKind::Layer(dim), x)), Some((NormKind::Rms(dim), d))];
     match choices.into_iter().flatten().find(|&(_, x)| facts.is_private(graph, y, &[x])) {
@@ -51,8 +50,8 @@ pub(super) fn absorb_affine(b: &mut Builder, facts: &mut Facts, y: Value) -> Res
         let row = graph[y].info.rank().checked_sub(dim)?;
         // A residual must not pass for a bias when there happens to be one row.
         let fits = !(norm.bias || is_scale && norm.scale)
-            && graph[normed].info == graph[y].info
-            && graph.shape_of(parameter).iter().rev().skip(row).all(|&size| size == 1)
+            && graph.are_alike(normed, y)
+            && graph.sizes_of(parameter).iter().rev().skip(row).all(|size| *size == 1)
             && (graph[parameter].info.rank() <= row
                 || graph.is_stored(graph.unarranged(parameter)));
         let inputs = [inputs, &[parameter]].concat();
@@ -99,13 +98,16 @@ fn row_mean_of(graph: &Graph, value: Value) -> Option<(Value, usize)> {
             let (Reduce { op: ReduceOp::Add, dims }, &[x]) = graph.made_by(flat(sum))? else {
                 return None;
             };
-            let count = graph[x].info.len() / graph[sum].info.len().max(1);
+            let sizes = graph.sizes_of(x);
+            let count = Size::product(dims.iter().map(|&dim| &sizes[dim])).fixed()?;
             ((factor * count as f64 - 1.0).abs() < 1e-7).then_some((x, dims))?
         }
     };
-    let (shape, &first) = (graph.shape_of(x), dims.first()?);
-    let kept = (0..shape.len()).rev().map(|dim| if dim < first { shape[dim] } else { 1 });
-    let given = graph.shape_of(value).iter().rev().copied().chain(std::iter::repeat(1));
+    let (shape, &first) = (graph.sizes_of(x), dims.first()?);
+    let kept =
+        (0..shape.len()).rev().map(|dim| if dim < first { shape[dim].clone() } else { 1.into() });
+    let given = graph.sizes_of(value).into_iter().rev().chain(std::iter::repeat(1.into()));
     let lines_up = graph[value].info.rank() <= shape.len() && kept.zip(given).all(|(a, b)| a == b);
-    (first + dims.len() == shape.len() && lines_up).then_some((x, first))
+    let is_fixed = !shape[first..].iter().any(Size::varies);
+    (first + dims.len() == shape.len() && lines_up && is_fixed).then_some((x, first))
 }

@@ -56,10 +56,8 @@ impl Projection {
         let node = &graph[product];
         let transposed = node.op_as::<MatMul>()?.transposed[1];
         let (weight, mut result, mut bias) = (node.inputs[1], node.outputs[0], None);
-        let (Origin::Weight(_), &[rows, columns]) = (&graph[weight].origin, graph.shape_of(weight))
-        else {
-            return None;
-        };
+        let Origin::Weight(data) = &graph[weight].origin else { return None };
+        let &[rows, columns] = data.info().shape() else { return None };
         let width = if transposed { rows } else { columns };
         if let (&[reader], false) = (uses.readers(result), uses.is_returned(result)) {
             let sum = graph[reader].outputs[0];
@@ -91,7 +89,8 @@ fn join(b: &mut Builder, parts: &[Projection]) -> Result<Vec<Value>> {
 
     let info = b.info(joint)?.clone();
     let last = info.rank() - 1;
-    let widths = Vec::from_iter(parts.iter().map(|part| b.graph().shape_of(part.result)[last]));
+    let widths =
+        Vec::from_iter(parts.iter().map(|part| b.graph().sizes_of(part.result)[last].pin()));
     if parts.iter().any(|part| part.bias.is_some()) {
         let mut biases = Values::new();
         for (part, &width) in parts.iter().zip(&widths) {

@@ -5,8 +5,8 @@ use tilegraph::DType;
 
 use crate::compile::passes::pattern::Trained;
 use crate::graph::Values;
-use crate::graph::info::Shape;
 use crate::ops::elementwise::{Binary, Cast, Select, Unary};
+use crate::ops::generate::Iota;
 use crate::ops::view::Broadcast;
 use crate::{Builder, Graph, Result, Value};
 
@@ -19,7 +19,7 @@ pub(super) fn remove(b: &mut Builder, value: Value) -> Result<Option<Value>> {
     {
         return b.cast(source, info.dtype()).map(Some);
     }
-    unchanged_operand(graph, value).map(|same| b.broadcast_to(same, info.shape())).transpose()
+    unchanged_operand(graph, value).map(|same| b.expand(same, info.sizes())).transpose()
 }
 
 fn unchanged_operand(graph: &Graph, value: Value) -> Option<Value> {
@@ -42,6 +42,17 @@ fn unchanged_operand(graph: &Graph, value: Value) -> Option<Value> {
     };
     let is_identity = |x| graph.number(x).is_some_and(|x| x.to_bits() == identity.to_bits());
     if is_identity(y) { Some(x) } else { (commutes && is_identity(x)).then_some(y) }
+}
+
+/// True throughout, for `positions >= 0`. Exporters spell a mask that hides nothing in that way.
+pub(super) fn decide_sign_of_positions(b: &mut Builder, value: Value) -> Result<Option<Value>> {
+    let graph = b.graph();
+    let holds = graph.binary_of(BinaryOp::GreaterEqual, value).is_some_and(|[positions, least]| {
+        graph[positions].info.dtype() == DType::I64
+            && graph.made_by::<Iota>(graph.unarranged(positions)).is_some()
+            && graph.number(least).is_some_and(|least| least <= 0.0)
+    });
+    holds.then(|| b.full_like(value, 1)).transpose()
 }
 
 /// Whether every value of type `narrow` is also one of type `wide`, and is cast on in the same way.
@@ -71,7 +82,7 @@ pub(super) fn hoist_above_broadcasts(
     let (op, inputs, mut narrow) = (node.op.clone(), node.inputs.clone(), Values::new());
     for &input in &inputs {
         let (graph, info) = (b.graph(), &b.graph()[input].info);
-        let number = (info.len() > 1).then(|| graph.uniform(input)).flatten();
+        let number = (info.elements() != 1).then(|| graph.uniform(input)).flatten();
         narrow.push(match (graph.made_by::<Broadcast>(input), number) {
             (Some((_, source)), _) => source[0],
             (None, Some(number)) => b.scalar(info.dtype(), number)?,
@@ -81,7 +92,7 @@ pub(super) fn hoist_above_broadcasts(
     if narrow == inputs {
         return Ok(None);
     }
-    let shape = Shape::from(b.graph().shape_of(value));
+    let shape = b.graph().sizes_of(value);
     let small = b.apply_shared(op, &narrow)?[0];
-    b.broadcast_to(small, shape).map(Some)
+    b.expand(small, shape).map(Some)
 }

@@ -1,7 +1,7 @@
 //! Rewrites of single nodes that change no result, and leave fewer forms to recognise.
 
 mod identities;
-pub(super) mod strides;
+mod padding;
 mod views;
 
 use super::pattern::Trained;
@@ -27,7 +27,13 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
             simpler = identities::remove(b, value)?;
         }
         if simpler.is_none() {
+            simpler = identities::decide_sign_of_positions(b, value)?;
+        }
+        if simpler.is_none() {
             simpler = identities::hoist_above_broadcasts(b, value, &mut trained)?;
+        }
+        if simpler.is_none() {
+            simpler = padding::absorb(b, id)?;
         }
         Ok(simpler.map(|value| Values::from_slice(&[value])))
     })

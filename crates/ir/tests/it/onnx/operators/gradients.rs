@@ -1,4 +1,4 @@
-//! Every gradient, against central differences in `f64`.
+//! Every gradient, against central differences, in `f64` wherever the operator takes that.
 
 use ir::onnx::Shapes;
 use ir::{
@@ -12,6 +12,7 @@ use crate::onnx::wire;
 use crate::support::each_target;
 
 const TABLE: &str = include_str!("gradients.txt");
+const TABLE_IN_F32: &str = include_str!("gradients_in_f32.txt");
 
 /// A power of two, so that a cast to `f32` can keep it.
 const STEP: f64 = 1.0 / (1 << 18) as f64;
@@ -46,7 +47,16 @@ fn differentiate(
 }
 
 fn check(graph: Graph, inputs: &[(&str, &Array)]) -> Result<NamedArrays> {
-    let (graph, varied) = differentiate(graph, inputs, DType::F64)?;
+    check_in(DType::F64, [STEP, 1e-7], graph, inputs)
+}
+
+fn check_in(
+    dtype: DType,
+    [step, tolerance]: [f64; 2],
+    graph: Graph,
+    inputs: &[(&str, &Array)],
+) -> Result<NamedArrays> {
+    let (graph, varied) = differentiate(graph, inputs, dtype)?;
     let [host, tiles] = each_target().map(|options| Session::new(&graph, &options));
     let mut host = host?;
     let results = [("on the host", host.run(inputs)?), ("on tiles", tiles?.run(inputs)?)];
@@ -54,17 +64,19 @@ fn check(graph: Graph, inputs: &[(&str, &Array)]) -> Result<NamedArrays> {
     for i in varied {
         let (name, x) = inputs[i];
         let mut loss_at = |element: usize, step: f64| -> Result<f64> {
-            let (mut moved, mut inputs) = (x.clone(), inputs.to_vec());
+            let (mut moved, mut inputs) = (x.convert(DType::F64)?, inputs.to_vec());
             moved.as_mut_slice::<f64>()?[element] += step;
+            let moved = moved.convert(dtype)?;
             inputs[i].1 = &moved;
             Ok(host.run(&inputs)?["loss"].to_f64()[0])
         };
         let slopes =
-            (0..x.len()).map(|at| Ok((loss_at(at, STEP)? - loss_at(at, -STEP)?) / (2.0 * STEP)));
+            (0..x.len()).map(|at| Ok((loss_at(at, step)? - loss_at(at, -step)?) / (2.0 * step)));
         let slopes = Array::from_vec(x.shape(), slopes.collect::<Result<Vec<f64>>>()?)?;
         assert!(slopes.to_f64().iter().all(|slope| slope.is_finite()), "{name} leaves the domain");
         for (how, outputs) in &results {
-            compare(&format!("{name} {how}"), &outputs[&*format!("grad{i}")], &slopes, 1e-7)?;
+            let grad = outputs[&*format!("grad{i}")].convert(DType::F64)?;
+            compare(&format!("{name} {how}"), &grad, &slopes, tolerance)?;
         }
     }
     Ok(results[0].1.clone())
@@ -95,6 +107,14 @@ fn onnx_operators_in_double_and_in_half() {
         varied.iter().map(|i| format!("grad{i}")).try_for_each(|name| {
             compare("in half", &rounded[&*name], &exact[&*name].convert(DType::F16)?, 2e-2)
         })
+    });
+}
+
+#[test]
+fn windows_in_single_precision() {
+    check_rows(TABLE_IN_F32, |case| {
+        let case = case.with_floats(DType::F32)?;
+        check_in(DType::F32, [1.0 / 256.0, 1e-3], case.graph()?, &case.inputs()).map(drop)
     });
 }
 
@@ -142,7 +162,8 @@ fn a_part_of_a_split_sequence() -> Result<()> {
 
 #[test]
 fn every_differentiable_declaration_has_a_row() {
-    let mut tested = Vec::from_iter(rows(TABLE).map(|row| Case::parse(row).operator));
+    let mut tested =
+        Vec::from_iter(rows(TABLE).chain(rows(TABLE_IN_F32)).map(|row| Case::parse(row).operator));
     tested.extend(["SplitToSequence", "SequenceAt", "Loop", "Scan"].map(Into::into));
     // A unit test keeps this page in step with the declarations.
     let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");

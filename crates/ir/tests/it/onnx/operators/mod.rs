@@ -3,6 +3,8 @@
 mod case;
 mod dropout;
 mod gradients;
+mod images;
+mod random;
 
 use case::{Case, rows};
 use ir::{Array, Graph, Model, Result, Session};
