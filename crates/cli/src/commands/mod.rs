@@ -3,6 +3,7 @@
 mod attention;
 mod check;
 mod completions;
+mod conv;
 mod inspect;
 mod matmul;
 mod profile;
@@ -27,6 +28,8 @@ pub(crate) enum Command {
     Attention(attention::Attention),
     /// Plan a matrix product, run it on random operands and check it
     Matmul(matmul::Matmul),
+    /// Plan a convolution, run it on random operands and check it
+    Conv(conv::Conv),
     /// Multiply a sparse matrix by a dense one, or a chain of them across chips, and check it
     Spmm(spmm::Spmm),
     /// Run one element-wise operation or cast on any shape and tile mapping, and check it
@@ -54,6 +57,7 @@ impl Command {
             Self::Targets(command) => command.run(out),
             Self::Attention(command) => command.run(out),
             Self::Matmul(command) => command.run(out),
+            Self::Conv(command) => command.run(out),
             Self::Spmm(command) => command.run(out),
             Self::Unary(command) => command.run(out),
             Self::Run(command) => command.run(out),
@@ -70,6 +74,7 @@ impl Command {
             Self::Targets(_) | Self::Completions(_) => return None,
             Self::Attention(command) => &command.job,
             Self::Matmul(command) => &command.job,
+            Self::Conv(command) => &command.job,
             Self::Spmm(command) => &command.job,
             Self::Unary(command) => &command.job,
             Self::Run(command) => &command.job,

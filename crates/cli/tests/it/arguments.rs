@@ -224,7 +224,7 @@ fn the_limit_on_memory_covers_the_reference_and_names_its_flag() {
 #[test]
 fn the_help_lists_each_commands_flags() {
     let commands =
-        "targets attention matmul spmm unary run inspect profile check train completions";
+        "targets attention matmul conv spmm unary run inspect profile check train completions";
     let help = |command| format!("{}\n", tilegraph(&format!("{command} -h")).success());
     insta::assert_snapshot!(String::from_iter(
         [""].into_iter().chain(commands.split(' ')).map(help)

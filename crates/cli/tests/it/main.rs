@@ -3,6 +3,7 @@
 mod arguments;
 mod attention;
 mod classifier;
+mod conv;
 #[cfg(unix)]
 mod losing;
 mod matmul;

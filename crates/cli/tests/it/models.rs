@@ -92,7 +92,7 @@ fn check_gives_a_verdict_on_each_case() {
         ("finite", &double, vec![pair(&[1.0], &[f32::INFINITY])]),
         ("shape", &double, vec![pair(&[1.0], &[2.0, 2.0])]),
         ("integer", &exact, vec![large]),
-        ("unsupported", &of(FLOAT, "y = Conv(x)"), vec![pair(&[1.0], &[1.0])]),
+        ("unsupported", &of(FLOAT, "y = DeformConv(x)"), vec![pair(&[1.0], &[1.0])]),
     ];
     cases.iter().for_each(|(name, model, sets)| write_case(&root.path().join(name), model, sets));
     let all = tilegraph_in(root.path(), &format!("check {}", cases.map(|case| case.0).join(" ")));
@@ -112,7 +112,7 @@ fn check_gives_a_verdict_on_each_case() {
 #[test]
 fn inspect_lists_all_that_is_unsupported() {
     let folder = tempfile::tempdir().unwrap();
-    let nodes = [node("a = Conv(x)").named("stem"), node("b = Relu(a)"), node("y = LSTM(b)")];
+    let nodes = [node("a = DeformConv(x)").named("stem"), node("b = Relu(a)"), node("y = Det(b)")];
     let inputs = [port("x", FLOAT, "batch 3 ?"), port("text", 8, "1")];
     fs::write(folder.path().join("model.onnx"), model(17, graph(&inputs, &nodes, "y"))).unwrap();
     insta::assert_snapshot!(tilegraph_in(folder.path(), "inspect model.onnx").success());

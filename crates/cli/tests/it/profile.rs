@@ -64,7 +64,9 @@ fn json_has_the_figures_of_the_profile_and_the_files_have_measured_times() {
 fn the_host_has_a_profile_but_no_modelled_figures() {
     assert!(tilegraph(&format!("{PRODUCT} --json")).json().get("cycles").is_none());
     let out = tilegraph(&format!("{PRODUCT} --profile")).success();
-    assert!(out.contains("Profile for host") && out.contains("received  this CPU"), "{out}");
+    // The last column is as wide as the times that were measured.
+    let words = Vec::from_iter(out.split_whitespace()).join(" ");
+    assert!(out.contains("Profile for host") && words.contains("received this CPU"), "{out}");
 }
 
 #[test]
