@@ -56,6 +56,8 @@ RAGGED_LENGTHS = (
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 RTEN_BUILD = Path(__file__).parent / "rten/target/release/rten-peer"
 RTEN_PEER = Path(os.environ.get("RTEN_PEER", RTEN_BUILD))
+PERCEPTION = "resnet50 mobilenet vit whisper"
+PROMPT, NEW_TOKENS = 32, 100
 MLP_RATE, TINY_RATE, TINY_LAMBDA, EPSILON = 0.01, 0.321, 0.26, 1e-5
 
 
@@ -167,6 +169,30 @@ def minilm_varied() -> Workload:
     return minilm("minilm-varied", "model-varied", lengths, note)
 
 
+def smollm2(name: str, note: str) -> Workload:
+    def data() -> Data:
+        return {"ids": 1000 + integers(1, PROMPT + NEW_TOKENS, 29000).reshape(1, -1)}
+
+    text = (
+        f"the last 64 logits of each run of SmolLM2-135M as export_decoder.py writes it: {PROMPT} "
+        f"tokens at once, then {NEW_TOKENS} one at a time; input_ids = 1000 + I(1,29000); {note}; "
+        "the rate counts each weight's bytes once in a run"
+    )
+    return Workload(name, "decoder", text, data, 4 * 134.5e6 * (1 + NEW_TOKENS), "GB/s", warmups=1)
+
+
+def perception(name: str, model: str, gflop: float) -> Workload:
+    def data() -> Data:
+        if name != "whisper":
+            return {"pixel_values": uniform(1, 1, 3, 224, 224)}
+        ids = integers(2, 5, 50000)[None]
+        return {"input_features": uniform(1, 1, 80, 3000), "decoder_input_ids": ids}
+
+    text = f"the logits of {model}, as export_perception.py writes it with the dynamo exporter; "
+    text += "the input is U(1) [1, 3, 224, 224], or for speech [1, 80, 3000] with I(2,50000) [1, 5]"
+    return Workload(name, name, text, data, gflop * 1e9)
+
+
 def embedding_data(rows: str) -> Data:
     values = empty([65536, 256]) if rows == "y" else uniform(3, 65536, 256)
     return {"table": uniform(1, 200000, 256), "index": integers(2, 65536, 200000), rows: values}
@@ -240,6 +266,12 @@ WORKLOADS = {w.name: w for w in [
     minilm("minilm-pruned", "model-pruned", [128],
            "; in each of the encoder's matrices the 90% of least magnitude are zero"),
     minilm("minilm-startup", "model-startup", [128], "; each step loads the file, and runs once"),
+    smollm2("smollm2-generate", "tilegraph keeps the key/value cache in a state"),
+    smollm2("smollm2-fed-back", "each run's cache is returned, and passed to the next"),
+    perception("resnet50", "microsoft/resnet-50", 8.2),
+    perception("mobilenet", "a seeded MobileNetV2", 0.6),
+    perception("vit", "google/vit-base-patch16-224", 35.1),
+    perception("whisper", "openai/whisper-tiny", 40.8),
     Workload(
         "train-mlp", "mlp",
         "one in-place SGD step (rate 0.01) of a 784-1024-1024-10 ReLU network with biases and "
@@ -260,6 +292,13 @@ WORKLOADS = {w.name: w for w in [
         lambda: {"input_ids": 1000 + integers(1, 8 * 128, 29000).reshape(8, 128),
                  "attention_mask": np.ones((8, 128), np.int64), "labels": integers(2, 8, 2)},
         3 * 8 * 6 * (24 * 768**2 * 128 + 4 * 768 * 128**2)),
+    Workload(
+        "train-resnet18", "resnet18",
+        "one in-place SGD step (rate 0.001) of the seeded ResNet-18 that pytorch_resnet.py writes, "
+        "with batch statistics and mean cross-entropy, returning the loss; x = U(1) "
+        "[16, 3, 224, 224]; labels = I(2,10) [16]",
+        lambda: {"pixel_values": uniform(1, 16, 3, 224, 224), "labels": integers(2, 16, 10)},
+        16 * 10.7e9),
     Workload(
         "limit-copy", "copy", "y = x; x = U(1) [67108864]; the rate counts bytes read and written",
         lambda: {"x": uniform(1, 1 << 26), "y": empty([1 << 26])}, 8 << 26, "GB/s"),
@@ -580,6 +619,29 @@ def torch_distilbert(job: Job, fused: bool) -> Step:
     return step
 
 
+@peer("torch/channels-last", "torch transformers", "resnet18", channels_last=True)
+@peer("torch/autograd", "torch transformers", "resnet18", channels_last=False)
+def torch_resnet(job: Job, channels_last: bool) -> Step:
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    torch, d = torch_tensors(job)
+    torch.manual_seed(0)
+    sizes = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+    model = ResNetForImageClassification(ResNetConfig(layer_type="basic", num_labels=10, **sizes))
+    if channels_last:
+        model.to(memory_format=torch.channels_last)
+    optimiser = torch.optim.SGD(model.train().parameters(), 1e-3)
+
+    def step() -> Any:
+        optimiser.zero_grad()
+        loss = model(**d).loss
+        loss.backward()
+        optimiser.step()
+        return loss.detach()
+
+    return step
+
+
 def padding_maps() -> tuple[Array, Array]:
     """The packed row of each padded row and the reverse; one past the end means "zero"."""
     pad = np.full((len(SEQUENCES), MAX_LENGTH), TOKENS)
@@ -810,6 +872,49 @@ def onnxruntime_startup(job: Job) -> Step:
     return lambda: onnxruntime_model(job)()
 
 
+@peer("onnxruntime", "onnxruntime", "decoder")
+def onnxruntime_decoder(job: Job) -> Step:
+    """Its outputs are arrays over its own memory, so feeding them back copies nothing."""
+    if "SMOLLM2_ONNX" not in os.environ:
+        raise MissingPeer("SMOLLM2_ONNX")
+    runtime, ids = load_onnxruntime(os.environ["SMOLLM2_ONNX"], job.threads), job.data["ids"]
+    ports = runtime.get_inputs()[3:]
+    spans = [(0, PROMPT), *((at, at + 1) for at in range(PROMPT, ids.size))]
+
+    def step() -> Array:
+        cache = [np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32) for port in ports]
+        kept = []
+        for start, end in spans:
+            inputs = {port.name: past for port, past in zip(ports, cache, strict=True)}
+            inputs["input_ids"] = ids[:, start:end]
+            inputs["attention_mask"] = np.ones((1, end), np.int64)
+            inputs["position_ids"] = np.arange(start, end)[None]
+            logits, *cache = runtime.run(None, inputs)
+            kept.append(logits[0, -1, -64:].copy())
+        return np.concatenate(kept)
+
+    return step
+
+
+def perception_file(job: Job) -> str:
+    if "PERCEPTION_MODELS" not in os.environ:
+        raise MissingPeer("PERCEPTION_MODELS")
+    return str(Path(os.environ["PERCEPTION_MODELS"], f"{job.kind}-dynamo", "model.onnx"))
+
+
+@peer("onnxruntime", "onnxruntime", PERCEPTION)
+def onnxruntime_perception(job: Job) -> Step:
+    runtime = load_onnxruntime(perception_file(job), job.threads)
+    return lambda: runtime.run(None, job.data)[0]
+
+
+@peer("openvino", "openvino", PERCEPTION)
+def openvino_perception(job: Job) -> Step:
+    shapes = {name: list(array.shape) for name, array in job.data.items()}
+    request = load_openvino(perception_file(job), job.threads, shapes)
+    return lambda: request.infer(job.data, share_outputs=True)[0]
+
+
 @peer("rten", "", "model")
 def rten_model(job: Job) -> Step:
     """The Rust crate, in a process of its own that answers each line of ids with a state."""
@@ -969,7 +1074,8 @@ def render(report: Result) -> str:
         line = f"  {name:20}{r['median_s']:.6f} s (min {r['min_s']:.6f}, {r['runs']:3} runs)"
         if r["rate"]:
             line += f" {r['rate']:7.1f} {report['unit']}"
-        if WORKLOADS[report["workload"]].kind.startswith(("model", "distilbert")):
+        kind = WORKLOADS[report["workload"]].kind
+        if kind.startswith(("model", "decoder", "distilbert", *PERCEPTION.split())):
             line += f", load {r['load_s']:.2f} s, peak RSS {r['peak_rss_mib']} MiB"
         lines.append(line)
     return "\n".join(lines)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,13 @@ def write_tensor(path: Path, tensor: Tensor) -> None:
     raw = tensor.astype(tensor.dtype.newbyteorder("<")).tobytes()
     kind = b"\x10" + varint(ELEMENT_TYPES[tensor.dtype.name])
     path.write_bytes(dims + kind + b"\x4a" + varint(len(raw)) + raw)
+
+
+def write_data_set(folder: Path, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    folder.mkdir()
+    for role, tensors in [("input", inputs), ("output", outputs)]:
+        for index, tensor in enumerate(tensors):
+            write_tensor(folder / f"{role}_{index}.pb", tensor)
 
 
 def read_tensor(path: Path) -> Tensor:
@@ -118,14 +126,31 @@ def write_cases(model: Path, folder: Path) -> None:
             # Sequences of one token are never packed.
             if case == "packed" and length == 1:
                 continue
-            data = folder / case / f"test_data_set_{number}"
-            data.mkdir()
-            for role, tensors in [("input", inputs.values()), ("output", outputs)]:
-                for index, tensor in enumerate(tensors):
-                    write_tensor(data / f"{role}_{index}.pb", tensor)
+            write_data_set(folder / case / f"test_data_set_{number}", [*inputs.values()], outputs)
         if number == 0:
             for name, tensor in {**inputs, "expected": padded[0]}.items():
                 np.save(folder / "first" / f"{name}.npy", tensor)
+
+
+def write_generation(model: Path, folder: Path) -> None:
+    """Writes a test case in which a decoder takes a prompt, and then 100 tokens one at a time.
+
+    Its inputs are the tokens, the mask, the positions and the cache; its outputs, the logits and
+    the cache.
+    """
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    ports = session.get_inputs()
+    shutil.copy(model, folder / "model.onnx")
+    cache = [np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32) for port in ports[3:]]
+    ids, start = np.array([[3, 1, 4, 1, 5]]), 0
+    for number in range(101):
+        end = start + ids.size
+        inputs = [ids, np.ones((1, end), np.int64), np.arange(start, end)[None], *cache]
+        outputs = session.run(None, {port.name: x for port, x in zip(ports, inputs, strict=True)})
+        write_data_set(folder / f"test_data_set_{number}", inputs, outputs)
+        ids, start, cache = outputs[0][:, -1:].argmax(2), end, outputs[1:]
 
 
 def run_exported(folder: Path) -> None:
@@ -142,7 +167,7 @@ def run_exported(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["node-tests", "cases", "run", "renew"])
+    parser.add_argument("what", choices=["node-tests", "cases", "generation", "run", "renew"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("cases", type=Path, nargs="*", help="the cases to renew")
     parser.add_argument("--model", type=Path, help="the model of the cases (default: MiniLM)")
@@ -151,6 +176,8 @@ def main() -> None:
         fetch_node_tests(args.folder)
     elif args.what == "renew":
         renew_outputs(args.folder, args.cases)
+    elif args.what == "generation":
+        write_generation(args.model, args.folder)
     elif args.what == "run":
         run_exported(args.folder)
     else:

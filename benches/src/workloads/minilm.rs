@@ -3,6 +3,7 @@
 use ir::onnx::Shapes;
 use ir::{Array, DType, Model, Runner, RunnerOptions, Session, SessionOptions, Target};
 
+use super::steps::{options, steps};
 use crate::{Prepared, Result, data};
 
 const WIDTH: usize = 384;
@@ -50,32 +51,10 @@ impl Batch {
     }
 }
 
-/// A step, which appends the values that are sampled.
-struct Steps<F>(F, Vec<f32>);
-
-fn steps(step: impl FnMut(&mut Vec<f32>) -> Result<()> + 'static) -> Result<Box<dyn Prepared>> {
-    Ok(Box::new(Steps(step, Vec::new())))
-}
-
-impl<F: FnMut(&mut Vec<f32>) -> Result<()>> Prepared for Steps<F> {
-    fn step(&mut self) -> Result<()> {
-        self.1.clear();
-        (self.0)(&mut self.1)
-    }
-
-    fn sample(&mut self) -> Result<Vec<f64>> {
-        Ok(data::sample(&self.1))
-    }
-}
-
 fn model() -> Result<Model> {
     let path = std::env::var_os("MINILM_ONNX");
     let path = path.ok_or("set MINILM_ONNX to onnx/model.onnx of Xenova/all-MiniLM-L6-v2")?;
     Ok(Model::load(path)?)
-}
-
-fn options(threads: usize) -> RunnerOptions {
-    RunnerOptions::new().session_options(SessionOptions::new().threads(threads))
 }
 
 fn repeated(
@@ -143,12 +122,24 @@ pub(super) fn startup(threads: usize) -> Result<Box<dyn Prepared>> {
     steps(move |states| batch.run(&Runner::new(&model()?, &options(threads))?, states))
 }
 
-/// Compiles for a shape that shares no program, with the weights loaded.
+/// Reads the graph and compiles it, with no program to share.
 pub(super) fn compiling(threads: usize) -> Result<Box<dyn Prepared>> {
     let (runner, batch) = (Runner::new(&model()?, &options(threads))?, Batch::padded(&[128])?);
     steps(move |vertices| {
         runner.clear();
         vertices.push(runner.prepare(&batch.inputs())?.executable().vertices() as f32);
+        Ok(())
+    })
+}
+
+/// Does all that a run does before it computes, for another length in each step.
+pub(super) fn changing_length(threads: usize) -> Result<Box<dyn Prepared>> {
+    let runner = Runner::new(&model()?, &options(threads))?;
+    let batches = (65..=128).map(|len| Batch::padded(&[len])).collect::<Result<Vec<_>>>()?;
+    let mut turns = (0..batches.len()).cycle();
+    steps(move |compilations| {
+        runner.prepare(&batches[turns.next().unwrap_or(0)].inputs())?;
+        compilations.push(runner.compilations() as f32);
         Ok(())
     })
 }

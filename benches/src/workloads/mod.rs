@@ -1,13 +1,16 @@
 //! The list of workloads. Each family has a file beside this one.
 
 mod attention;
+mod decoder;
 mod elementwise;
 mod embedding;
 mod gemm;
 mod limits;
 mod minilm;
+mod perception;
 mod rows;
 mod spmm;
+mod steps;
 mod train;
 
 use crate::Workload;
@@ -39,7 +42,14 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("minilm-varied", minilm::varied).warmups(1),
     Workload::new("minilm-pruned", minilm::pruned),
     Workload::new("minilm-startup", minilm::startup),
+    Workload::new("smollm2-generate", decoder::with_state).warmups(1),
+    Workload::new("smollm2-fed-back", decoder::fed_back).warmups(1),
+    Workload::new("resnet50", perception::resnet50),
+    Workload::new("mobilenet", perception::mobilenet),
+    Workload::new("vit", perception::vit),
+    Workload::new("whisper", perception::whisper),
     Workload::new("compile-minilm", minilm::compiling),
+    Workload::new("minilm-new-length", minilm::changing_length),
     Workload::new("compile-minilm-mk2", minilm::profiling_for_mk2).warmups(1),
     Workload::new("spmm-90", spmm::fixed::<10, 1>),
     Workload::new("spmm-99", spmm::fixed::<1, 1>),
@@ -52,6 +62,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("train-mlp", train::mlp),
     Workload::new("train-tiny", train::tiny),
     Workload::new("train-distilbert", train::distilbert),
+    Workload::new("train-resnet18", train::resnet18),
     Workload::new("limit-copy", limits::copy),
     Workload::new("limit-fma", limits::multiply_add),
 ];

@@ -89,3 +89,14 @@ pub(super) fn distilbert(threads: usize) -> Result<Box<dyn Prepared>> {
     let training = Training::new(Loss::cross_entropy(), Optimizer::adamw(2e-6));
     steps(&Model::load(path)?.graph(&shapes)?, &training, batch, threads)
 }
+
+pub(super) fn resnet18(threads: usize) -> Result<Box<dyn Prepared>> {
+    const SHAPE: [usize; 4] = [16, 3, 224, 224];
+    let folder = std::env::var_os("PERCEPTION_MODELS")
+        .context("set PERCEPTION_MODELS to the folder that xtask/python/pytorch_resnet.py fills")?;
+    let model = Model::load(std::path::Path::new(&folder).join("resnet18-training/model.onnx"))?;
+    let images = Array::from_slice::<f32>(&SHAPE, &data::uniform(1, SHAPE.iter().product()))?;
+    let batch = vec![("x", images), ("labels", integers(2, &SHAPE[..1], 0..10)?)];
+    let training = Training::new(Loss::cross_entropy(), Optimizer::sgd(1e-3));
+    steps(&model.graph(&Shapes::new().shape("x", SHAPE))?, &training, batch, threads)
+}

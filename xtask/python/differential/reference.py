@@ -32,6 +32,7 @@ def unoptimized_session(model: onnx.ModelProto) -> ort.InferenceSession:
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4  # Fatal errors only: it is expected to refuse some graphs.
+    ort.set_default_logger_severity(4)  # Some operators write their warnings there instead.
     return ort.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )

@@ -31,10 +31,14 @@ const CHECKS: &[Check] = &[
     Check::new("zero copy two-matmuls-add", "alias-zero-copy/two-matmuls-add", |c| zero_copy::check(c, 6, 1664)),
     Check::new("zero copy shared-weight", "alias-zero-copy/shared-weight", |c| zero_copy::check(c, 6, 448)),
     Check::new("calibration", "poplibs-benchmarks.csv", |c| calibrate::check(c.data)),
+    Check::new("calibration of convolutions", "poplibs-conv-benchmarks.csv", |c| calibrate::check(c.data)),
     Check::new("onnx listed node tests", "onnx-node-tests.txt", onnx::listed_node_tests),
     Check::new("onnx edge cases", "onnx-cases", onnx::edge_cases),
     Check::new("onnx shapes", "cases/shapes", onnx::edge_cases),
     Check::new("onnx listed tests of shapes", "node-tests/shapes.txt", onnx::listed_node_tests),
+    Check::new("onnx generation", "cases/shapes/llama_kv_cache_empty_past", onnx::generation),
+    Check::new("onnx convolution", "cases/convolution", onnx::edge_cases),
+    Check::new("onnx listed tests of convolution", "node-tests/convolution.txt", onnx::listed_node_tests),
     Check::new("onnx meaning", "cases/meaning", onnx::edge_cases),
     Check::new("train parameters", "cases/training", parameters::check),
     Check::new("run half_weight_overflows", "cases/runs/half_weight_overflows", runs::half_weight_overflows),
@@ -51,7 +55,9 @@ const CHECKS: &[Check] = &[
 /// These need PyTorch and 1.4 GB of disk, so they run only when asked for.
 const PYTORCH: &[Check] = &[
     Check::downloaded("onnx pytorch models", onnx::pytorch_models),
+    Check::downloaded("onnx pytorch perception", onnx::perception_models),
     Check::downloaded("train distilbert", training::distilbert),
+    Check::downloaded("train pytorch resnet18", training::resnet18),
     Check::downloaded("train pytorch modules", training::pytorch_modules),
 ];
 

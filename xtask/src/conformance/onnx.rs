@@ -16,6 +16,7 @@ use crate::process;
 /// For each output of a whole model, ‖actual − expected‖ / ‖expected‖.
 const MODEL_ERROR: f64 = 1e-4;
 const EXPORT_ERROR: f64 = 1e-5;
+const GENERATION_COMPILATIONS: usize = 4;
 /// Windows limits the length of a command line.
 const CASES_AT_ONCE: usize = 200;
 
@@ -29,22 +30,27 @@ struct Verdict {
     packed: Option<bool>,
 }
 
-fn check(case: &Case<'_>, folders: &[PathBuf], flags: &[&str]) -> Result<Vec<Verdict>> {
-    #[derive(Deserialize)]
-    struct Report {
-        cases: Vec<Verdict>,
-    }
+/// What it says of all the folders of one call.
+#[derive(Deserialize)]
+struct Report {
+    cases: Vec<Verdict>,
+    compilations: usize,
+}
 
+fn report(case: &Case<'_>, folders: &[PathBuf], flags: &[&str]) -> Result<Report> {
+    let mut command = Command::new(case.program);
+    let output = process::output(command.args(["check", "--json"]).args(flags).args(folders))?;
+    serde_json::from_slice(&output.stdout).with_context(|| {
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        format!("`tilegraph check` ended with {}: {}", output.status, complaint.trim())
+    })
+}
+
+fn check(case: &Case<'_>, folders: &[PathBuf], flags: &[&str]) -> Result<Vec<Verdict>> {
     ensure!(!folders.is_empty(), "there is no case");
     let mut verdicts = Vec::new();
     for folders in folders.chunks(CASES_AT_ONCE) {
-        let mut command = Command::new(case.program);
-        let output = process::output(command.args(["check", "--json"]).args(flags).args(folders))?;
-        let report: Report = serde_json::from_slice(&output.stdout).with_context(|| {
-            let complaint = String::from_utf8_lossy(&output.stderr);
-            format!("`tilegraph check` ended with {}: {}", output.status, complaint.trim())
-        })?;
-        verdicts.extend(report.cases);
+        verdicts.extend(report(case, folders, flags)?.cases);
     }
     ensure!(verdicts.len() == folders.len(), "`tilegraph check` left out some cases");
     Ok(verdicts)
@@ -86,7 +92,11 @@ pub(super) fn listed_node_tests(case: &Case<'_>) -> Result<String> {
 /// recorded, so an answer may differ from the stored one if it is also today's onnxruntime's.
 pub(super) fn all_node_tests(case: &Case<'_>) -> Result<String> {
     let all = node_tests(case)?;
-    let verdicts = check(case, &subfolders(&all)?, &[])?;
+    let mut folders = subfolders(&all)?;
+    // These store one draw of NumPy's random numbers, which no runtime repeats.
+    let is_random = |name: &std::ffi::OsStr| name.to_string_lossy().starts_with("test_bernoulli");
+    folders.retain(|folder| !folder.file_name().is_some_and(is_random));
+    let verdicts = check(case, &folders, &[])?;
     allow_only(&["passed", "refused", "wrong"], &verdicts)?;
     let with = |outcome| verdicts.iter().filter(move |verdict| verdict.outcome == outcome);
     let [passed, refused, differing] = ["passed", "refused", "wrong"].map(|it| with(it).count());
@@ -107,6 +117,17 @@ pub(super) fn edge_cases(case: &Case<'_>) -> Result<String> {
         allow_only(&["passed"], &check(case, &folders, &["--target", target])?).context(target)?;
     }
     Ok(format!("all {} pass, on the host and on Mk2", folders.len()))
+}
+
+/// A decoder is fed its own growing cache.
+pub(super) fn generation(case: &Case<'_>) -> Result<String> {
+    let mut script = case.python.script("onnx_data.py")?;
+    script.arg("generation").arg(case.scratch).arg("--model").arg(case.data.join("model.onnx"));
+    process::stdout(&mut script)?;
+    let Report { cases, compilations } = report(case, &[case.scratch.into()], &[])?;
+    allow_only(&["passed"], &cases)?;
+    ensure!(compilations <= GENERATION_COMPILATIONS, "it compiled {compilations} times");
+    Ok(format!("a prompt and 100 tokens take {compilations} compilations"))
 }
 
 /// Graphs that a builder made give the same outputs in onnxruntime.
@@ -156,6 +177,17 @@ pub(super) fn pytorch_models(case: &Case<'_>) -> Result<String> {
     }
     ensure!(!errors.is_empty(), "no model was exported");
     Ok(format!("relative errors: {}", errors.join("; ")))
+}
+
+pub(super) fn perception_models(case: &Case<'_>) -> Result<String> {
+    let models = process::stdout(case.python.script("export_perception.py")?.arg(case.data))?;
+    let models = models.lines().filter(|line| line.ends_with(".onnx"));
+    let folders =
+        Vec::from_iter(models.filter_map(|model| Some(Path::new(model).parent()?.into())));
+    let verdicts = check(case, &folders, &["--relative-error", &MODEL_ERROR.to_string()])?;
+    allow_only(&["passed"], &verdicts)?;
+    let error = |it: &Verdict| Some(format!("{} {:.1e}", it.name, it.relative_error?));
+    Ok(format!("relative errors: {}", Vec::from_iter(verdicts.iter().filter_map(error)).join("; ")))
 }
 
 /// Each way is a case of several batch sizes and lengths, which run on one loaded model.

@@ -33,3 +33,9 @@ pub(super) fn pytorch_modules(case: &Case<'_>) -> Result<String> {
     let printed = process::stdout(script.arg(case.program).arg(case.data.join("modules")))?;
     Ok(printed.lines().last().unwrap_or_default().into())
 }
+
+pub(super) fn resnet18(case: &Case<'_>) -> Result<String> {
+    let mut script = case.python.script("pytorch_resnet.py")?;
+    let printed = process::stdout(script.arg(case.program).arg(case.data))?;
+    Ok(printed.lines().last().unwrap_or_default().into())
+}

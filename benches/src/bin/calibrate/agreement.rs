@@ -14,6 +14,9 @@ const MEDIAN_CYCLES_ERROR: f64 = 0.15;
 const MEDIAN_MEMORY_ERROR: f64 = 0.30;
 const CLOSE_FACTOR: f64 = 1.5;
 const CLOSE_PERCENT: usize = 90;
+/// The same for the cycles of convolutions.
+const CONVOLUTION_ERROR: f64 = 0.20;
+const CONVOLUTION_CLOSE_PERCENT: usize = 85;
 
 /// What the profile of a row's program says.
 pub(crate) struct Figures {
@@ -103,8 +106,27 @@ fn median(mut values: Vec<f64>) -> Option<f64> {
     Some(values[below].midpoint(values[values.len() / 2]))
 }
 
-/// The agreement on products in words, which are an error if it is less than is required.
+/// The agreement in words, which are an error if it is less than is required.
 pub(crate) fn check(all: &[Comparison<'_>]) -> Result<String> {
+    let convolutions = all.iter().filter(|c| c.row.kind == "convolution");
+    let Some(cycles) = Agreement::of(convolutions.filter_map(Comparison::cycles_ratio)) else {
+        return check_products(all);
+    };
+    let words = format!(
+        "cycles of convolutions differ by {:.1}% at the median (limit {:.0}%), and are within \
+         {CLOSE_FACTOR}x on {} of {} rows (at least {CONVOLUTION_CLOSE_PERCENT}%)",
+        100.0 * cycles.median_error,
+        100.0 * CONVOLUTION_ERROR,
+        cycles.close,
+        cycles.rows,
+    );
+    let is_close = 100 * cycles.close >= CONVOLUTION_CLOSE_PERCENT * cycles.rows;
+    ensure!(is_close && cycles.median_error <= CONVOLUTION_ERROR, words);
+    let has_products = all.iter().any(|c| c.ours.share_of_peak.is_some());
+    Ok(if has_products { format!("{words}; {}", check_products(all)?) } else { words })
+}
+
+fn check_products(all: &[Comparison<'_>]) -> Result<String> {
     let products = || all.iter().filter(|c| c.ours.share_of_peak.is_some());
     let cycles = Agreement::of(products().filter_map(Comparison::cycles_ratio));
     let cycles = cycles.context("no matmul or fully_connected row has cycles")?;

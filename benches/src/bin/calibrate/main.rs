@@ -2,6 +2,7 @@
 //! `cargo xtask calibrate` is its front end.
 
 mod agreement;
+mod layers;
 mod problems;
 mod table;
 

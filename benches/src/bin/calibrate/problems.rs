@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use ops_elementwise::scale_and_add_in_place;
 use ops_matmul::{MatMulOptions, MatMulPlan, matmul_accumulate_with, matmul_with};
+use ops_nn::Cell;
 use ops_reduce::{ReduceOp, ReduceOptions, reduce_into_with};
 use ops_slice::{
     EmbeddingOptions, EmbeddingPlan, SliceOptions, Update, multi_slice_with, multi_update_with,
@@ -10,14 +11,19 @@ use ops_slice::{
 use serde::{Deserialize, Deserializer};
 use tilegraph::{DType, Graph, PlanCache, Sequence, Tensor};
 
+use crate::layers::{Convolution, Pool, Recurrent};
+
 /// Any constant costs the same.
-const LEARNING_RATE: f32 = -0.5;
+pub(crate) const LEARNING_RATE: f32 = -0.5;
 
 pub(crate) enum Problem {
     MatMul(MatMul),
     FullyConnected(FullyConnected),
     Embedding(Embedding),
     Reduce(Reduce),
+    Convolution(Convolution),
+    Pool(Pool),
+    Recurrent(Cell, Recurrent),
 }
 
 impl Problem {
@@ -27,7 +33,14 @@ impl Problem {
             "fully_connected" => serde_json::from_str(parameters).map(Self::FullyConnected),
             "embedding" => serde_json::from_str(parameters).map(Self::Embedding),
             "reduce" => serde_json::from_str(parameters).map(Self::Reduce),
-            _ => bail!("kind `{kind}` is not matmul, fully_connected, embedding or reduce"),
+            "convolution" => serde_json::from_str(parameters).map(Self::Convolution),
+            "pooling" => serde_json::from_str(parameters).map(Self::Pool),
+            "lstm" => serde_json::from_str(parameters).map(|it| Self::Recurrent(Cell::Lstm, it)),
+            "gru" => serde_json::from_str(parameters).map(|it| Self::Recurrent(Cell::Gru, it)),
+            _ => bail!(
+                "kind `{kind}` is not matmul, fully_connected, embedding, reduce, convolution, \
+                 pooling, lstm or gru"
+            ),
         };
         problem.context("`parameters`")
     }
@@ -39,6 +52,9 @@ impl Problem {
             Self::FullyConnected(problem) => problem.build(graph, &mut program)?,
             Self::Embedding(problem) => problem.build(graph, &mut program)?,
             Self::Reduce(problem) => problem.build(graph, &mut program)?,
+            Self::Convolution(problem) => problem.build(graph, &mut program)?,
+            Self::Pool(problem) => problem.build(graph, &mut program)?,
+            Self::Recurrent(cell, problem) => problem.build(*cell, graph, &mut program)?,
         }
         Ok(program)
     }
@@ -60,7 +76,7 @@ impl Problem {
 
 /// An element type, by any of its names.
 #[derive(Clone, Copy)]
-struct Type(DType);
+pub(crate) struct Type(pub(crate) DType);
 
 impl<'de> Deserialize<'de> for Type {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -71,8 +87,8 @@ impl<'de> Deserialize<'de> for Type {
 /// The options that have a counterpart here.
 #[derive(Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Options {
-    available_memory_proportion: f64,
+pub(crate) struct Options {
+    pub(crate) available_memory_proportion: f64,
     used_for_update: bool,
 }
 
@@ -159,10 +175,10 @@ pub(crate) struct FullyConnected {
 }
 
 #[derive(Deserialize)]
-enum Pass {
-    #[serde(rename = "TRAINING_FWD", alias = "INFERENCE_FWD")]
+pub(crate) enum Pass {
+    #[serde(rename = "TRAINING_FWD", alias = "INFERENCE_FWD", alias = "FWD")]
     Forward,
-    #[serde(rename = "TRAINING_BWD")]
+    #[serde(rename = "TRAINING_BWD", alias = "BWD")]
     Backward,
     #[serde(rename = "TRAINING_WU")]
     WeightUpdate,

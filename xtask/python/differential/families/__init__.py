@@ -7,12 +7,16 @@ from differential.builder import Builder
 from differential.families import (
     activations,
     attention,
+    convolution,
     integers,
     large,
     norms,
     projections,
+    recurrent,
+    sampling,
     soup,
     transformer,
+    varying,
 )
 
 
@@ -27,7 +31,11 @@ FAMILIES = {
     "norms": Family(norms.build, frequency=2),
     "activations": Family(activations.build, frequency=1),
     "projections": Family(projections.build, frequency=2),
+    "recurrent": Family(recurrent.build, frequency=1),
+    "convolution": Family(convolution.build, frequency=4),
     "soup": Family(soup.build, frequency=5),
     "integers": Family(integers.build, frequency=2),
     "large": Family(large.build, frequency=1),
+    "varying": Family(varying.build, frequency=6),
+    "sampling": Family(sampling.build, frequency=3),
 }
