@@ -22,6 +22,7 @@ fn run(sample: fn() -> Result<(), Box<dyn Error>>) {
     env::set_current_dir(&folder).unwrap();
     fs::write("model.onnx", models::classifier()).unwrap();
     fs::write("mlp.onnx", models::mlp()).unwrap();
+    fs::write("decoder.onnx", models::decoder()).unwrap();
     let result = sample();
     env::set_current_dir(env::temp_dir()).unwrap();
     result.unwrap_or_else(|error| panic!("the sample failed: {error}"));

@@ -38,6 +38,21 @@ pub(crate) fn mlp() -> Vec<u8> {
     ])
 }
 
+/// `input_ids` are embedded and joined to `past`, which gives `present`. `logits` are their sums.
+pub(crate) fn decoder() -> Vec<u8> {
+    model(&[
+        input("input_ids", INT64, &["batch", "sequence"]),
+        input("past", FLOAT, &["batch", "earlier", "2"]),
+        weight("table", [16384, 2]),
+        node("Gather", &["table", "input_ids"], "embedded", &[]),
+        node("Concat", &["past", "embedded"], "present", &[("axis", 1)]),
+        bytes(5, &[int(1, 1), int(2, INT64), int(7, 1), text(8, "axes")].concat()),
+        node("ReduceSum", &["present", "axes"], "logits", &[("keepdims", 0)]),
+        output("logits", &["batch", "2"]),
+        output("present", &["batch", "total", "2"]),
+    ])
+}
+
 fn model(graph: &[Vec<u8>]) -> Vec<u8> {
     let (version, opset) = (int(1, 8), bytes(8, &int(2, 17)));
     [version, bytes(7, &graph.concat()), opset].concat()
