@@ -5,6 +5,7 @@ use ops_elementwise::BinaryOp;
 use ops_slice::{EmbeddingOptions, EmbeddingPlan, SliceOptions, Update};
 use tilegraph::{DType, Graph, Tensor};
 
+use super::channels::displaced_inner_dim;
 use crate::error::require;
 use crate::graph::Origin;
 use crate::graph::info::sizes_agree;
@@ -146,6 +147,16 @@ impl Op for Gather {
         } else {
             cx.input(0)?
         };
+        // With the channels last, each index moves a whole run of them.
+        let is_plain = self.groups == 0 && !indices.has_extents() && cx.destination(0).is_none();
+        if let Some(inner) = displaced_inner_dim(cx, &table).filter(|&it| is_plain && it < self.dim)
+        {
+            let (table, dim) = (table.move_dim(inner, table.rank() - 1)?, self.dim - 1);
+            let slices = ops_slice::multi_slice_with(
+                cx.graph, &table, &indices, dim, &options, cx.program, cx.name,
+            )?;
+            return cx.set_output(0, slices.move_dim(slices.rank() - 1, inner)?);
+        }
         self.emit(cx, &table, &indices, &options)
     }
 

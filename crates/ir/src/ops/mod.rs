@@ -5,6 +5,7 @@ pub(crate) mod append;
 pub(crate) mod arithmetic;
 pub(crate) mod attention;
 pub(crate) mod batch_norm;
+pub(crate) mod channels;
 pub(crate) mod conv;
 pub(crate) mod cumsum;
 mod derivative;

@@ -140,6 +140,7 @@ fn lower(
     options: &ReduceOptions,
 ) -> Result<()> {
     let x = cx.input(0)?;
+    let (x, dims) = super::channels::arranged_for_reducing(cx, x, dims)?;
     // Only a new result is told which of its rows are live.
     let y = match cx.destination(0).filter(|_| !x.has_extents()) {
         Some(y) => {

@@ -5,7 +5,7 @@ use tilegraph::DType;
 
 use super::dropout::SplitStream;
 use crate::random::mix_expr;
-use crate::{Builder, Op, Result, Size, Value};
+use crate::{Builder, Graph, Op, Result, Size, Value};
 
 /// The distance between the states of neighbouring positions, as in SplitMix64.
 const SPACING: u64 = 0x9E37_79B9_7F4A_7C15;
@@ -23,6 +23,14 @@ impl Op for Uniform {
         let bits =
             mix_expr(&(stream + position.cast(DType::U64) * Expr::constant(DType::U64, SPACING)));
         Some((bits >> (u64::BITS - digits)).cast(self.0) * (-f64::from(digits)).exp2())
+    }
+}
+
+impl Graph {
+    /// Whether each run of it should have a seed of its own.
+    pub(crate) fn draws_numbers(&self) -> bool {
+        let mut nodes = self.bodies().into_iter().flat_map(|body| &self[body].nodes);
+        nodes.any(|&node| self[node].op_as::<Uniform>().is_some())
     }
 }
 

@@ -29,7 +29,7 @@ pub(super) unsafe fn run<V: Vector>(job: &Job, caches: CacheSizes, scratch: &mut
         part.weights.first = job.weights.first.wrapping_add(first * columns);
         let pass = Pass { carries: first > 0, finishes: first + count == channels };
         let sweep = (room / 2 / (taps * count * columns).max(1)).max(1);
-        let mut tiles = Tiles::new(&part, true, scratch);
+        let mut tiles = Tiles::new(&part, scratch);
         for start in (0..panels).step_by(sweep) {
             let mut number = 0;
             tiles.rewind();

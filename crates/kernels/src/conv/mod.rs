@@ -65,12 +65,12 @@ impl Conv {
     /// Bytes of scratch for weights of this shape.
     pub fn scratch_bytes(&self, weights: [usize; 6]) -> usize {
         let [_, depth, height, width, channels, columns] = weights;
-        let channels = if self.method == ConvMethod::Depthwise { columns } else { channels };
         let taps = depth.saturating_mul(height).saturating_mul(width);
         LINE.saturating_add(match self.method {
             _ if channels.max(columns) as u64 > MAX_REACH => usize::MAX,
             ConvMethod::Winograd => winograd::scratch_floats(channels, columns) * size_of::<f32>(),
-            _ => taps::scratch_bytes(taps, width.saturating_mul(channels)),
+            ConvMethod::Depthwise => depthwise::scratch_bytes(taps),
+            ConvMethod::Direct => taps::scratch_bytes(taps, width.saturating_mul(channels)),
         })
     }
 
@@ -107,7 +107,9 @@ impl Conv {
         // SAFETY: the job was checked, and its views are borrowed until this returns.
         unsafe {
             match self.method {
-                ConvMethod::Direct => direct::run::<V>(&job, CacheSizes::detect(), scratch),
+                ConvMethod::Direct => {
+                    direct::run::<V>(&job.in_one_row(), CacheSizes::detect(), scratch)
+                }
                 ConvMethod::Winograd => winograd::run::<V>(&job, bytemuck::cast_slice_mut(scratch)),
                 ConvMethod::Depthwise => depthwise::run::<V>(&job, scratch),
             }
@@ -205,6 +207,19 @@ impl<const RANK: usize> Grid<RANK> {
     }
 }
 
+impl Grid<5> {
+    fn in_one_row(mut self) -> Option<Self> {
+        for dim in (0..3).rev() {
+            let pitch = self.strides[3].checked_mul(self.shape[3] as isize)?;
+            if self.shape[dim] > 1 && self.strides[dim] != pitch {
+                return None;
+            }
+            self.shape[3] *= std::mem::replace(&mut self.shape[dim], 1);
+        }
+        Some(self)
+    }
+}
+
 /// A convolution whose operands have been checked against each other. The output is not empty.
 #[derive(Clone, Copy)]
 struct Job {
@@ -224,6 +239,25 @@ struct Pixel {
 }
 
 impl Job {
+    /// The same work with all pixels in one row, if each reads only its own input and they are evenly
+    /// spaced. Tiles then follow each other without looking for the padding.
+    fn in_one_row(&self) -> Self {
+        let Self { conv, input, weights, residual, output, .. } = *self;
+        let is_pointwise = weights.shape[1..4] == [1; 3]
+            && (conv.strides, conv.origin) == ([1; 3], [0; 3])
+            && input.shape[..4] == output.shape[..4];
+        let joined = || {
+            let residual = residual.map_or(Some(None), |it| it.in_one_row().map(Some))?;
+            Some(Self {
+                input: input.in_one_row()?,
+                output: output.in_one_row()?,
+                residual,
+                ..*self
+            })
+        };
+        is_pointwise.then(joined).flatten().unwrap_or(*self)
+    }
+
     #[inline(always)]
     fn pixel(&self, place: [i64; 4]) -> Pixel {
         let residual = self.residual.as_ref().map_or(std::ptr::null_mut(), |grid| grid.at(place));

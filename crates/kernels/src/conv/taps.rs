@@ -50,8 +50,8 @@ pub(super) struct Tiles<'a> {
 }
 
 impl<'a> Tiles<'a> {
-    /// Taps are joined if `may_join` and both the input and the weights are dense along them.
-    pub(super) fn new(job: &'a Job, may_join: bool, scratch: &'a mut [u8]) -> Self {
+    /// Taps are joined if both the input and the weights are dense along them.
+    pub(super) fn new(job: &'a Job, scratch: &'a mut [u8]) -> Self {
         let (Job { conv, input, weights, .. }, channels) = (job, job.input.shape[4]);
         let [_, depth, height, width, _, columns] = weights.shape;
         let count = depth * height * width;
@@ -88,7 +88,7 @@ impl<'a> Tiles<'a> {
             // SAFETY: as above.
             table: unsafe { std::slice::from_raw_parts_mut(first_run, count) },
             zeros: zeros.as_ptr().cast(),
-            joined: if may_join && is_dense { width.max(1) } else { 1 },
+            joined: if is_dense { width.max(1) } else { 1 },
             next: [0; 4],
             left: 0,
             clear: 0,

@@ -38,23 +38,30 @@ unsafe fn check<V: Vector>(seed: u64) {
     let is_deep = seed % 30 < 2;
     let mut channels = 16 * (1 + if is_deep { 100 } else { c.below(6) });
     if method != ConvMethod::Winograd && !is_deep {
-        kernel = [1 + c.below(2), 1 + c.below(3), c.below(5)];
+        kernel = [1 + c.below(2), 1 + c.below(3), c.below(8)];
         (strides, dilations) =
             ([0; 3].map(|_| 1 + c.below(3) / 2), [0; 3].map(|_| 1 + c.below(4) / 3));
         channels = 1 + c.below(40);
+    }
+    let is_pointwise = seed % 12 == 3;
+    if is_pointwise {
+        (kernel, strides) = ([1; 3], [1; 3]);
     }
     let columns = V::LANES * (1 + c.below(V::TILE_VECTORS));
     let outputs = if method == ConvMethod::Depthwise { channels } else { 1 + c.below(2 * columns) };
     let field = if is_deep { [1, 3, 5] } else { [1 + c.below(2), 1 + c.below(9), 1 + c.below(27)] };
     let output_shape = [1 + c.below(2), field[0], field[1], field[2], outputs];
-    let [depth, height, width] = [0, 1, 2].map(|dim| field[dim] * strides[dim] + c.below(4) - 1);
+    let [depth, height, width] = [0, 1, 2].map(|dim| match is_pointwise {
+        true => field[dim],
+        false => field[dim] * strides[dim] + c.below(4) - 1,
+    });
     let input_shape = [output_shape[0], depth, height, width, channels];
     let weights_shape = match method {
         ConvMethod::Depthwise => [1, kernel[0], kernel[1], kernel[2], 1, channels],
         _ => [outputs.div_ceil(columns), kernel[0], kernel[1], kernel[2], channels, columns],
     };
     let bounds = [[f32::NEG_INFINITY, f32::INFINITY], [0.0, 6.0]][c.below(2)];
-    let origin = [0, 1, 2].map(|dim| -(c.below(1 + dim) as i64));
+    let origin = [0, 1, 2].map(|dim| if is_pointwise { 0 } else { -(c.below(1 + dim) as i64) });
     let conv = Conv { method, strides, dilations, origin, bounds };
 
     let (mut x, w) = (c.numbers(&input_shape), c.numbers(&weights_shape));
@@ -104,7 +111,7 @@ unsafe fn check<V: Vector>(seed: u64) {
 
 #[test]
 fn every_method_agrees_with_plain_loops() {
-    for seed in 0..240 {
+    for seed in 0..360 {
         // SAFETY: a level proves its instructions, and portable vectors need none.
         unsafe {
             SimdLevel::available().for_each(|level| with_vector!(level, V => check::<V>(seed)));

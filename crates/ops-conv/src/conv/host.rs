@@ -76,7 +76,7 @@ fn vector_operations(method: ConvMethod, block: &PerDim, lanes: usize) -> usize 
         ConvMethod::Direct => {
             product(&[groups, pixels, taps.saturating_mul(inputs).saturating_add(8), vectors])
         }
-        ConvMethod::Depthwise => product(&[pixels, 2 * taps + 4, groups.div_ceil(lanes) + 2]),
+        ConvMethod::Depthwise => product(&[pixels, 2 * taps + 4, groups.div_ceil(lanes) + 1]),
         ConvMethod::Winograd => {
             let [down, across] = [1, 2].map(|dim| block[FIELD + dim].div_ceil(4));
             let patches = product(&[block[BATCH], block[FIELD], down, across]);

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use tilegraph::{Engine, Graph, HostWrite, Input, Output, Program, Sequence, Tensor, with_element};
 
 use super::Lowerer;
-use crate::graph::{BodyId, Origin};
+use crate::graph::{BodyId, Origin, SEED};
 use crate::{Error, Result};
 
 /// A run with up to this many inputs and outputs allocates nothing.
@@ -72,6 +72,11 @@ impl Ports {
             ports.settings.insert(name.into(), graph.host_write(tensor, name)?);
         }
         Ok(ports)
+    }
+
+    /// Gives the next run's random numbers this seed.
+    pub(crate) fn seed(&self, engine: &mut Engine, seed: u64) -> Result<()> {
+        Ok(self.settings.get(SEED).map_or(Ok(()), |port| engine.write(port, &[seed]))?)
     }
 
     /// Runs a graph that has no inputs, and returns an array for each output.

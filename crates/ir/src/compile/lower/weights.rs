@@ -6,6 +6,7 @@ use formats::Array;
 use indexmap::IndexMap;
 use tilegraph::{SharedTensor, Target, with_element};
 
+use crate::compile::passes::precompute::Precomputed;
 use crate::error::require;
 use crate::graph::{BodyId, Origin};
 use crate::ops::sparse::SparseStore;
@@ -21,6 +22,7 @@ pub(crate) struct WeightStore {
     /// This many of the first weights are known to have their values.
     loaded: usize,
     pub(crate) sparse: SparseStore,
+    pub(crate) precomputed: Precomputed,
     /// The constants that have become weights, by an identity that holding them keeps unique.
     constants: IndexMap<usize, Data>,
 }

@@ -11,6 +11,7 @@ mod in_place;
 mod outline;
 pub(crate) mod pack;
 mod pattern;
+pub(crate) mod precompute;
 mod prune;
 mod recognise;
 mod recompute;

@@ -10,7 +10,7 @@ use crate::onnx::{Operator, Reader};
 use crate::{BinaryOp, DType, Result, Size, UnaryOp, Value, ValueInfo};
 
 const SEEDED: &str = "Its numbers follow from its `seed` and the setting `dropout_seed`, which \
-                      training changes at each step. They are not another runtime's.";
+                      starts at 0 and grows with each run. They are not another runtime's.";
 
 const fn random(
     name: &'static str,

@@ -60,6 +60,8 @@ pub struct Runner {
     weights: Mutex<WeightStore>,
     programs: Mutex<Cache<Arc<Program>>>,
     compilations: AtomicU64,
+    /// The seed of the next run that draws random numbers.
+    seed: AtomicU64,
 }
 
 /// A program, and the values of its symbols for one run.
@@ -95,6 +97,7 @@ impl Runner {
             weights: Mutex::default(),
             programs: Mutex::new(Cache::new(options.max_programs)),
             compilations: AtomicU64::new(0),
+            seed: AtomicU64::new(0),
         })
     }
 

@@ -29,6 +29,7 @@ pub(super) struct CompiledGraph {
     idle: Mutex<Vec<Engine>>,
     /// Once it has, its runs no longer wait for the weight store, which compiling holds.
     has_weights: AtomicBool,
+    draws_numbers: bool,
 }
 
 /// What a caller asks of one run.
@@ -56,6 +57,7 @@ impl Program {
                     capacity::run(&mut graph, &trace.assumptions, demands, &capacities)
                 })?;
             }
+            let draws_numbers = graph.draws_numbers();
             passes::finish(&mut graph, options)?;
             let compiled = Compiled::new(graph, options, weights)?;
             parts.push(CompiledGraph {
@@ -63,6 +65,7 @@ impl Program {
                 numbers,
                 idle: Mutex::default(),
                 has_weights: false.into(),
+                draws_numbers,
             });
         }
         Ok(Self { capacities: trace.capacities(values).collect(), trace, parts })
@@ -147,6 +150,9 @@ impl CompiledGraph {
         }
         let idle = lock(&self.idle).pop();
         let mut engine = idle.map_or_else(|| self.compiled.engine(&runner.options.session), Ok)?;
+        if self.draws_numbers {
+            self.compiled.ports.seed(&mut engine, runner.seed.fetch_add(1, Ordering::Relaxed))?;
+        }
         engine.set_timing(watch.profile.is_some());
         watch.is_cancelled.into_iter().for_each(|is_cancelled| engine.cancel_when(is_cancelled));
         let result = run(&mut engine);

@@ -7,7 +7,7 @@ use super::source::Views;
 use super::state::Pairs;
 use crate::compile::lower::WeightStore;
 use crate::compile::passes::capacity::Demands;
-use crate::compile::passes::{self, append, confine, pack};
+use crate::compile::passes::{self, append, confine, pack, precompute};
 use crate::graph::BodyId;
 use crate::graph::size::{Assumptions, Symbols};
 use crate::onnx::Imported;
@@ -144,6 +144,7 @@ impl Attempt<'_> {
         let lookups = Lookups::of(&graph);
         passes::fetch::add_outputs(&mut graph, &runner.options.session)?;
         passes::simplify(&mut graph, &runner.after_simplifying)?;
+        precompute::run(&mut graph, &runner.after_simplifying, &mut weights.precomputed)?;
         weights.share_constants(&mut graph);
         let growing = match pairs.is_empty() {
             true => Vec::new(),

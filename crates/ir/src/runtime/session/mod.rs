@@ -22,7 +22,7 @@ use tilegraph::{Engine, Executable, Profile, with_element};
 use crate::compile::lower::WeightStore;
 use crate::compile::passes;
 use crate::error::require;
-use crate::graph::Origin;
+use crate::graph::{Origin, SEED};
 use crate::{AliasReport, Error, Graph, NamedArrays, Result, SessionOptions, ValueInfo};
 
 /// A graph of fixed shapes, compiled for a target, with its weights.
@@ -37,6 +37,8 @@ pub struct Session {
     outputs: IndexMap<Arc<str>, Collector>,
     batches: usize,
     lookups: Lookups,
+    /// The seed of the next batch, if the graph draws random numbers and no trainer seeds it.
+    seed: Option<u64>,
 }
 
 impl Session {
@@ -60,6 +62,7 @@ impl Session {
         let batches = options.batches.unwrap_or(1);
         require!(batches > 0, "a run needs at least one batch");
         let (lookups, mut graph) = (Lookups::of(graph), graph.clone());
+        let seed = (graph.draws_numbers() && !options.is_training).then_some(0);
         passes::run(&mut graph, options, &mut |_, _, _| {})?;
         let (mut inputs, mut outputs) = (IndexMap::new(), IndexMap::new());
         for (name, batch) in graph.inputs() {
@@ -77,6 +80,7 @@ impl Session {
             outputs,
             batches,
             lookups,
+            seed,
         })
     }
 
@@ -165,6 +169,9 @@ impl Session {
             Error::unknown_name("setting", name, known.map(|(name, _)| &**name))
         })?;
         check_array("setting", name, &graph[setting].info, values)?;
+        if let Some(seed) = self.seed.as_mut().filter(|_| name == SEED) {
+            *seed = values.as_slice()?[0];
+        }
         // One that no node reads has no port.
         let own_name = graph[setting].name.as_deref().unwrap_or(name);
         if let Some(port) = self.compiled.ports.settings.get(own_name) {

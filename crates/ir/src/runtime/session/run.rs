@@ -62,7 +62,7 @@ impl<'a> BoundRun<'a> {
 
     /// Runs every batch. Each input and each output must have its slice.
     pub fn run(&mut self) -> Result<()> {
-        let Session { compiled, engine, weights, inputs, outputs, batches, lookups } =
+        let Session { compiled, engine, weights, inputs, outputs, batches, lookups, seed } =
             &mut *self.session;
         for ((name, info), given) in inputs.iter().zip(&self.inputs) {
             require!(given.is_some(), "the input `{name}` {info} is missing");
@@ -78,6 +78,9 @@ impl<'a> BoundRun<'a> {
             });
             let written = outputs.values().zip(self.outputs.iter_mut().flatten());
             let written = written.map(|(collector, all)| collector.place(all, batch));
+            if let Some(seed) = seed {
+                compiled.ports.seed(engine, std::mem::replace(seed, seed.wrapping_add(1)))?;
+            }
             compiled.ports.run_on(engine, read, written).map_err(|error| lookups.explain(error))?;
             for (collector, all) in outputs.values_mut().zip(self.outputs.iter_mut().flatten()) {
                 collector.collect(all, batch);

@@ -80,7 +80,7 @@ impl Job for Backward<'_, '_> {
             }
             for rows in [seen].into_iter().chain(hidden).flat_map(|tokens| cut(tokens, ROWS)) {
                 work.score(a, attention, side, &rows)?;
-                work.tools.pair(opposite[1], &rows, work.own[1], work.score_grads)?;
+                work.tools.pair(opposite[1], &rows, work.own[1], work.score_grads, 1.0)?;
                 let mut stride = pitch;
                 if let Wanted::Keys { alignment } = wanted {
                     stride = rows.len();

@@ -112,7 +112,7 @@ impl Tools<'_> {
         self.stager.write(from, self.pitch, to)
     }
 
-    /// Sets `out` to the product of each of `rows` of `opposite` with each token of `own`.
+    /// Sets `out` to the scaled product of each of `rows` of `opposite` with each token of `own`.
     #[inline(never)]
     pub(super) fn pair<S: Real>(
         &mut self,
@@ -120,8 +120,9 @@ impl Tools<'_> {
         rows: &Range<usize>,
         own: &[S],
         out: &mut [S],
+        scale: f64,
     ) -> Result<()> {
-        self.multiply(opposite.slice(0, rows.clone())?, own, out, false)
+        self.multiply(self.gemm.scale(scale), opposite.slice(0, rows.clone())?, own, out)
     }
 
     /// Sets `sums` to `rows` of `opposite` as each column of `weights` mixes them, or adds that.
@@ -134,7 +135,12 @@ impl Tools<'_> {
         sums: &mut [S],
         add: bool,
     ) -> Result<()> {
-        self.multiply(opposite.slice(0, rows.clone())?.swap_dims(0, 1)?, weights, sums, add)
+        self.multiply(
+            self.gemm.accumulate(add),
+            opposite.slice(0, rows.clone())?.swap_dims(0, 1)?,
+            weights,
+            sums,
+        )
     }
 
     /// The lanes in whose pair with an opposite `token` the query sees the key.
@@ -205,10 +211,10 @@ impl Tools<'_> {
         Ok(())
     }
 
-    fn multiply<S: Real>(&mut self, lhs: View, rhs: &[S], out: &mut [S], add: bool) -> Result<()> {
+    fn multiply<S: Real>(&mut self, gemm: Gemm, lhs: View, rhs: &[S], out: &mut [S]) -> Result<()> {
         let rhs = View::new(rhs, &[lhs.shape()[1], self.pitch])?;
         let out = ViewMut::new(out, &[lhs.shape()[0], self.pitch])?;
-        self.gemm.accumulate(add).run(lhs, rhs, out, self.gemm_scratch)
+        gemm.run(lhs, rhs, out, self.gemm_scratch)
     }
 }
 
@@ -253,7 +259,17 @@ impl<'a, S: Real> Workspace<'a, S> {
         rows: &Range<usize>,
     ) -> Result<()> {
         let opposite = if side == Side::Queries { attention.k } else { attention.q };
-        self.tools.pair(opposite, rows, self.own[0], self.scores)?;
+        // With nothing to add to them, the product scales the scores as it stores them.
+        let is_plain = attention.mask.is_none()
+            && attention.erased.is_none()
+            && attention.rules.future.is_none();
+        self.tools.pair(
+            opposite,
+            rows,
+            self.own[0],
+            self.scores,
+            if is_plain { attention.scale } else { 1.0 },
+        )?;
         let (pitch, scale) = (self.tools.pitch, a.splat(attention.scale));
         let (scores, spare) = (&mut self.scores[..rows.len() * pitch], &mut *self.score_grads);
 
@@ -285,7 +301,7 @@ impl<'a, S: Real> Workspace<'a, S> {
                     a.store(a.mul_add(a.load(scores), scale, mask), scores);
                 }
             }
-        } else {
+        } else if !is_plain {
             for scores in scores.chunks_exact_mut(A::LEN) {
                 a.store(a.load(scores) * scale, scores);
             }

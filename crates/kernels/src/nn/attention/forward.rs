@@ -60,17 +60,14 @@ impl Job for Forward<'_, '_, '_> {
                 let (maxima, sums) = work.statistics.split_at_mut(pitch);
                 for at in vectors.clone() {
                     let old = a.load(&maxima[at.clone()]);
-                    let mut maximum = old;
-                    for row in scores.chunks_exact(pitch) {
-                        maximum = a.raise(maximum, a.load(&row[at.clone()]));
-                    }
+                    let maximum = greatest_of_column(a, old, scores, pitch, at.start);
                     let shift = a.if_equal(maximum, f64::NEG_INFINITY, 0.0, maximum);
                     let mut sum = a.splat(0.0);
                     // Memory is idle meanwhile, so each vector fetches a line of its key's value.
                     let values = attention.values_at(keys.start, at.start / A::LEN * LINE);
                     for (key, row) in scores.chunks_exact_mut(pitch).enumerate() {
                         prefetch_far(values.row(key));
-                        let vector = &mut row[at.clone()];
+                        let vector = &mut row[at.start..][..A::LEN];
                         let power = a.exp_of_gap(a.load(vector) - shift);
                         sum = sum + power;
                         a.store(power, vector);
@@ -112,6 +109,26 @@ impl Job for Forward<'_, '_, '_> {
         }
         Ok(())
     }
+}
+
+/// Raises `so_far` to the vector at `column` of each row. Two chains hide the latency.
+#[inline(always)]
+fn greatest_of_column<A: Arithmetic>(
+    a: A,
+    so_far: A::Vector,
+    matrix: &[A::Scalar],
+    pitch: usize,
+    column: usize,
+) -> A::Vector {
+    let (mut even, mut odd, mut pairs) = (so_far, so_far, matrix.chunks_exact(2 * pitch));
+    for pair in &mut pairs {
+        even = a.raise(even, a.load(&pair[column..][..A::LEN]));
+        odd = a.raise(odd, a.load(&pair[pitch + column..][..A::LEN]));
+    }
+    if !pairs.remainder().is_empty() {
+        even = a.raise(even, a.load(&pairs.remainder()[column..][..A::LEN]));
+    }
+    a.raise(even, odd)
 }
 
 /// Gives weights of zero to the queries among `lanes` whose sums are NaN. A maximum of infinity

@@ -6,6 +6,7 @@
 mod activation;
 mod attention;
 mod band;
+mod group_norm;
 mod mask;
 mod norm;
 mod projections;
@@ -46,6 +47,9 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
         }
         Ok(None)
     })?;
+    if options.target.is_host() && !options.is_training {
+        changed |= group_norm::spell_out(graph)?;
+    }
     if changed {
         tidy(graph, options)?;
     }

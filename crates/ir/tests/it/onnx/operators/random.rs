@@ -82,10 +82,11 @@ fn equal_nodes_are_neither_merged_nor_folded() -> Result<()> {
     let mut session = Session::new(&twins(1.0)?, &host)?;
     let first = session.run(&none)?;
     assert_ne!(first["a"], first["b"]);
-    assert_eq!(session.run(&none)?, first);
+    let second = session.run(&none)?;
+    assert_ne!(second["a"], first["a"]);
     assert_ne!(Session::new(&twins(2.0)?, &host)?.run(&none)?["a"], first["a"]);
     session.write_setting("dropout_seed", &Array::from_vec(&[], vec![1u64])?)?;
-    assert_ne!(session.run(&none)?["a"], first["a"]);
+    assert_eq!(session.run(&none)?, second);
     Ok(())
 }
 
@@ -94,9 +95,9 @@ fn noise_of_any_length_is_compiled_once_and_can_be_written_out() -> Result<()> {
     let nodes = [node("y = RandomNormalLike(x)")];
     let noise = load(model(13, graph(&[port("x", FLOAT, "2 length")], &nodes, "y")))?;
     let runner = Runner::new(&noise, &RunnerOptions::new())?;
-    for x in ["f32[2 40]", "f32[2 33]"].map(|text| tensor(text, 0)) {
-        assert_eq!(runner.run(&[("x", &x)])?["y"], run(&noise, &[("x", &x)])[0]["y"]);
-    }
+    let [long, short] = ["f32[2 40]", "f32[2 33]"].map(|text| tensor(text, 0));
+    assert_eq!(runner.run(&[("x", &long)])?["y"], run(&noise, &[("x", &long)])[0]["y"]);
+    assert_ne!(runner.run(&[("x", &short)])?["y"], runner.run(&[("x", &short)])?["y"]);
     assert_eq!(runner.compilations(), 1);
 
     let (folder, x) = (tempfile::tempdir().unwrap(), tensor(&format!("f32[2 {DRAWS}]"), 0));
