@@ -7,6 +7,7 @@ sizes. Folders that are already there are skipped.
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -67,6 +68,18 @@ def whisper() -> Any:
     return transformers.AutoModelForSpeechSeq2Seq.from_pretrained("openai/whisper-tiny")
 
 
+class Tagger(torch.nn.Module):  # type: ignore[misc]
+    """Two bidirectional LSTM layers and a linear one, with seeded weights."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm = torch.nn.LSTM(40, 96, 2, batch_first=True, bidirectional=True)
+        self.head = torch.nn.Linear(192, 10)
+
+    def forward(self, frames: torch.Tensor) -> Any:
+        return SimpleNamespace(logits=self.head(self.lstm(frames)[0]))
+
+
 def classifier(repository: str) -> Callable[[], Any]:
     return lambda: transformers.AutoModelForImageClassification.from_pretrained(repository)
 
@@ -88,6 +101,11 @@ MODELS = {
         whisper,
         utterances,
         {"input_features": {0: "batch"}, "decoder_input_ids": {0: "batch", 1: "tokens"}},
+    ),
+    "lstm": Model(
+        Tagger,
+        lambda: [{"frames": torch.randn(n, k, 40)} for n, k in [(2, 12), (1, 50), (3, 1)]],
+        {"frames": {0: "batch", 1: "steps"}},
     ),
 }
 

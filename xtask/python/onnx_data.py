@@ -16,6 +16,7 @@ import numpy.typing as npt
 WHEEL = "onnx==1.19.1"
 NODE_TESTS = "onnx/backend/test/data/node/"
 MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 # The lengths of each batch's sequences, and the length that they are padded to.
 BATCHES = [([128], 128), ([1], 1), ([7, 3], 7), ([33, 12, 1, 20, 32], 37), ([100, 61, 9], 100)]
 ELEMENT_TYPES = {"float32": 1, "int32": 6, "int64": 7, "bool": 9, "float16": 10, "float64": 11}
@@ -153,6 +154,22 @@ def write_generation(model: Path, folder: Path) -> None:
         ids, start, cache = outputs[0][:, -1:].argmax(2), end, outputs[1:]
 
 
+def write_speech(folder: Path) -> None:
+    """Writes a test case in which a piper voice speaks, without noise, at several lengths."""
+    import huggingface_hub
+    import onnxruntime
+
+    model = shutil.copy(huggingface_hub.hf_hub_download(*PIPER), folder / "model.onnx")
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    random = np.random.default_rng(0)
+    for number, length in enumerate([9, 24]):
+        phonemes = random.integers(3, 100, (1, length))
+        inputs = [phonemes, np.array([length]), np.array([0, 1, 0], np.float32)]
+        names = [port.name for port in session.get_inputs()]
+        outputs = session.run(None, dict(zip(names, inputs, strict=True)))
+        write_data_set(folder / f"test_data_set_{number}", inputs, outputs)
+
+
 def run_exported(folder: Path) -> None:
     """Runs each FOLDER/NAME/model.onnx on its in/*.npy, and writes onnxruntime/*.npy."""
     import onnxruntime
@@ -167,7 +184,7 @@ def run_exported(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["node-tests", "cases", "generation", "run", "renew"])
+    parser.add_argument("what", choices=["node-tests", "cases", "generation", "speech", "run", "renew"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("cases", type=Path, nargs="*", help="the cases to renew")
     parser.add_argument("--model", type=Path, help="the model of the cases (default: MiniLM)")
@@ -178,6 +195,8 @@ def main() -> None:
         renew_outputs(args.folder, args.cases)
     elif args.what == "generation":
         write_generation(args.model, args.folder)
+    elif args.what == "speech":
+        write_speech(args.folder)
     elif args.what == "run":
         run_exported(args.folder)
     else:

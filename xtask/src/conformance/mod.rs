@@ -50,6 +50,7 @@ const CHECKS: &[Check] = &[
     Check::downloaded("onnx all node tests", onnx::all_node_tests),
     Check::downloaded("onnx export", onnx::export),
     Check::downloaded("onnx minilm", onnx::minilm),
+    Check::downloaded("onnx piper", onnx::speech),
     Check::downloaded("train digits", training::digits),
 ];
 /// These need PyTorch and 1.4 GB of disk, so they run only when asked for.

@@ -162,6 +162,15 @@ pub(super) fn minilm(case: &Case<'_>) -> Result<String> {
     Ok(format!("relative error {errors}, {:.1e} on Mk2", run_on_mk2(case)?))
 }
 
+/// A voice whose output's length follows from durations that it predicts.
+pub(super) fn speech(case: &Case<'_>) -> Result<String> {
+    process::stdout(case.python.script("onnx_data.py")?.arg("speech").arg(case.scratch))?;
+    let verdicts =
+        check(case, &[case.scratch.into()], &["--relative-error", &MODEL_ERROR.to_string()])?;
+    allow_only(&["passed"], &verdicts)?;
+    Ok(format!("relative error {:.1e}", verdicts[0].relative_error.context("no error given")?))
+}
+
 pub(super) fn pytorch_models(case: &Case<'_>) -> Result<String> {
     let models = process::stdout(case.python.script("export_transformers.py")?.arg(case.data))?;
     let mut errors = Vec::new();

@@ -8,6 +8,7 @@ mod extents;
 mod fusion;
 mod onnx;
 mod outlining;
+mod precompute;
 mod random;
 mod runner;
 mod session;

@@ -95,8 +95,8 @@ pub(super) fn block_cycles(
     method: ConvMethod,
     block: &PerDim,
 ) -> u64 {
-    const CALL_CYCLES: usize = 1500;
-    const ROW_CYCLES: usize = 60;
+    const CALL_CYCLES: usize = 8000;
+    const ROW_CYCLES: usize = 200;
     const FETCH_BYTES_PER_CYCLE: usize = 10;
     let [input, weights, output] =
         geometry.elements(block).map(|len| len.saturating_mul(size_of::<f32>()));
