@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import json
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ WHEEL = "onnx==1.19.1"
 NODE_TESTS = "onnx/backend/test/data/node/"
 MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+SENTENCES = ["həlˈoʊ wˈɜːld.", "ðə kˈæt sˈæt ɔnðə mˈæt.", "ɪt wɪl ɹˈeɪn təmˈɑːɹoʊ, aɪ θˈɪŋk."]  # noqa: RUF001
 # The lengths of each batch's sequences, and the length that they are padded to.
 BATCHES = [([128], 128), ([1], 1), ([7, 3], 7), ([33, 12, 1, 20, 32], 37), ([100, 61, 9], 100)]
 ELEMENT_TYPES = {"float32": 1, "int32": 6, "int64": 7, "bool": 9, "float16": 10, "float64": 11}
@@ -161,10 +163,11 @@ def write_speech(folder: Path) -> None:
 
     model = shutil.copy(huggingface_hub.hf_hub_download(*PIPER), folder / "model.onnx")
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    random = np.random.default_rng(0)
-    for number, length in enumerate([9, 24]):
-        phonemes = random.integers(3, 100, (1, length))
-        inputs = [phonemes, np.array([length]), np.array([0, 1, 0], np.float32)]
+    config = Path(huggingface_hub.hf_hub_download(PIPER[0], f"{PIPER[1]}.json"))
+    ids = json.loads(config.read_bytes())["phoneme_id_map"]
+    for number, sentence in enumerate(SENTENCES):
+        phonemes = np.array([[ids[symbol][0] for symbol in "_".join(f"^{sentence}$")]])
+        inputs = [phonemes, np.array([phonemes.size]), np.array([0, 1, 0], np.float32)]
         names = [port.name for port in session.get_inputs()]
         outputs = session.run(None, dict(zip(names, inputs, strict=True)))
         write_data_set(folder / f"test_data_set_{number}", inputs, outputs)
@@ -184,7 +187,9 @@ def run_exported(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["node-tests", "cases", "generation", "speech", "run", "renew"])
+    parser.add_argument(
+        "what", choices=["node-tests", "cases", "generation", "speech", "run", "renew"]
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("cases", type=Path, nargs="*", help="the cases to renew")
     parser.add_argument("--model", type=Path, help="the model of the cases (default: MiniLM)")

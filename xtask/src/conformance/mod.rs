@@ -50,13 +50,13 @@ const CHECKS: &[Check] = &[
     Check::downloaded("onnx all node tests", onnx::all_node_tests),
     Check::downloaded("onnx export", onnx::export),
     Check::downloaded("onnx minilm", onnx::minilm),
-    Check::downloaded("onnx piper", onnx::speech),
     Check::downloaded("train digits", training::digits),
 ];
 /// These need PyTorch and 1.4 GB of disk, so they run only when asked for.
 const PYTORCH: &[Check] = &[
     Check::downloaded("onnx pytorch models", onnx::pytorch_models),
     Check::downloaded("onnx pytorch perception", onnx::perception_models),
+    Check::downloaded("onnx piper", onnx::speech),
     Check::downloaded("train distilbert", training::distilbert),
     Check::downloaded("train pytorch resnet18", training::resnet18),
     Check::downloaded("train pytorch modules", training::pytorch_modules),
