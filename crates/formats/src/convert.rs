@@ -1,6 +1,8 @@
 //! Conversions between element types.
 
-use kernels::{Bool, DType, Element, bf16, f16, with_element};
+use kernels::{
+    Bool, DType, Element, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, I4, U4, bf16, f16, with_element,
+};
 
 use crate::{Array, Error, Result};
 
@@ -22,7 +24,8 @@ impl Array {
         if from == to {
             return Ok(self.clone());
         }
-        if from.is_float() != to.is_float() || to == DType::Bool {
+        let is_float = |dtype: DType| dtype.is_float() || dtype.is_fp8();
+        if is_float(from) != is_float(to) || to == DType::Bool {
             return Err(Error::Conversion { from, to });
         }
         let mut converted = Self::zeros(to, self.shape())?;
@@ -114,6 +117,27 @@ convert!(Float, |number|
     f32 => Some(number.to_f64() as f32),
     f64 => Some(number.to_f64()),
 );
+
+macro_rules! convert_stored {
+    ($variant:ident, $($rust:ty),* => |$number:ident| $narrow:expr) => {$(
+        impl Convert for $rust {
+            fn widen(self) -> Number {
+                Number::$variant(self.get().into())
+            }
+
+            fn narrow($number: Number) -> Option<Self> {
+                $narrow
+            }
+        }
+    )*};
+}
+
+convert_stored!(Float, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz => |number| {
+    Some(Self::new(round_to_odd(number.to_f64())))
+});
+convert_stored!(Integer, I4, U4 => |number| {
+    Convert::narrow(number).map(Self::new).filter(|it| i128::from(it.get()) == number.to_i128())
+});
 
 impl Convert for Bool {
     fn widen(self) -> Number {

@@ -39,5 +39,7 @@ pub use error::{Error, Result};
 #[doc(hidden)]
 pub use foreign::ForeignFormat;
 pub use identity::{WriteLock, is_same_file};
-pub use kernels::{Bool, DType, Element, bf16, f16, memory};
+pub use kernels::{
+    Bool, DType, Element, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, I4, U4, bf16, f16, memory,
+};
 pub use view::ArrayView;

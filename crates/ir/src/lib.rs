@@ -42,7 +42,7 @@ mod train;
 
 pub use compile::alias::{AliasReport, Transfer, TransferKind};
 pub use compile::lower::Lowering;
-pub use compile::options::{Fetch, SessionOptions};
+pub use compile::options::{Fetch, SessionOptions, WeightType};
 pub use error::{Error, Result};
 pub use formats::{Array, ArrayView};
 pub use graph::{Aliasing, Backward, Builder, Data, Function, Graph, Op, Size, Value, ValueInfo};

@@ -6,6 +6,8 @@ use std::str::FromStr;
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 
+use crate::{F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, I4, U4};
+
 /// A Rust type that a tensor can hold. Every bit pattern of one is a valid value.
 pub trait Element: Pod + PartialEq + fmt::Debug + Send + Sync + sealed::Sealed {
     /// This type as a value.
@@ -75,8 +77,8 @@ macro_rules! element_types {
         }
 
         impl DType {
-            /// Every type.
-            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+            /// Every type, with those that [only store numbers](Self::is_stored_only).
+            const EVERY: &'static [Self] = &[$(Self::$variant),*];
 
             /// Bytes in one element, which is also its alignment.
             #[inline]
@@ -123,10 +125,32 @@ element_types! {
     BF16: bf16, "The upper 16 bits of an `f32`.", ["bf16", "bfloat16"];
     F32: f32, "IEEE single precision.", ["f32", "float", "float32"];
     F64: f64, "IEEE double precision.", ["f64", "double", "float64"];
+    F8E4M3: F8E4M3, "An 8-bit float: [`F8E4M3`].", ["f8e4m3", "float8e4m3fn", "float8_e4m3fn"];
+    F8E4M3Fnuz: F8E4M3Fnuz, "An 8-bit float, which is Poplar's `quarter` with no scale: [`F8E4M3Fnuz`].", ["f8e4m3fnuz", "quarter", "float8e4m3fnuz", "float8_e4m3fnuz"];
+    F8E5M2: F8E5M2, "An 8-bit float: [`F8E5M2`].", ["f8e5m2", "float8e5m2", "float8_e5m2"];
+    F8E5M2Fnuz: F8E5M2Fnuz, "An 8-bit float: [`F8E5M2Fnuz`].", ["f8e5m2fnuz", "float8e5m2fnuz", "float8_e5m2fnuz"];
+    I4: I4, "A 4-bit signed integer, in a byte: [`I4`].", ["i4", "int4"];
+    U4: U4, "A 4-bit unsigned integer, in a byte: [`U4`].", ["u4", "uint4"];
 }
 
 impl DType {
-    /// Whether this is one of the four floating-point types.
+    /// Every type that has arithmetic.
+    pub const ALL: &'static [Self] = Self::EVERY.split_at(Self::F8E4M3 as usize).0;
+    /// The types that [only store numbers](Self::is_stored_only).
+    pub const STORED_ONLY: &'static [Self] = Self::EVERY.split_at(Self::F8E4M3 as usize).1;
+
+    /// Whether this is an 8-bit float or a 4-bit integer. Such elements can be moved and cast, and a
+    /// map widens them. They count as neither floats nor integers.
+    pub const fn is_stored_only(self) -> bool {
+        self as usize >= Self::F8E4M3 as usize
+    }
+
+    /// Whether this is one of the four 8-bit floats.
+    pub const fn is_fp8(self) -> bool {
+        matches!(self, Self::F8E4M3 | Self::F8E4M3Fnuz | Self::F8E5M2 | Self::F8E5M2Fnuz)
+    }
+
+    /// Whether this is one of the four floating-point types of 16 bits or more.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
@@ -157,11 +181,13 @@ impl fmt::Display for DType {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ParseDTypeError {
-    /// One of the names of FP8.
-    #[error("`{0}` (FP8) is not supported; use f16 or bf16")]
+    /// A name of FP8 that leaves its kind open.
+    #[error("`{0}` does not say which FP8; choose f8e4m3, f8e4m3fnuz, f8e5m2 or f8e5m2fnuz")]
     Fp8(String),
     /// Anything else.
-    #[error("unknown type `{0}`; the types are bool, i8 to i64, u8 to u64, f16, bf16, f32 and f64")]
+    #[error(
+        "unknown type `{0}`; the types are bool, i4 to i64, u4 to u64, f16, bf16, f32, f64, and FP8 such as f8e4m3"
+    )]
     Unknown(String),
 }
 
@@ -170,9 +196,9 @@ impl FromStr for DType {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let name = text.trim().to_ascii_lowercase();
-        let known = Self::ALL.iter().find(|t| t.name() == name || t.aliases().contains(&&*name));
+        let known = Self::EVERY.iter().find(|t| t.name() == name || t.aliases().contains(&&*name));
         known.copied().ok_or_else(|| match &*name {
-            "quarter" | "f8" | "fp8" | "float8" => ParseDTypeError::Fp8(text.to_owned()),
+            "f8" | "fp8" | "float8" => ParseDTypeError::Fp8(text.to_owned()),
             _ => ParseDTypeError::Unknown(text.to_owned()),
         })
     }
@@ -189,7 +215,9 @@ macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::with_element!(@arms $dtype, $T, $body,
             Bool $crate::Bool, I8 i8, U8 u8, I16 i16, U16 u16, I32 i32, U32 u32, I64 i64, U64 u64,
-            F16 $crate::f16, BF16 $crate::bf16, F32 f32, F64 f64)
+            F16 $crate::f16, BF16 $crate::bf16, F32 f32, F64 f64,
+            F8E4M3 $crate::F8E4M3, F8E4M3Fnuz $crate::F8E4M3Fnuz, F8E5M2 $crate::F8E5M2,
+            F8E5M2Fnuz $crate::F8E5M2Fnuz, I4 $crate::I4, U4 $crate::U4)
     };
     (@arms $dtype:expr, $T:ident, $body:expr, $($variant:ident $rust:ty),*) => {
         match $dtype {

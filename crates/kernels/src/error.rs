@@ -54,6 +54,9 @@ pub enum Error {
     )]
     #[non_exhaustive]
     NotAProduct { lhs: Vec<usize>, rhs: Vec<usize>, out: Vec<usize> },
+    #[error("packed product: {inner} inner elements do not give {output:?}: {problem}")]
+    #[non_exhaustive]
+    NotAPackedProduct { inner: usize, output: Vec<usize>, problem: &'static str },
     #[error("conv: {input:?} with the weights {weights:?} does not give {output:?}: {problem}")]
     #[non_exhaustive]
     NotAConvolution {

@@ -27,11 +27,15 @@ mod map;
 mod math;
 pub mod memory;
 mod nn;
+mod packed;
 mod reduce;
 mod rows;
 mod simd;
 mod sparse;
+mod stored;
 mod streaming;
+#[cfg(test)]
+mod testing;
 mod view;
 
 pub use copy::copy;
@@ -43,6 +47,7 @@ pub use map::{
     BinaryOp, Distribution, MapBuilder, MapProgram, MapValue, Scalar, TernaryOp, UnaryOp,
 };
 pub use simd::{ParseSimdLevelError, SimdLevel};
+pub use stored::{F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, I4, U4};
 pub use view::{Layout, MAX_RANK, View, ViewMut};
 
 /// The kernels of tilegraph's own operation libraries, which depend on exactly this version.
@@ -53,9 +58,14 @@ pub mod internal {
     pub use crate::cache::CacheSizes;
     pub use crate::conv::{Conv, ConvInputs, ConvMethod};
     pub use crate::gemm::peak::multiply_add_at_peak;
+    pub use crate::magnitude::range_with_zero;
     pub use crate::nn::{
         Attention, Band, FewQueries, FutureKeys, MergeParts, NanRows, RowFn, RowOperands,
         ScoreRules,
+    };
+    pub use crate::packed::{
+        BLOCK_GRAIN, PANEL_COLUMNS, PackedBytes, PackedElements, PackedFormat, PackedLhs,
+        PackedProduct, Patches, integer_products_at_peak, quantise_symmetric,
     };
     pub use crate::reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
     pub use crate::rows::{RowOp, Rows};

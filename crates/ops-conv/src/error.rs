@@ -40,6 +40,8 @@ pub enum Error {
     #[non_exhaustive]
     WrongTarget { planned: String, found: String },
     #[error(transparent)]
+    Product(#[from] ops_matmul::Error),
+    #[error(transparent)]
     Graph(#[from] tilegraph::Error),
     #[error(transparent)]
     Elementwise(#[from] ops_elementwise::Error),

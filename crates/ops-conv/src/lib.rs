@@ -33,6 +33,7 @@ mod conv;
 mod error;
 mod layout;
 mod pool;
+mod quantised;
 mod split;
 mod staging;
 mod window;
@@ -43,7 +44,9 @@ pub use conv::plan::ConvPlan;
 pub use conv::{convolution, convolution_shape};
 pub use error::{Error, Result};
 pub use ops_matmul::Epilogue;
+pub use ops_matmul::{QuantisedFormat, QuantisedOptions};
 pub use pool::{Pooling, max_pool_with_positions, pool, pool_grad, pool_shape};
+pub use quantised::quantised_convolution;
 pub use window::Window;
 
 // The crates whose types appear in this one's, so that one dependency is enough.

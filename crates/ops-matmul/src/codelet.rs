@@ -31,6 +31,8 @@ pub(crate) struct MatMul {
     /// The operand that has no field, since it is what `out` holds. The product then goes to
     /// scratch, and is the epilogue's first input.
     pub(crate) old_output: Option<usize>,
+    /// For each operand of FP8, its cast to a type that the kernel reads.
+    pub(crate) widen: [Option<MapProgram>; 2],
 }
 
 impl MatMul {
@@ -91,8 +93,20 @@ impl Codelet for MatMul {
     }
 
     fn run(&self, vertex: &Vertex<'_>) -> Result<(), CodeletError> {
-        let lhs = vertex.view(LHS)?;
-        let rhs = vertex.view(RHS)?;
+        let (mut lhs, mut rhs, mut scratch) =
+            (vertex.view(LHS)?, vertex.view(RHS)?, vertex.scratch::<u64>()?);
+        for (operand, widen) in [&mut lhs, &mut rhs].into_iter().zip(&self.widen) {
+            let Some(widen) = widen else { continue };
+            let (copy, rest) = scratch.split_at_mut(operand.len().div_ceil(2));
+            let copy: &mut [f32] = bytemuck::cast_slice_mut(copy);
+            widen.run(
+                vertex.simd(),
+                &[*operand],
+                ViewMut::new(copy, operand.shape())?,
+                bytemuck::cast_slice_mut(rest),
+            )?;
+            (*operand, scratch) = (View::new(copy, operand.shape())?, rest);
+        }
         let mut out = vertex.view_mut(OUT)?;
         let scale = match self.constant_scale {
             Some(scale) => scale,
@@ -102,8 +116,7 @@ impl Codelet for MatMul {
             .scale(scale)
             .accumulate(self.accumulate)
             .interleaved(self.interleaved);
-        let (room, scratch) =
-            vertex.scratch::<u64>()?.split_at_mut(self.product_words(out.shape()));
+        let (room, scratch) = scratch.split_at_mut(self.product_words(out.shape()));
         let scratch = bytemuck::cast_slice_mut(scratch);
         for group in 0..out.shape()[0] {
             if self.old_output.is_none() {
@@ -135,8 +148,14 @@ impl Codelet for MatMul {
     fn scratch_bytes(&self, vertex: &VertexInfo<'_>) -> usize {
         let PerDim([_, m, k, n]) = block(vertex);
         let gemm = Gemm::new(vertex.target().simd()).scratch_bytes(m, k, n);
-        let shared = gemm.max(self.epilogue.as_ref().map_or(0, MapProgram::scratch_bytes));
-        (self.product_words(vertex.shape(OUT)) + shared.div_ceil(size_of::<u64>()))
+        let maps = self.widen.iter().chain([&self.epilogue]).flatten();
+        let shared = maps.map(MapProgram::scratch_bytes).fold(gemm, usize::max);
+        let widened = [LHS, RHS]
+            .map(|field| self.widen[field].as_ref().map_or(0, |_| vertex.len(field).div_ceil(2)));
+        (widened[0]
+            + widened[1]
+            + self.product_words(vertex.shape(OUT))
+            + shared.div_ceil(size_of::<u64>()))
             * size_of::<u64>()
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kernels::{Gemm, MapProgram};
 use ops_elementwise::{Expr, map_in_place, map_into};
 use ops_reduce::{ReduceOp, ReduceOptions, reduce_into_with};
-use tilegraph::{ComputeSet, Graph, Program, Sequence, Tensor, TileMapping};
+use tilegraph::{ComputeSet, DType, Graph, Program, Sequence, Tensor, TileMapping};
 
 use crate::codelet::MatMul;
 use crate::plan::{Dim, PerDim, Types};
@@ -74,6 +74,10 @@ impl Product {
             Some(Factor::Tensor(_)) => None,
         };
         let (transposed, interleaved) = (self.transposed_operands()?, self.is_interleaved());
+        let widen = |dtype: DType| {
+            dtype.is_fp8().then(|| Expr::input(0).cast(DType::F32).compile(&[dtype])).transpose()
+        };
+        let widen = [widen(problem.types.lhs)?, widen(problem.types.rhs)?];
         let codelet = |output, accumulate, epilogue| {
             Arc::new(MatMul {
                 types: Types { output, ..problem.types },
@@ -83,6 +87,7 @@ impl Product {
                 constant_scale,
                 epilogue,
                 old_output: self.old_output,
+                widen: widen.clone(),
             })
         };
 

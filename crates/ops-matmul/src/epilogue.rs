@@ -31,7 +31,7 @@ use tilegraph::{DType, Tensor};
 pub struct Epilogue {
     /// Input 0 is the product, and input `i + 1` is operand `i`.
     expr: Option<Expr>,
-    operands: Vec<Tensor>,
+    pub(crate) operands: Vec<Tensor>,
 }
 
 impl Epilogue {

@@ -34,6 +34,12 @@ pub enum Error {
     #[error("matmul `{name}`: the epilogue {problem}")]
     #[non_exhaustive]
     BadEpilogue { name: DebugName, problem: String },
+    #[error("quantised weights of {shape:?}: {problem}")]
+    #[non_exhaustive]
+    BadQuantisation { shape: [usize; 2], problem: String },
+    #[error("`{name}`: {tensor} must be of type f32; cast it")]
+    #[non_exhaustive]
+    NotFloats { name: DebugName, tensor: TensorInfo },
     #[error("this plan is for {planned}, but the graph has {found}; plan on this graph")]
     #[non_exhaustive]
     WrongTarget { planned: String, found: String },

@@ -2,8 +2,9 @@
 //!
 //! A product is `[m, k]` by `[k, n]`, or `[groups, m, k]` by `[groups, k, n]`. Transposes are
 //! views, not flags. Any mapped views give the right answer; operands from [`create_lhs`] and
-//! [`create_rhs`] give it soonest. f16, bf16 and f32 mix freely and are summed in f32; f64 and the
-//! 32- and 64-bit integers have plain loops.
+//! [`create_rhs`] give it soonest. f16, bf16 and f32 mix freely and are summed in f32; an FP8
+//! operand is widened first. f64 and the 32- and 64-bit integers have plain loops. Weights of 8 or 4
+//! bits take [`quantised_matmul`].
 //!
 //! [Run-time extents](tilegraph::Tensor::with_extent) work on every dimension, and can differ from
 //! group to group. Only the live rows and columns are computed, only the live part of the inner
@@ -33,6 +34,7 @@ mod layout;
 mod options;
 mod plan;
 mod product;
+mod quantised;
 
 pub use epilogue::Epilogue;
 pub use error::{Error, Result};
@@ -44,6 +46,9 @@ pub use plan::MatMulPlan;
 pub use plan::cost::product_cycles;
 pub use product::{
     matmul, matmul_accumulate, matmul_accumulate_with, matmul_into, matmul_into_with, matmul_with,
+};
+pub use quantised::{
+    Activations, QuantisedFormat, QuantisedOptions, quantised_matmul, value_range,
 };
 
 // The crates whose types appear in this one's, so that one dependency is enough.

@@ -72,7 +72,7 @@ impl ReduceOp {
         let (takes, needed) = match self {
             Self::And | Self::Or => (dtype == DType::Bool, "bools"),
             Self::LogAdd => (dtype.is_float(), "floats"),
-            _ => (dtype != DType::Bool, "floats or integers"),
+            _ => (dtype.is_float() || dtype.is_integer(), "floats or integers"),
         };
         if !takes {
             return Err(Error::InputType { name, tensor, needed });

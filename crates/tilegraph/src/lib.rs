@@ -55,7 +55,8 @@ pub use graph::{
 /// The SIMD loops that the operation libraries run, for your own codelets to use too.
 pub use kernels;
 pub use kernels::{
-    Bool, DType, Element, MAX_RANK, SimdLevel, View, ViewMut, bf16, f16, memory, with_element,
+    Bool, DType, Element, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, I4, MAX_RANK, SimdLevel, U4,
+    View, ViewMut, bf16, f16, memory, with_element,
 };
 pub use mapping::{CloneMethod, LinearOptions, TileMapping};
 pub use name::DebugName;

@@ -152,6 +152,8 @@ class Builder:
     def model(self) -> onnx.ModelProto:
         outputs = [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(self.outputs)]
         graph = helper.make_graph(self.nodes, "case", self.inputs, outputs, self.initializers)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)])
+        opsets = {"": self.opset} | {node.domain: 1 for node in self.nodes if node.domain}
+        imports = [helper.make_opsetid(domain, opset) for domain, opset in opsets.items()]
+        model = helper.make_model(graph, opset_imports=imports)
         model.ir_version = 10
         return onnx.shape_inference.infer_shapes(model)

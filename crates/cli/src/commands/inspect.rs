@@ -9,7 +9,7 @@ use ir::onnx::{Dim, LoadOptions, Port, Unsupported};
 use ir::{Graph, Model, Session};
 use serde_json::{Value, json};
 
-use crate::flags::{FusionFlag, JobFlags, ShapeFlags, ensure_usage, hiding};
+use crate::flags::{BitsFlags, FusionFlag, JobFlags, ShapeFlags, ensure_usage, hiding};
 use crate::job::Job;
 
 #[derive(Debug, clap::Args)]
@@ -26,6 +26,8 @@ pub(crate) struct Inspect {
     pub(super) job: JobFlags,
     #[command(flatten)]
     fusion: FusionFlag,
+    #[command(flatten)]
+    bits: BitsFlags,
 }
 
 impl Inspect {
@@ -34,7 +36,7 @@ impl Inspect {
             !self.job.wants_profile(),
             "`inspect` compiles nothing; use `tilegraph profile`"
         );
-        let options = self.job.session_options(self.job.target()?, &self.fusion);
+        let options = self.bits.apply(self.job.session_options(self.job.target()?, &self.fusion));
         let model = Model::load_with(&self.model, &LoadOptions::new().allow_unsupported(true))?;
         let mut job = Job::untimed(&self.job, out);
         describe(&model, &mut job)?;

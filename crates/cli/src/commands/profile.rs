@@ -4,16 +4,17 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ir::{DType, Loss, Model, Session, Target, Trainer, Training, fewest_chips};
+use ir::{Loss, Model, Session, Target, Trainer, Training, fewest_chips};
 
 use super::train::Family;
 use crate::files::Files;
-use crate::flags::{FusionFlag, JobFlags, ShapeFlags, float_type, hiding};
+use crate::flags::{BitsFlags, FusionFlag, JobFlags, ShapeFlags, hiding};
 use crate::job::Job;
 
 #[derive(Debug, clap::Args)]
 #[command(mut_args(hiding(&["threads", "compile_only"])))]
 #[command(mut_arg("profile", |flag| flag.help("With --json, include the whole profile")))]
+#[command(mut_arg("weights", |flag| flag.conflicts_with("train")))]
 pub(crate) struct Profile {
     /// The ONNX file
     model: PathBuf,
@@ -26,9 +27,6 @@ pub(crate) struct Profile {
     /// The optimiser, whose state takes memory
     #[arg(long, default_value = "sgd", requires = "train")]
     optimizer: Family,
-    /// Train in half or bf16, with the weights kept in float
-    #[arg(long, value_name = "TYPE", value_parser = float_type, requires = "train")]
-    precision: Option<DType>,
     /// Compute forward values again in the backward pass, to save the memory of keeping them
     #[arg(long, requires = "train")]
     recompute: bool,
@@ -36,6 +34,8 @@ pub(crate) struct Profile {
     pub(super) job: JobFlags,
     #[command(flatten)]
     fusion: FusionFlag,
+    #[command(flatten)]
+    bits: BitsFlags,
 }
 
 impl Profile {
@@ -51,12 +51,12 @@ impl Profile {
         let options =
             |target| flags.session_options(target, &self.fusion).recompute(self.recompute);
         if !self.train {
-            job.compiled(Session::new(&graph, &options(target))?.executable())?;
+            job.compiled(Session::new(&graph, &self.bits.apply(options(target)))?.executable())?;
             return job.finish();
         }
         let training =
             Training::new(Loss::l1_norm(), self.optimizer.with_rate(0.01)).guess_parameters(true);
-        let training = self.precision.into_iter().fold(training, Training::precision);
+        let training = self.bits.precision.into_iter().fold(training, Training::precision);
         let compile = |target| {
             Ok(Trainer::new(&graph, &training, &options(target))?.session().executable().clone())
         };

@@ -15,7 +15,7 @@ use ir::{Model, NamedArrays, PreparedRun, Runner, RunnerOptions};
 use serde_json::json;
 
 use crate::files::Files;
-use crate::flags::{FusionFlag, JobFlags, input_paths, read_inputs};
+use crate::flags::{BitsFlags, FusionFlag, JobFlags, input_paths, read_inputs};
 use crate::job::Job;
 use crate::output::warn;
 
@@ -43,12 +43,15 @@ pub(crate) struct Run {
     pub(super) job: JobFlags,
     #[command(flatten)]
     fusion: FusionFlag,
+    #[command(flatten)]
+    bits: BitsFlags,
 }
 
 impl Run {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
-        let options = RunnerOptions::new()
-            .session_options(self.job.session_options(self.job.target()?, &self.fusion));
+        let options = RunnerOptions::new().session_options(
+            self.bits.apply(self.job.session_options(self.job.target()?, &self.fusion)),
+        );
         let mut job = Job::start(&self.job, out);
         let model = Model::load(&self.model)?;
         let mut files =

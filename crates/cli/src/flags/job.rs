@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ir::SessionOptions;
+use ir::{DType, SessionOptions, WeightType};
 use tilegraph::{CompileOptions, Target};
 
 use super::values::{byte_size, find_target};
@@ -92,4 +92,32 @@ pub(crate) struct FusionFlag {
     /// Compute each of the model's operators as it is written, recognising and fusing nothing
     #[arg(long, help_heading = HEADING)]
     no_fusion: bool,
+}
+
+/// Flags that give inference fewer bits than its model has.
+#[derive(Debug, clap::Args)]
+pub(crate) struct BitsFlags {
+    /// Quantise the matrices and tables as they load
+    #[arg(long, value_name = "TYPE", help_heading = HEADING)]
+    weights: Option<Weights>,
+    /// Multiply in 16 bits: half or bf16
+    #[arg(long, value_name = "TYPE", value_parser = super::float_type, help_heading = HEADING)]
+    pub(crate) precision: Option<DType>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Weights {
+    Int8,
+    Int4,
+}
+
+impl BitsFlags {
+    pub(crate) fn apply(&self, options: SessionOptions) -> SessionOptions {
+        let options = self.precision.into_iter().fold(options, SessionOptions::precision);
+        match self.weights {
+            Some(Weights::Int8) => options.weights(WeightType::Int8),
+            Some(Weights::Int4) => options.weights(WeightType::Int4),
+            None => options,
+        }
+    }
 }

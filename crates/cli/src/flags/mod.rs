@@ -7,7 +7,7 @@ mod values;
 
 use std::fmt;
 
-pub(crate) use job::{FusionFlag, JobFlags};
+pub(crate) use job::{BitsFlags, FusionFlag, JobFlags};
 pub(crate) use lists::spread_lists;
 pub(crate) use model::{ShapeFlags, input_paths, read_inputs};
 pub(crate) use values::{device_type, find_target, float_type};

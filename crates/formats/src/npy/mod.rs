@@ -33,10 +33,16 @@ pub fn read(path: impl AsRef<Path>) -> Result<Array> {
 
 /// Writes an array as `numpy.save` would, [whole or not at all](write_atomically).
 ///
-/// NumPy has no `bf16`, so that type is written as `f32`, which holds its values exactly.
+/// NumPy has no `bf16` or FP8, so those are written as `f32`, which holds their values exactly. 4-bit
+/// integers are written as bytes.
 pub fn write(path: impl AsRef<Path>, array: &Array) -> Result<()> {
-    if array.dtype() == DType::BF16 {
-        return write(path, &array.convert(DType::F32)?);
+    let wider = match array.dtype() {
+        DType::I4 => Some(DType::I8),
+        DType::U4 => Some(DType::U8),
+        dtype => (dtype == DType::BF16 || dtype.is_fp8()).then_some(DType::F32),
+    };
+    if let Some(wider) = wider {
+        return write(path, &array.convert(wider)?);
     }
     write_atomically(path, |writer| {
         writer.write_all(&header::encode(array.dtype(), array.shape())?)?;

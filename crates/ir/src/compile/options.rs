@@ -1,7 +1,7 @@
 //! Choices about how a graph is compiled and run.
 
 use indexmap::IndexMap;
-use tilegraph::{CompileOptions, Target};
+use tilegraph::{CompileOptions, DType, Target};
 
 /// Options for a [`Session`](crate::Session). The defaults suit the target.
 #[derive(Clone, Debug)]
@@ -15,6 +15,8 @@ pub struct SessionOptions {
     pub(crate) threads: Option<usize>,
     pub(crate) fusion: bool,
     pub(crate) sparse_weights: bool,
+    pub(crate) weights: Option<WeightType>,
+    pub(crate) precision: Option<DType>,
     pub(crate) compile: CompileOptions,
     pub(crate) outline_threshold: Option<f64>,
     pub(crate) copy_cost_pruning: bool,
@@ -37,6 +39,8 @@ impl SessionOptions {
             threads: None,
             fusion: true,
             sparse_weights: true,
+            weights: None,
+            precision: None,
             compile: CompileOptions::new(),
             outline_threshold: None,
             copy_cost_pruning: true,
@@ -94,6 +98,20 @@ impl SessionOptions {
         Self { sparse_weights, ..self }
     }
 
+    /// Has inference quantise the matrices of its products, and its tables, as they load. Each row of
+    /// activations is then rounded to bytes by itself, so no result depends on the rest of its batch. Such
+    /// weights cannot be written. By default weights stay as they are.
+    pub fn weights(self, weights: WeightType) -> Self {
+        Self { weights: Some(weights), ..self }
+    }
+
+    /// Has inference multiply in `f16` or `bf16` where the model has `f32`. Sums stay `f32`. On the host
+    /// the matrices are stored in that type, and `bf16` uses the CPU's own instruction where that is
+    /// faster. On a tile machine both operands of each product and convolution are narrowed.
+    pub fn precision(self, dtype: DType) -> Self {
+        Self { precision: (dtype != DType::F32).then_some(dtype), ..self }
+    }
+
     /// Whether training chooses forward values to compute again in the backward pass, in place of
     /// keeping them. That costs up to one more forward pass and changes no bit. It is off by
     /// default, and what a builder [marks](crate::Builder::recompute) takes its place.
@@ -141,6 +159,16 @@ impl Default for SessionOptions {
     fn default() -> Self {
         Self::new()
     }
+}
+
+/// What [`SessionOptions::weights`] makes of a model's matrices. Tables get a byte for each element with either.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WeightType {
+    /// Bytes, with a scale for each column.
+    Int8,
+    /// 4 bits, with a scale for each 32 elements of a column.
+    Int4,
 }
 
 /// What a run of [several batches](SessionOptions::batches_per_run) returns of a tensor.

@@ -58,6 +58,8 @@ pub struct Graph {
     pub(crate) provenance: Option<Arc<Provenance>>,
     /// Only a graph from a file has it, and only until a builder adds to the graph.
     pub(crate) rebatch: Option<Rebatch>,
+    /// The weights that others were made from, so that writing them would have no effect.
+    pub(crate) compiled_in: Vec<Arc<str>>,
     /// What in-placing turned down, for explanations.
     pub(crate) not_in_place: Vec<NotInPlace>,
     /// Whether the passes have fixed its order and its memory, which a second round would upset.
@@ -109,6 +111,7 @@ impl Graph {
             output_names: Vec::new(),
             provenance: None,
             rebatch: None,
+            compiled_in: Vec::new(),
             not_in_place: Vec::new(),
             is_finished: false,
         }

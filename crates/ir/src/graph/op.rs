@@ -104,6 +104,12 @@ pub trait Op: Any + Debug + Send + Sync {
         Ok(None)
     }
 
+    /// Whether it takes FP8 and 4-bit elements, although it is neither a view nor a formula.
+    #[doc(hidden)]
+    fn takes_stored_types(&self) -> bool {
+        false
+    }
+
     /// The sizes among its parameters that may vary although the shapes of its outputs do not.
     #[doc(hidden)]
     fn sizes(&self) -> &[Size] {

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use ops_conv::{ConvOptions, ConvPlan, Epilogue, Window};
-use ops_elementwise::{BinaryOp, Expr, UnaryOp};
+use ops_conv::{ConvOptions, ConvPlan, Window};
+use ops_elementwise::{BinaryOp, UnaryOp};
 use ops_reduce::ReduceOp;
 use tilegraph::{DType, Tensor};
 
@@ -30,7 +30,7 @@ pub(super) fn check_type(x: &ValueInfo) -> Result<()> {
 }
 
 impl Conv {
-    fn output_shape(&self, x: &[usize], w: &[usize]) -> Result<Vec<usize>> {
+    pub(super) fn output_shape(&self, x: &[usize], w: &[usize]) -> Result<Vec<usize>> {
         let Some(field) = &self.transposed else {
             return Ok(ops_conv::convolution_shape(x, w, &self.window, self.groups)?);
         };
@@ -251,19 +251,7 @@ impl Op for FusedConv {
         if info.dtype() == DType::F32 {
             (taken, options) = self.in_registers(&operands, info.shape(), options);
         }
-        let (rest, mut epilogue) = (self.epilogue.after(taken), Epilogue::new());
-        if !rest.steps.is_empty() {
-            let mut inputs = Vec::<Expr>::new();
-            for operand in &operands {
-                epilogue = epilogue.map([operand], |so_far, [input]| {
-                    inputs.push(input);
-                    so_far
-                });
-            }
-            epilogue = epilogue.map([], |result, []| {
-                rest.compose(&inputs, Some(&result)).expect("each step had a formula as a node")
-            });
-        }
+        let epilogue = self.epilogue.after(taken).as_epilogue(&operands);
         let output = self.conv.emit(cx, self.operands, options.epilogue(epilogue))?;
         cx.set_output(0, output)
     }

@@ -42,6 +42,7 @@ impl ChainLink {
 }
 
 /// The composition of its steps' formulas. Each result is rounded as it would be if stored.
+#[derive(Clone)]
 pub(crate) struct Chain {
     pub(crate) steps: Vec<ChainLink>,
     /// Whether the last step updates the weight that is input 0.
@@ -59,6 +60,23 @@ impl Chain {
             }
         }
         Self { steps, ..*self }
+    }
+
+    /// The steps as the epilogue of a product, with these tensors for their inputs.
+    pub(super) fn as_epilogue(&self, operands: &[Tensor]) -> Epilogue {
+        let (mut epilogue, mut inputs) = (Epilogue::new(), Vec::new());
+        if self.steps.is_empty() {
+            return epilogue;
+        }
+        for operand in operands {
+            epilogue = epilogue.map([operand], |so_far, [input]| {
+                inputs.push(input);
+                so_far
+            });
+        }
+        epilogue.map([], |product, []| {
+            self.compose(&inputs, Some(&product)).expect("each step had a formula as a node")
+        })
     }
 
     pub(crate) fn compose(&self, inputs: &[Expr], product: Option<&Expr>) -> Option<Expr> {
@@ -131,6 +149,10 @@ impl FusedMatMul {
 }
 
 impl Op for FusedMatMul {
+    fn takes_stored_types(&self) -> bool {
+        self.product.is_mixed
+    }
+
     fn name(&self) -> &str {
         "MatMul"
     }
@@ -165,15 +187,7 @@ impl Op for FusedMatMul {
             return cx.set_output(0, live);
         }
 
-        let (mut epilogue, mut inputs) = (Epilogue::new(), Vec::new());
-        for operand in &spread {
-            epilogue = epilogue.map([operand], |so_far, [input]| {
-                inputs.push(input);
-                so_far
-            });
-        }
-        let epilogue = epilogue.map([], |product, []| self.formula_over(&inputs, &product));
-        let output = product.emit(cx, cx.destination(0), epilogue)?;
+        let output = product.emit(cx, cx.destination(0), self.epilogue.as_epilogue(&spread))?;
         cx.set_output(0, output.reshape(&self.shape)?)
     }
 }

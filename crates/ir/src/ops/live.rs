@@ -32,6 +32,10 @@ impl Op for Live {
 pub(crate) struct TakeRows;
 
 impl Op for TakeRows {
+    fn takes_stored_types(&self) -> bool {
+        true
+    }
+
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         Gather { dim: 0, groups: 0 }.infer(inputs)
     }

@@ -130,6 +130,10 @@ fn planned_table(
 }
 
 impl Op for Gather {
+    fn takes_stored_types(&self) -> bool {
+        true
+    }
+
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         let [table, indices] = exactly(inputs)?;
         Ok(vec![self.slices(table, indices)?])

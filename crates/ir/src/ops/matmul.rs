@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ops_matmul::{Epilogue, MatMulOptions, MatMulPlan};
-use tilegraph::Tensor;
+use tilegraph::{DType, Tensor};
 
 use super::sparse::{self, SparseProduct};
 use crate::error::require;
@@ -31,6 +31,8 @@ pub(crate) struct MatMul {
     pub(crate) role: Role,
     /// The operand that is a stored matrix with enough zeros to be multiplied as a sparse one.
     pub(crate) sparse: Option<usize>,
+    /// Whether the operands are any narrow floats or `f32`, and the result is `f32`.
+    pub(crate) is_mixed: bool,
 }
 
 impl MatMul {
@@ -77,7 +79,7 @@ impl MatMul {
             ]),
         };
         let [.., shape] = shapes;
-        Ok(Product { operands, shape })
+        Ok(Product { operands, shape, output_type: self.is_mixed.then_some(DType::F32) })
     }
 
     /// An operand in its grouped shape. If it has no layout yet, it gets the plan's.
@@ -111,6 +113,8 @@ impl MatMul {
 pub(crate) struct Product {
     operands: Operands,
     shape: Vec<usize>,
+    /// Unless it is the operands'.
+    output_type: Option<DType>,
 }
 
 enum Operands {
@@ -139,6 +143,7 @@ impl Product {
         };
         let Some(destination) = destination else {
             let options = MatMulOptions::new().cache(cx.plans()).epilogue(epilogue);
+            let options = self.output_type.into_iter().fold(options, MatMulOptions::output_type);
             return Ok(ops_matmul::matmul_with(cx.graph, lhs, rhs, &options, cx.program, cx.name)?);
         };
         let mut output = destination.reshape(shape)?;
@@ -157,11 +162,18 @@ impl Product {
 }
 
 impl Op for MatMul {
+    fn takes_stored_types(&self) -> bool {
+        self.is_mixed
+    }
+
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         let [lhs, rhs] = exactly(inputs)?;
         let [(mut batch, [m, k]), (groups, [rows, n])] =
             [self.sizes_of(0, lhs)?, self.sizes_of(1, rhs)?];
-        require!(lhs.dtype() == rhs.dtype(), "the operands have different types; cast one");
+        require!(
+            self.is_mixed || lhs.dtype() == rhs.dtype(),
+            "the operands have different types; cast one"
+        );
         require!(
             k.equals(&rows),
             "the left operand has {k} columns, but the right has {rows} rows"
@@ -171,7 +183,7 @@ impl Op for MatMul {
             "the leading dimensions differ"
         );
         batch.extend([m, n]);
-        Ok(vec![lhs.with_sizes(batch)])
+        Ok(vec![ValueInfo::sized(if self.is_mixed { DType::F32 } else { lhs.dtype() }, batch)])
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
@@ -183,7 +195,8 @@ impl Op for MatMul {
         let ([lhs, rhs], grad) = ([cx.input(0)?, cx.input(1)?], cx.grad()?);
         let [mut lhs_transposed, rhs_transposed] = self.transposed;
         let product = |b: &mut Builder, role, operands: [(Value, bool); 2]| {
-            let op = MatMul { transposed: operands.map(|operand| operand.1), role, sparse: None };
+            let op =
+                MatMul { transposed: operands.map(|operand| operand.1), role, ..Self::default() };
             b.apply_one(op, &operands.map(|operand| operand.0))
         };
         if cx.wants(0) {
@@ -218,6 +231,9 @@ impl fmt::Debug for MatMul {
         f.write_str("MatMul")?;
         if self.role != Role::Forward {
             write!(f, " {:?}", self.role)?;
+        }
+        if self.is_mixed {
+            f.write_str(" mixed")?;
         }
         if let Some(side) = self.sparse {
             write!(f, " sparse {}", ["lhs", "rhs"][side])?;

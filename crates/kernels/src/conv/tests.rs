@@ -3,21 +3,8 @@
 use super::{Conv, ConvInputs, ConvMethod};
 use crate::gemm::vector::{Portable, Vector};
 use crate::gemm::with_vector;
+use crate::testing::Choices;
 use crate::{SimdLevel, View, ViewMut};
-
-struct Choices(u64);
-
-impl Choices {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 =
-            self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 33) as usize % limit
-    }
-
-    fn numbers(&mut self, shape: &[usize]) -> Vec<f32> {
-        (0..shape.iter().product()).map(|_: usize| self.below(2001) as f32 / 1000.0 - 1.0).collect()
-    }
-}
 
 fn unravel<const RANK: usize>(mut position: usize, shape: [usize; RANK]) -> [usize; RANK] {
     let mut place = [0; RANK];

@@ -157,8 +157,9 @@ impl MapBuilder {
     ///
     /// | cast | rule |
     /// |---|---|
-    /// | to a float | rounds once, to nearest and ties to even; overflows to infinity |
+    /// | to a float | rounds once, to nearest and ties to even; overflows to infinity, or to NaN in a type that has none |
     /// | float to integer | rounds towards zero and saturates; NaN gives 0 |
+    /// | to 4 bits | keeps the low bits of a cast to 8 bits |
     /// | integer to integer | keeps the low bits |
     /// | to `bool` | anything but zero is true, NaN included |
     pub fn cast(&mut self, x: MapValue, to: DType) -> Result<MapValue> {
@@ -173,7 +174,7 @@ impl MapBuilder {
         MapProgram::compile(&self.nodes, &self.inputs)
     }
 
-    /// Casts through `f32` when a 16-bit float is on either side.
+    /// Casts a narrow type on either side through the type that it is computed in.
     fn convert(&mut self, x: MapValue, to: DType, cycles: f64) -> Result<MapValue> {
         if let Some(value) = self.constant_of(x)? {
             return Ok(self.constant(to, value));
@@ -181,16 +182,20 @@ impl MapBuilder {
         if x.dtype == to {
             return Ok(x);
         }
-        let from = if to != DType::F32 && computed_in(x.dtype) != x.dtype {
-            self.step(Opcode::Cast(DType::F32), &[x], 0.0)?
-        } else if x.dtype != DType::F32 && computed_in(to) != to {
+        let (wide, mut from) = (computed_in(to), x);
+        if ![x.dtype, to].contains(&computed_in(x.dtype)) {
+            from = self.step(Opcode::Cast(computed_in(x.dtype)), &[from], 0.0)?;
+        }
+        if wide != to && wide != from.dtype {
             // An integer that `f32` rounds is too large for `f16` either way.
-            let is_exact = x.dtype.size() <= 2 || (to == DType::F16 && x.dtype.is_integer());
-            let opcode = if is_exact { Opcode::Cast(DType::F32) } else { Opcode::RoundToOdd };
-            self.step(opcode, &[x], 0.0)?
-        } else {
-            x
-        };
+            let is_exact = from.dtype.size() <= 2 || (to == DType::F16 && from.dtype.is_integer());
+            let opcode = if is_exact || wide != DType::F32 {
+                Opcode::Cast(wide)
+            } else {
+                Opcode::RoundToOdd
+            };
+            from = self.step(opcode, &[from], 0.0)?;
+        }
         self.step(Opcode::Cast(to), &[from], cycles)
     }
 

@@ -5,9 +5,9 @@ use rten_simd::{Isa, SimdOp};
 use super::kernel::{Block, Formula, Kernel, Lane, kernel};
 use super::scalar::{FromScalar, Scalar};
 use crate::math::{narrow_bf16, narrow_f16, widen_bf16, widen_f16};
-use crate::{Bool, DType, Element, SimdLevel};
+use crate::{Bool, DType, Element, I4, SimdLevel, U4};
 
-/// Like `with_element`, for the types that arithmetic is done in: all but the 16-bit floats.
+/// Like `with_element`, for the types that arithmetic is done in: all but the narrow ones.
 macro_rules! with_computed {
     ($dtype:expr, $T:ident => $body:expr) => {
         crate::with_element!(@arms $dtype, $T, $body, Bool Bool, I8 i8, U8 u8, I16 i16, U16 u16,
@@ -17,10 +17,15 @@ macro_rules! with_computed {
 
 /// The type in which arithmetic on `dtype` is done.
 pub(super) fn computed_in(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+    match dtype {
+        DType::I4 => DType::I8,
+        DType::U4 => DType::U8,
+        _ if matches!(dtype, DType::F16 | DType::BF16) || dtype.is_fp8() => DType::F32,
+        _ => dtype,
+    }
 }
 
-/// The cast between two types. A 16-bit float goes only to and from `f32`.
+/// The cast between two types. A narrow one goes only to and from the type that it is computed in.
 pub(super) fn cast(from: DType, to: DType) -> Kernel {
     struct To<R>(R);
     impl<T: Into<Scalar>, R: FromScalar + Element> Formula<T, 1> for To<R> {
@@ -40,7 +45,23 @@ pub(super) fn cast(from: DType, to: DType) -> Kernel {
             Kernel::new(run, to)
         }};
     }
+    macro_rules! with_stored {
+        ($dtype:expr, $T:ident => $body:expr) => {
+            crate::with_element!(@arms $dtype, $T, $body, F8E4M3 crate::F8E4M3, F8E4M3Fnuz crate::F8E4M3Fnuz,
+                F8E5M2 crate::F8E5M2, F8E5M2Fnuz crate::F8E5M2Fnuz)
+        };
+    }
     match (from, to) {
+        _ if from.is_fp8() => with_stored!(from, T => Kernel::plain::<To<f32>, T, 1>()),
+        _ if to.is_fp8() => with_stored!(to, R => Kernel::plain::<To<R>, f32, 1>()),
+        (DType::I4, _) => Kernel::plain::<To<i8>, I4, 1>(),
+        (DType::U4, _) => Kernel::plain::<To<u8>, U4, 1>(),
+        (_, DType::I4) => Kernel::plain::<To<I4>, i8, 1>(),
+        (_, DType::U4) => Kernel::plain::<To<U4>, u8, 1>(),
+        (DType::I8, DType::F32) => kernel!(levelled i8, (x), f32::from(x)),
+        (DType::U8, DType::F32) => kernel!(levelled u8, (x), f32::from(x)),
+        (DType::F32, DType::I8) => kernel!(levelled f32, (x), truncated(x, -128.0, 127.0) as i8),
+        (DType::F32, DType::U8) => kernel!(levelled f32, (x), truncated(x, 0.0, 255.0) as u8),
         (DType::F16, DType::F32) => by_block!(widen_f16),
         (DType::BF16, DType::F32) => by_block!(widen_bf16),
         (DType::F32, DType::F16) => by_block!(narrow_f16),
@@ -51,7 +72,16 @@ pub(super) fn cast(from: DType, to: DType) -> Kernel {
     }
 }
 
-/// The step to `f32` on the way to a 16-bit float: see [`Scalar::round_to_odd`].
+/// A saturating cast in a form that the compiler vectorises, as it does not `as`.
+#[inline(always)]
+fn truncated(x: f32, low: f32, high: f32) -> i32 {
+    let number = if x.is_nan() { 0.0 } else { x };
+    let raised = if number < low { low } else { number };
+    // SAFETY: the value is a number within the bounds of a byte.
+    unsafe { if raised > high { high } else { raised }.to_int_unchecked() }
+}
+
+/// The step to `f32` on the way to a narrower float: see [`Scalar::round_to_odd`].
 pub(super) fn round_to_odd(from: DType) -> Kernel {
     struct Odd;
     impl<T: Into<Scalar>> Formula<T, 1> for Odd {

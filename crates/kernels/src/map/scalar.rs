@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::{Bool, DType, Element, bf16, f16, with_element};
+use crate::{
+    Bool, DType, Element, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, I4, U4, bf16, f16, with_element,
+};
 
 /// Any integer or float, held exactly. `false` and `true` are the integers 0 and 1.
 ///
@@ -106,6 +108,8 @@ scalar_from!(bool, i8, u8, i16, u16, i32, u32, i64, u64 => |value| Number::Integ
 scalar_from!(isize, usize => |value| Number::Integer(value as i128));
 scalar_from!(Bool => |value| Number::Integer(value.get().into()));
 scalar_from!(f16, bf16, f32 => |value| Number::Float(f64::from(value).to_bits()));
+scalar_from!(I4, U4 => |value| Number::Integer(value.get().into()));
+scalar_from!(F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz => |value| Number::Float(f64::from(value.get()).to_bits()));
 scalar_from!(f64 => |value| Number::Float(value.to_bits()));
 
 /// The second half of every cast. Inlined after `Scalar::from`, it leaves one plain conversion.
@@ -129,6 +133,8 @@ from_scalar!(i8, u8, i16, u16, i32, u32, i64, u64, f32, f64 => |value| match val
     Number::Float(bits) => f64::from_bits(bits) as Self,
 });
 from_scalar!(f16, bf16 => |value| Self::from_f32(value.round_to_odd()));
+from_scalar!(F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz => |value| Self::new(value.round_to_odd()));
+from_scalar!(I4, U4 => |value| Self::new(FromScalar::from_scalar(value)));
 from_scalar!(Bool => |value| Bool::from(match value.0 {
     Number::Integer(value) => value != 0,
     Number::Float(bits) => f64::from_bits(bits) != 0.0,

@@ -34,6 +34,9 @@ fn vectorised<R>(level: SimdLevel, work: impl FnOnce() -> R) -> R {
 
 /// An error unless both types are floats, or neither is.
 fn check_same_kind(kernel: &'static str, input: DType, output: DType) -> Result<()> {
+    if let Some(dtype) = [input, output].into_iter().find(|dtype| dtype.is_stored_only()) {
+        return Err(Error::UnsupportedType { kernel, dtype });
+    }
     if input.is_float() == output.is_float() {
         return Ok(());
     }

@@ -26,6 +26,7 @@ pub(super) fn run(level: SimdLevel, op: RowOp, walk: &Walk<'_>) {
         [DType::U32, _] => in_place::<u32>(op, walk),
         [DType::I64, _] => in_place::<i64>(op, walk),
         [DType::U64, _] => in_place::<u64>(op, walk),
+        [other, _] => unreachable!("{other} has no arithmetic"),
     }
 }
 

@@ -108,7 +108,9 @@ impl Rows {
         use DType::{BF16, Bool, F16, F32};
         let (kernel, types) = ("combining rows", (source.dtype(), destination.dtype()));
         match types {
-            (Bool, _) => return Err(Error::UnsupportedType { kernel, dtype: Bool }),
+            (dtype, _) if dtype == Bool || dtype.is_stored_only() => {
+                return Err(Error::UnsupportedType { kernel, dtype });
+            }
             (F16 | BF16, F32) | (F32, F16 | BF16) => {}
             (expected, found) if expected != found => {
                 return Err(Error::TypeMismatch { kernel, expected, found });

@@ -11,6 +11,9 @@ use super::split::Split;
 /// With a run-time extent, a host plan also has to suit runs in which these fractions of the rows are live.
 const LIVE_FRACTIONS: [usize; 3] = [1, 4, 16];
 
+/// What a tile spends on turning a byte into a 16-bit float. It is assumed, and fitted to nothing.
+pub(crate) const WIDENING_CYCLES: usize = 1;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Estimate {
     /// Bringing the operands' blocks to their tiles.
@@ -118,9 +121,14 @@ pub(crate) fn block_cycles(target: &Target, types: Types, block: PerDim) -> u64 
     let each_output = 7 + inner.div_ceil(target.vector_width(data));
     let each_worker = 30 + (groups * rows * columns).div_ceil(workers) * each_output;
     let dot_products = 50 + workers * each_worker;
-    if !matches!(data, DType::F16 | DType::BF16 | DType::F32) {
+    if data.size() > 1 && !matches!(data, DType::F16 | DType::BF16 | DType::F32) {
         return dot_products as u64;
     }
+    let is_widened =
+        |dtype: DType| dtype.size() == 1 && !(data.size() == 1 && target.multiplies_bytes(dtype));
+    let widened =
+        usize::from(is_widened(types.lhs)) * rows + usize::from(is_widened(types.rhs)) * columns;
+    let widening = groups * inner * widened * WIDENING_CYCLES;
     // The matrix unit holds a piece of either operand, and the other streams through it.
     let (units, depth) = (target.matrix_units(data, types.partials), target.matrix_inner(data));
     let load = target.matrix_load_cycles(data, types.partials) as usize;
@@ -133,7 +141,7 @@ pub(crate) fn block_cycles(target: &Target, types: Types, block: PerDim) -> u64 
             25 + load + workers * (setup + each_row * rows.saturating_sub(3)).max(each_row * rows);
         50 + groups * inner.div_ceil(depth) * (15 + held.div_ceil(units) * pass)
     };
-    with_unit(rows, columns).min(with_unit(columns, rows)).min(dot_products) as u64
+    (widening + with_unit(rows, columns).min(with_unit(columns, rows)).min(dot_products)) as u64
 }
 
 /// Two vectors of multiply-adds a cycle. The operands are fetched from the shared cache and perhaps

@@ -141,9 +141,9 @@ impl Problem {
 impl Types {
     fn new(lhs: DType, rhs: DType, options: &MatMulOptions, is_host: bool) -> Result<Self, String> {
         use DType::{BF16, F16, F32, F64, I32, I64, U32, U64};
-        let output = options.output_type.unwrap_or(lhs);
+        let output = options.output_type.unwrap_or(if lhs.is_fp8() { F32 } else { lhs });
         let sums_in_f32 = |dtype| matches!(dtype, F16 | BF16 | F32);
-        if [lhs, rhs, output].into_iter().all(sums_in_f32) {
+        if sums_in_f32(output) && [lhs, rhs].into_iter().all(|it| sums_in_f32(it) || it.is_fp8()) {
             let partials = options.partials_type.unwrap_or(F32);
             if !sums_in_f32(partials) {
                 return Err(format!("partials cannot be {partials}; choose f16, bf16 or f32"));

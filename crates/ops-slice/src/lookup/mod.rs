@@ -14,7 +14,7 @@ mod work;
 use operands::Operands;
 pub(crate) use pairs::{BATCH, PAIR_BYTES};
 pub(crate) use resolve::{MAX_ROWS, ROW_NUMBER_BYTES};
-use tilegraph::{DType, Graph, Sequence, Tensor};
+use tilegraph::{Graph, Sequence, Tensor};
 use work::Layout;
 
 use crate::check::Call;
@@ -173,7 +173,8 @@ pub fn multi_update_with(
     let operands = Operands::new(&call, table, indices, dim, options)?;
     let indices = operands.live_indices(&call, "slices", slices)?;
     let update = options.update;
-    let takes_type = update == Update::Replace || table.dtype() != DType::Bool;
+    let takes_type =
+        update == Update::Replace || table.dtype().is_float() || table.dtype().is_integer();
     call.require(
         takes_type,
         "table",

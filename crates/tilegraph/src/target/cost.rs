@@ -79,8 +79,22 @@ impl Target {
     /// Streaming one row past the stationary block, with all the workers busy.
     pub fn matrix_row_cycles(&self, data: DType) -> u64 {
         match data.size() {
+            1 if self.multiplies_bytes(data) => self.row_cycles_of_bytes(data),
             ..=2 => self.figures.matrix_row_cycles_half,
             _ => self.figures.matrix_row_cycles_float,
+        }
+    }
+
+    /// Whether the matrix unit takes this type of one byte as it is. Otherwise a tile widens it to 16 bits.
+    pub fn multiplies_bytes(&self, data: DType) -> bool {
+        self.row_cycles_of_bytes(data) > 0
+    }
+
+    fn row_cycles_of_bytes(&self, data: DType) -> u64 {
+        if data.is_fp8() {
+            self.figures.matrix_row_cycles_fp8
+        } else {
+            self.figures.matrix_row_cycles_int8
         }
     }
 

@@ -15,15 +15,22 @@ pub(super) struct Key {
     pub(super) get: fn(&Figures) -> u64,
 }
 
+impl Key {
+    /// Only a rate that a machine may lack can be 0, and files from before it was added leave it out.
+    pub(super) fn is_optional(&self) -> bool {
+        self.range.contains(&0)
+    }
+}
+
 /// Declares each number once: as a field, as a key of the file, with its comment and its range.
 macro_rules! figures {
-    ($(#[doc = $meaning:literal] $name:ident: $type:ty = $range:expr,)*) => {
+    ($(#[doc = $meaning:literal] $(#[serde($optional:ident)])? $name:ident: $type:ty = $range:expr,)*) => {
         #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub(crate) struct Figures {
             pub(crate) name: String,
             pub(crate) shared_memory: bool,
-            $(#[doc = $meaning] pub(crate) $name: $type,)*
+            $(#[doc = $meaning] $(#[serde($optional)])? pub(crate) $name: $type,)*
         }
 
         pub(super) const KEYS: &[Key] = &[$(Key {
@@ -76,6 +83,10 @@ figures! {
     matrix_row_cycles_half: u64 = 1..=4096,
     /// The same for 32-bit data.
     matrix_row_cycles_float: u64 = 1..=4096,
+    /// Optional: as many 8-bit integers as a row of 16-bit data has. With 0 they are widened first.
+    #[serde(default)] matrix_row_cycles_int8: u64 = 0..=4096,
+    /// Optional: the same for FP8.
+    #[serde(default)] matrix_row_cycles_fp8: u64 = 0..=4096,
     /// The rate at which the matrix unit loads its stationary block.
     matrix_load_bytes_per_cycle: u64 = 1..=4096,
     /// Stacks and run-time support, on every tile.
@@ -116,6 +127,8 @@ impl Figures {
             matrix_inner_bytes: 32,
             matrix_row_cycles_half: 4,
             matrix_row_cycles_float: 8,
+            matrix_row_cycles_int8: 0,
+            matrix_row_cycles_fp8: 0,
             matrix_load_bytes_per_cycle: 16,
             reserved_bytes: 256,
             codelet_code_bytes: 512,
@@ -144,7 +157,12 @@ impl Figures {
     }
 
     pub(super) fn c600() -> Self {
-        Self { name: "c600".into(), clock_hz: 1_500_000_000, ..Self::mk2() }
+        Self {
+            name: "c600".into(),
+            clock_hz: 1_500_000_000,
+            matrix_row_cycles_fp8: 2,
+            ..Self::mk2()
+        }
     }
 
     pub(super) fn host() -> Self {

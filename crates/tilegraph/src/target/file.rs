@@ -48,7 +48,7 @@ impl Target {
     pub fn to_toml(&self) -> String {
         let figures = &self.figures;
         let mut text = format!(
-            "# A tile machine for tilegraph. Every key is required.\n\
+            "# A tile machine for tilegraph. A key is required unless it says otherwise.\n\
              version = {VERSION}\n\
              name = {}\n\n\
              # True only for a CPU: plans suit its caches, and `bytes_per_tile` is no limit.\n\
@@ -90,7 +90,8 @@ fn read_figures(text: &str) -> Result<Figures, Fault> {
         let name = key.get_ref();
         table.insert(name.clone(), checked(name, value).map_err(|problem| fault(name, &problem))?);
     }
-    if let Some(name) = key_names().find(|name| !table.contains_key(*name)) {
+    let is_optional = |name: &str| KEYS.iter().any(|key| key.name == name && key.is_optional());
+    if let Some(name) = key_names().find(|name| !table.contains_key(*name) && !is_optional(name)) {
         let example = Target::mk2().to_toml();
         let example = example.lines().find(|line| line.starts_with(&format!("{name} =")));
         let example = example.unwrap_or(name);

@@ -10,8 +10,10 @@ from differential.families import (
     convolution,
     integers,
     large,
+    microsoft,
     norms,
     projections,
+    quantised,
     recurrent,
     sampling,
     soup,
@@ -38,4 +40,6 @@ FAMILIES = {
     "large": Family(large.build, frequency=1),
     "varying": Family(varying.build, frequency=6),
     "sampling": Family(sampling.build, frequency=3),
+    "quantised": Family(quantised.build, frequency=4),
+    "microsoft": Family(microsoft.build, frequency=3),
 }

@@ -16,7 +16,7 @@ pub(super) fn compare(actual: &Array, expected: &Array, limit: Option<f64>) -> R
     let (got, want) = (describe(actual), describe(expected));
     ensure!(got == want, "it is {got}, not {want}");
     let dtype = actual.dtype();
-    if dtype.is_float() {
+    if dtype.is_float() || dtype.is_fp8() {
         let (actual, expected) = (actual.to_f64(), expected.to_f64());
         let error = data::relative_error(actual.iter().copied().zip(expected.iter().copied()));
         match limit {

@@ -13,7 +13,7 @@ use ir::onnx::{Port, read_tensor};
 use ir::{Model, Runner, RunnerOptions};
 use serde_json::json;
 
-use crate::flags::{FusionFlag, JobFlags, ensure_usage, hiding};
+use crate::flags::{BitsFlags, FusionFlag, JobFlags, ensure_usage, hiding};
 use crate::job::Job;
 use crate::output::warn;
 
@@ -34,6 +34,8 @@ pub(crate) struct Check {
     pub(super) job: JobFlags,
     #[command(flatten)]
     fusion: FusionFlag,
+    #[command(flatten)]
+    bits: BitsFlags,
 }
 
 struct Pass {
@@ -70,7 +72,7 @@ impl Check {
             self.job.runs() && !self.job.wants_profile(),
             "`check` runs many programs; to compile or profile one, use `tilegraph run`"
         );
-        let options = self.job.session_options(self.job.target()?, &self.fusion);
+        let options = self.bits.apply(self.job.session_options(self.job.target()?, &self.fusion));
         let options = options.compile_options(self.job.strict_compile_options());
         let options =
             RunnerOptions::new().session_options(options).pack_sequences(self.pack_sequences);

@@ -45,14 +45,15 @@ pub(super) fn generate(
 
 /// The least and the greatest value, unless any integer will do.
 fn range(operation: Operation, dtype: DType) -> Option<(f64, f64)> {
-    let (half, wide) = (dtype.size() == 2, if dtype.size() == 2 { 254.0 } else { 32000.0 });
+    let half = dtype.size() <= 2;
+    let wide = [15.0, 254.0].get(dtype.size() - 1).copied().unwrap_or(32000.0);
     let op = match operation {
         _ if dtype == DType::Bool => return None,
         Operation::Cast(to) if to.is_unsigned_integer() || dtype.is_unsigned_integer() => {
             return Some((0.0, 255.0));
         }
         Operation::Cast(_) => return Some((-128.0, 127.0)),
-        Operation::Function(_) if !dtype.is_float() => return None,
+        Operation::Function(_) if !dtype.is_float() && !dtype.is_fp8() => return None,
         Operation::Function(op) => op,
     };
     Some(match op {

@@ -19,13 +19,15 @@ pub(super) fn apply(operation: Operation, dtype: DType, x: Scalar) -> Result<Sca
 
 /// Whether `found`, of type `dtype`, is as close to `expected` as PopLibs asks, or closer.
 pub(super) fn accepts(operation: Operation, dtype: DType, expected: Scalar, found: Scalar) -> bool {
-    if !dtype.is_float() {
+    if !dtype.is_float() && !dtype.is_fp8() {
         return found == expected;
     }
-    // A 16-bit float may be one place off. Below the least normal number, errors stop shrinking.
+    // A narrow float may be one place off. Below the least normal number, errors stop shrinking.
     let (relative, least_normal): (f64, f64) = match dtype {
         DType::F16 => (f16::EPSILON.into(), f16::MIN_POSITIVE.into()),
         DType::BF16 => (bf16::EPSILON.into(), bf16::MIN_POSITIVE.into()),
+        DType::F8E4M3 | DType::F8E4M3Fnuz => (1.0 / 8.0, 1.0 / 64.0),
+        DType::F8E5M2 | DType::F8E5M2Fnuz => (1.0 / 4.0, f16::MIN_POSITIVE.into()),
         DType::F32 => (1e-6, f32::MIN_POSITIVE.into()),
         _ => (1e-12, f64::MIN_POSITIVE),
     };
@@ -42,7 +44,8 @@ pub(super) fn accepts(operation: Operation, dtype: DType, expected: Scalar, foun
     }
     let slack = relative * exact.abs().max(least_normal);
     let overflows = Scalar::from(exact + slack.copysign(exact)).cast(dtype).to_f64();
-    (found - exact).abs() <= slack || (found.is_infinite() && found == overflows)
+    (found - exact).abs() <= slack
+        || !found.is_finite() && (found == overflows || found.is_nan() && overflows.is_nan())
 }
 
 fn is_exact(op: UnaryOp) -> bool {

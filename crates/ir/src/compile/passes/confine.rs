@@ -23,6 +23,7 @@ use crate::ops::lookup::{Gather, Scatter};
 use crate::ops::matmul::MatMul;
 use crate::ops::narrow::FirstRows;
 use crate::ops::pad::Padding;
+use crate::ops::quantise::ValueRange;
 use crate::ops::reduce::{Mean, Reduce};
 use crate::ops::sequences::EqualSequences;
 use crate::ops::shape::Detach;
@@ -133,6 +134,8 @@ fn confine(b: &mut Builder, node: &Node) -> Result<Outcome> {
         || node.op_as::<FirstRows>().is_some()
         || node.op_as::<TakeRows>().is_some()
         || node.op_as::<Append>().is_some()
+        || node.op_as::<ValueRange>().is_some()
+            && !graph.sizes_of(x[0]).iter().skip(1).any(Size::varies)
         || (0..x.len()).any(is_rule)
     {
         return Ok(Outcome::Kept);

@@ -17,7 +17,10 @@ pub(super) fn tables(graph: &mut Graph, options: &SessionOptions) -> Result<()> 
     let mut is_constant = Vec::from_iter(graph.values().map(|it| graph.constant(it).is_some()));
     for id in graph.bodies().into_iter().flat_map(|body| &graph[body].nodes) {
         let node = &graph[*id];
-        if node.inputs.iter().all(|input| is_constant[input.index()]) && !node.varies(graph) {
+        if node.inputs.iter().all(|input| is_constant[input.index()])
+            && !node.varies(graph)
+            && !graph.is_quantised_matrix(node.outputs[0])
+        {
             if !node.is_view() {
                 fold(graph, |_, _| false)?;
                 return super::prune::run(graph, options);
@@ -54,6 +57,7 @@ fn fold(graph: &mut Graph, is_left: fn(&Graph, &Node) -> bool) -> Result<()> {
         if !node.inputs.iter().all(constant)
             || node.varies(graph)
             || is_left(graph, node)
+            || graph.is_quantised_matrix(node.outputs[0])
             || node.outputs.iter().any(|&output| graph[output].info.bytes() > MAX_FOLDED_BYTES)
         {
             return Ok(None);

@@ -5,6 +5,7 @@ pub(crate) mod capacity;
 pub(crate) mod confine;
 mod duplicates;
 pub(crate) mod fetch;
+mod fixed;
 mod fold;
 mod fuse;
 mod in_place;
@@ -13,6 +14,7 @@ pub(crate) mod pack;
 mod pattern;
 pub(crate) mod precompute;
 mod prune;
+mod quantise;
 mod recognise;
 mod recompute;
 mod rows;
@@ -62,6 +64,7 @@ const TIDY: &[Pass] = &[
 /// These decide how the graph runs.
 const FINISH: &[Pass] = &[
     Pass { name: "fetch", run: fetch::add_outputs },
+    Pass { name: "quantise", run: quantise::run },
     Pass { name: "sparsify", run: sparsify::run },
     Pass { name: "recompute", run: recompute::run },
     Pass { name: "shard", run: shard::run },

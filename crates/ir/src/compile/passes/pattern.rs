@@ -5,6 +5,7 @@ use tilegraph::with_element;
 
 use crate::graph::Origin;
 use crate::ops::elementwise::{Binary, Unary};
+use crate::ops::quantise::{Dequantise, DequantiseBlocks};
 use crate::ops::view::{Broadcast, Permute, Reshape};
 use crate::{Data, Graph, Op, Size, Value};
 
@@ -73,6 +74,14 @@ impl Graph {
     /// Whether `value` is a weight or a constant.
     pub(super) fn is_stored(&self, value: Value) -> bool {
         matches!(self[value].origin, Origin::Weight(_) | Origin::Constant(_))
+    }
+
+    /// Whether `value` is dequantised from so few bits that it had better not be stored as it is.
+    pub(super) fn is_quantised_matrix(&self, value: Value) -> bool {
+        let is_narrow =
+            |values: Value| self[values].info.dtype().size() == 1 && self[values].info.rank() > 1;
+        self.made_by::<DequantiseBlocks>(value).is_some()
+            || self.made_by::<Dequantise>(value).is_some_and(|made| is_narrow(made.1[0]))
     }
 
     /// The data of a constant that is small enough to look at.

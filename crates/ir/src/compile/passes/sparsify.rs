@@ -25,7 +25,9 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     let uses = graph.uses();
     graph.rewrite(|b, id| {
         let (graph, inputs) = (b.graph(), b.graph()[id].inputs.clone());
-        let Some(&op) = graph[id].op_as::<MatMul>() else { return Ok(None) };
+        let Some(&op) = graph[id].op_as::<MatMul>().filter(|op| !op.is_mixed) else {
+            return Ok(None);
+        };
         for side in [1, 0] {
             let is_one_matrix = graph[inputs[1]].info.rank() == 2;
             if is_one_matrix && pays(graph, &uses, inputs[side], &options.target)? {

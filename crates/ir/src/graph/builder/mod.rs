@@ -183,6 +183,12 @@ impl Builder {
 
     fn infer(&self, op: &dyn Op, inputs: &[Value]) -> Result<Vec<ValueInfo>> {
         let infos = self.graph.infos(inputs);
+        if let Some(stored) = infos.iter().find(|info| info.dtype().is_stored_only()) {
+            let takes_it = op.aliasing() == Aliasing::View
+                || op.takes_stored_types()
+                || op.formula_of(&infos).is_some();
+            require!(takes_it, "{stored} has no arithmetic; cast or dequantise it first");
+        }
         let outputs = op.infer(&infos)?;
         require!(!outputs.is_empty(), "it has no output");
         outputs.iter().try_for_each(ValueInfo::check_size)?;

@@ -4,7 +4,7 @@ use super::{Wire, Writer};
 use crate::graph::{Node, control};
 use crate::ops::{
     activation, arithmetic, attention, batch_norm, conv, cumsum, dropout, elementwise, generate,
-    lookup, loss, matmul, norm, pool, ranking, reduce, shape, softmax, uniform, view,
+    lookup, loss, matmul, norm, pool, quantise, ranking, reduce, shape, softmax, uniform, view,
 };
 use crate::{Op, Result};
 
@@ -40,6 +40,9 @@ const EXPORTS: &[Downcast] = &[
     downcast::<matmul::MatMul>,
     downcast::<norm::Norm>,
     downcast::<pool::Pool>,
+    downcast::<quantise::Dequantise>,
+    downcast::<quantise::Quantise>,
+    downcast::<quantise::ValueRange>,
     downcast::<ranking::ArgExtreme>,
     downcast::<ranking::TopK>,
     downcast::<crate::ops::recurrent::RecurrentLayer>,

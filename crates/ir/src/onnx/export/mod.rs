@@ -6,6 +6,7 @@ mod control;
 mod elementwise;
 mod lookup;
 mod norm;
+mod quantise;
 mod recurrent;
 mod reduce;
 mod views;

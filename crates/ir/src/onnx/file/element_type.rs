@@ -2,7 +2,7 @@
 
 use tilegraph::DType;
 
-const TYPES: [(i32, DType); 13] = [
+const TYPES: [(i32, DType); 19] = [
     (1, DType::F32),
     (2, DType::U8),
     (3, DType::I8),
@@ -16,6 +16,12 @@ const TYPES: [(i32, DType); 13] = [
     (12, DType::U32),
     (13, DType::U64),
     (16, DType::BF16),
+    (17, DType::F8E4M3),
+    (18, DType::F8E4M3Fnuz),
+    (19, DType::F8E5M2),
+    (20, DType::F8E5M2Fnuz),
+    (21, DType::U4),
+    (22, DType::I4),
 ];
 
 /// The type with this number, or else its name.
@@ -28,12 +34,6 @@ pub(crate) fn from_code(code: i64) -> Result<DType, String> {
         8 => "string",
         14 => "complex64",
         15 => "complex128",
-        17 => "FP8 (float8e4m3fn)",
-        18 => "FP8 (float8e4m3fnuz)",
-        19 => "FP8 (float8e5m2)",
-        20 => "FP8 (float8e5m2fnuz)",
-        21 => "4-bit (uint4)",
-        22 => "4-bit (int4)",
         23 => "4-bit (float4e2m1)",
         24 => "FP8 (float8e8m0)",
         25 => "2-bit (uint2)",
@@ -48,4 +48,31 @@ pub(crate) fn from_code(code: i64) -> Result<DType, String> {
 pub(crate) fn to_code(dtype: DType) -> i32 {
     let entry = TYPES.iter().find(|entry| entry.1 == dtype);
     entry.expect("every element type has an ONNX number").0
+}
+
+/// Whether a file holds two elements in each byte, with the first in the low half.
+pub(super) fn is_nibble(dtype: DType) -> bool {
+    matches!(dtype, DType::I4 | DType::U4)
+}
+
+/// The bytes that a file takes for elements that have `bytes` in memory.
+pub(super) fn stored_bytes(dtype: DType, bytes: usize) -> usize {
+    if is_nibble(dtype) { bytes.div_ceil(2) } else { bytes }
+}
+
+/// Elements as a file holds them.
+pub(super) fn to_stored(dtype: DType, bytes: &[u8]) -> Vec<u8> {
+    if is_nibble(dtype) {
+        let joined = |pair: &[u8]| pair[0] & 15 | pair.get(1).map_or(0, |high| high << 4);
+        return bytes.chunks(2).map(joined).collect();
+    }
+    let mut stored = bytes.to_vec();
+    swap_if_big_endian(dtype, &mut stored);
+    stored
+}
+
+pub(super) fn swap_if_big_endian(dtype: DType, bytes: &mut [u8]) {
+    if cfg!(target_endian = "big") {
+        bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+    }
 }

@@ -40,6 +40,7 @@ impl StoredTensor {
         })?;
         let (shape, needed) = shape_and_bytes(dtype, &fields.dims)
             .ok_or_else(|| malformed(format!("no tensor has the shape {:?}", fields.dims)))?;
+        let needed = element_type::stored_bytes(dtype, needed);
         if fields.segment.is_some() {
             return Err(malformed("it is stored in segments, which is not supported".into()));
         }
@@ -76,11 +77,24 @@ impl StoredTensor {
 
     /// Fills `bytes` with whole elements from byte `start` on, in this machine's order.
     fn read_into(&self, start: usize, bytes: &mut [u8]) -> Result<(), OnnxError> {
+        if !element_type::is_nibble(self.dtype) {
+            self.read_stored(start, bytes)?;
+            element_type::swap_if_big_endian(self.dtype, bytes);
+            return Ok(());
+        }
+        let mut pairs = vec![0; (start + bytes.len()).div_ceil(2) - start / 2];
+        self.read_stored(start / 2, &mut pairs)?;
+        for (to, place) in bytes.iter_mut().zip(start % 2..) {
+            *to = pairs[place / 2] >> (4 * (place % 2)) & 15;
+        }
+        Ok(())
+    }
+
+    fn read_stored(&self, start: usize, bytes: &mut [u8]) -> Result<(), OnnxError> {
         match &self.place {
             Place::Memory(all) => bytes.copy_from_slice(&all[start..][..bytes.len()]),
             Place::File { source, offset } => source.read(offset + start, bytes)?,
         }
-        swap_if_big_endian(self.dtype, bytes);
         Ok(())
     }
 
@@ -94,9 +108,8 @@ impl StoredTensor {
 impl TensorProto {
     pub(crate) fn new(name: &str, array: &Array) -> Self {
         let mut proto = Self::without_elements(name, &ValueInfo::new(array.dtype(), array.shape()));
-        let mut raw = array.as_bytes().to_vec();
-        swap_if_big_endian(array.dtype(), &mut raw);
-        proto.fields.raw_data = Some(raw.into());
+        proto.fields.raw_data =
+            Some(element_type::to_stored(array.dtype(), array.as_bytes()).into());
         proto
     }
 
@@ -123,12 +136,6 @@ impl TensorProto {
             ..Default::default()
         };
         self.deferred = None;
-    }
-}
-
-pub(super) fn swap_if_big_endian(dtype: DType, bytes: &mut [u8]) {
-    if cfg!(target_endian = "big") {
-        bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
 }
 

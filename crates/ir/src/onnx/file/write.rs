@@ -9,8 +9,8 @@ use bytes::BufMut;
 use formats::Array;
 use prost::Message;
 
+use super::element_type::{stored_bytes, to_stored};
 use super::proto::{AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto};
-use super::stored::swap_if_big_endian;
 use super::tensor_proto::{EntryProto, Gap};
 use super::{ExternalFiles, FileReader, StoredTensor};
 use crate::onnx::OnnxError;
@@ -34,18 +34,14 @@ pub(crate) enum Elements<'a> {
 impl Elements<'_> {
     fn len(&self) -> usize {
         match self {
-            Self::Array(array) => array.as_bytes().len(),
-            Self::Data(data) => data.info().bytes(),
+            Self::Array(array) => stored_bytes(array.dtype(), array.as_bytes().len()),
+            Self::Data(data) => stored_bytes(data.info().dtype(), data.info().bytes()),
         }
     }
 
     fn write(&self, file: &mut Sink<'_>) -> Result<()> {
         let mut write = |dtype, bytes: &[u8]| {
-            bytes.chunks(1 << 18).try_for_each(|part| {
-                let mut part = part.to_vec();
-                swap_if_big_endian(dtype, &mut part);
-                file.write(&part)
-            })
+            bytes.chunks(1 << 18).try_for_each(|part| file.write(&to_stored(dtype, part)))
         };
         match self {
             Self::Array(array) => write(array.dtype(), array.as_bytes()),

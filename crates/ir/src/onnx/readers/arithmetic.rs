@@ -7,6 +7,7 @@ use tilegraph::DType;
 use crate::error::require;
 use crate::onnx::{Operator, Reader};
 use crate::ops::arithmetic::SignedPower;
+use crate::ops::quantise::bounds;
 use crate::{Builder, Result, Value};
 
 /// Declares an operator that is one opcode.
@@ -113,12 +114,17 @@ fn mean(r: &mut Reader<'_>) -> Result<Value> {
 }
 
 fn cast(r: &mut Reader<'_>, dtype: DType) -> Result<Value> {
-    // These two concern only 8-bit floats.
-    r.flag("saturate", 19, true)?;
+    let saturates = r.flag("saturate", 19, true)?;
+    // It concerns only a type that is refused.
     if r.opset() >= 24 {
         r.choice("round_mode", &[("up", ()), ("down", ()), ("nearest", ())])?;
     }
-    let [x] = r.inputs()?;
+    let [mut x] = r.inputs()?;
+    if let Some([low, high]) = bounds(dtype).filter(|_| saturates && dtype.is_fp8()) {
+        let wide = crate::graph::formula::computed_in(r.info(x)?.dtype());
+        let (wide, low, high) = (r.cast(x, wide)?, r.scalar(wide, low)?, r.scalar(wide, high)?);
+        x = r.clamp(wide, low, high)?;
+    }
     r.cast(x, dtype)
 }
 

@@ -18,7 +18,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 /// Splits the last dimension of `[batch, length, width]` into heads.
-fn split_heads(b: &mut Builder, x: Value, heads: usize) -> Result<Value> {
+pub(super) fn split_heads(b: &mut Builder, x: Value, heads: usize) -> Result<Value> {
     let width = b.info(x)?.dim(2)?;
     require!(heads > 0 && width.is_multiple_of(heads), "a width of {width} is not {heads} heads");
     b.reshape_dims(x, 2..3, &[heads, width / heads])
@@ -169,31 +169,53 @@ fn rotary_embedding(r: &mut Reader<'_>) -> Result<Value> {
     require!((3..=4).contains(&shape.len()), "its input must have rank 3 or 4, not {shape:?}");
     let (x, head_dim) =
         if shape.len() == 3 { (split_heads(r, input, heads)?, 2) } else { (input, 1) };
-    let size = r.info(x)?.dim(3)?;
     let turned = Some(r.attribute_or("rotary_embedding_dim", 0usize)?).filter(|&n| n > 0);
-    let (turned, half) = (turned.unwrap_or(size), turned.unwrap_or(size) / 2);
-    require!(turned <= size && turned == 2 * half, "it cannot turn {turned} of {size} in pairs");
+    let rotation = Rotation { head_dim, turned, interleaved: r.flag("interleaved", 23, false)? };
+    let positions = r.optional_input(3);
+    let [cos, sin] =
+        [cos, sin].map(|cache| positions.map_or(Ok(cache), |ids| r.gather(cache, ids, 0)));
+    rotation.apply(r, x, [cos?, sin?]).and_then(|y| r.reshape_to(y, shape))
+}
 
-    // The two members of a pair lie along a dimension of their own.
-    let interleaved = r.flag("interleaved", 23, false)?;
-    let (pair_dim, paired) = if interleaved { (4, [half, 2]) } else { (3, [2, half]) };
-    let [cos, sin] = [cos, sin].map(|cache| {
-        let angles = r.optional_input(3).map_or(Ok(cache), |ids| r.gather(cache, ids, 0))?;
-        let given = r.sizes(angles)?;
-        let suits = given.len() == 3 && given[2].equals(half);
-        require!(suits, "its caches give {given:?}, not [batch, length, {half}]");
-        let angles = r.reshape_dims(angles, head_dim..head_dim, &[1])?;
-        r.reshape_dims(angles, pair_dim..pair_dim, &[1])
-    });
-    let (cos, sin) = (cos?, sin?);
-    let pairs = r.slice(x, 3, 0..turned).and_then(|x| r.reshape_dims(x, 3..4, &paired))?;
-    let (real, imaginary) = (r.slice(pairs, pair_dim, 0..1)?, r.slice(pairs, pair_dim, 1..2)?);
-    let terms =
-        [r.mul(cos, real)?, r.mul(sin, imaginary)?, r.mul(sin, real)?, r.mul(cos, imaginary)?];
-    let pairs = [r.sub(terms[0], terms[1])?, r.add(terms[2], terms[3])?];
-    let mut y = r.concat(&pairs, pair_dim).and_then(|pairs| r.flatten_dims(pairs, 3..5))?;
-    if turned < size {
-        y = r.slice(x, 3, turned..size).and_then(|rest| r.concat(&[y, rest], 3))?;
+/// How the features of a tensor of rank 4 are turned in pairs.
+#[derive(Clone, Copy)]
+pub(super) struct Rotation {
+    /// The dimension of the heads: 1 or 2.
+    pub(super) head_dim: usize,
+    /// How many leading features are turned, unless all are.
+    pub(super) turned: Option<usize>,
+    pub(super) interleaved: bool,
+}
+
+impl Rotation {
+    /// The cosines and the sines are `[batch, length, pairs]`.
+    pub(super) fn apply(self, b: &mut Builder, x: Value, angles: [Value; 2]) -> Result<Value> {
+        let (size, head_dim) = (b.info(x)?.dim(3)?, self.head_dim);
+        let (turned, half) = (self.turned.unwrap_or(size), self.turned.unwrap_or(size) / 2);
+        require!(
+            turned <= size && turned == 2 * half,
+            "it cannot turn {turned} of {size} in pairs"
+        );
+
+        // The two members of a pair lie along a dimension of their own.
+        let (pair_dim, paired) = if self.interleaved { (4, [half, 2]) } else { (3, [2, half]) };
+        let [cos, sin] = angles.map(|angles| {
+            let given = b.sizes(angles)?;
+            let suits = given.len() == 3 && given[2].equals(half);
+            require!(suits, "its caches give {given:?}, not [batch, length, {half}]");
+            let angles = b.reshape_dims(angles, head_dim..head_dim, &[1])?;
+            b.reshape_dims(angles, pair_dim..pair_dim, &[1])
+        });
+        let (cos, sin) = (cos?, sin?);
+        let pairs = b.slice(x, 3, 0..turned).and_then(|x| b.reshape_dims(x, 3..4, &paired))?;
+        let (real, imaginary) = (b.slice(pairs, pair_dim, 0..1)?, b.slice(pairs, pair_dim, 1..2)?);
+        let terms =
+            [b.mul(cos, real)?, b.mul(sin, imaginary)?, b.mul(sin, real)?, b.mul(cos, imaginary)?];
+        let pairs = [b.sub(terms[0], terms[1])?, b.add(terms[2], terms[3])?];
+        let y = b.concat(&pairs, pair_dim).and_then(|pairs| b.flatten_dims(pairs, 3..5))?;
+        if turned == size {
+            return Ok(y);
+        }
+        b.slice(x, 3, turned..size).and_then(|rest| b.concat(&[y, rest], 3))
     }
-    r.reshape_to(y, shape)
 }

@@ -26,14 +26,13 @@ pub(super) fn dims_of(axes: &[i64], rank: usize) -> Result<Shape> {
 
 /// Numbers that cannot be negative. `what` names them.
 pub(super) fn sizes_of(what: &str, numbers: &[i64]) -> Result<Shape> {
-    let negative =
-        |_| Error::invalid(format_args!("{what} cannot be negative, but is {numbers:?}"));
+    let negative = |_| Error::invalid(format_args!("{what} cannot be negative: {numbers:?}"));
     numbers.iter().map(|&number| usize::try_from(number).map_err(negative)).collect()
 }
 
 /// Like [`sizes_of`], for numbers that may vary.
 pub(super) fn not_negative(what: &str, sizes: Vec<Size>) -> Result<Vec<Size>> {
-    require!(!sizes.iter().any(Size::is_negative), "{what} cannot be negative, but is {sizes:?}");
+    require!(!sizes.iter().any(Size::is_negative), "{what} cannot be negative: {sizes:?}");
     Ok(sizes)
 }
 

@@ -3,6 +3,7 @@
 use super::windows::{AutoPad, Sliding, field_of, share, sizes};
 use crate::error::require;
 use crate::onnx::{Operator, Reader};
+use crate::ops::conv::Conv;
 use crate::{Result, Value};
 
 const NOTE: &str = "One to three spatial dimensions, and no `f64`.";
@@ -12,15 +13,27 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("ConvTranspose", 1, transposed).note(NOTE),
 ];
 
-fn convolution(r: &mut Reader<'_>) -> Result<Value> {
-    let ([x, w], bias, groups) = (r.inputs()?, r.optional_input(2), r.attribute_or("group", 1)?);
-    let sliding = Sliding::read(r, Some(&r.shape(w)?), true)?;
+pub(super) fn convolution(r: &mut Reader<'_>) -> Result<Value> {
+    let ([x, w], bias) = (r.inputs()?, r.optional_input(2));
+    let conv = read(r, w)?;
+    r.apply_one(conv, &Vec::from_iter([x, w].into_iter().chain(bias)))
+}
+
+/// The convolution of the node's first input with `weights` that its attributes describe.
+pub(super) fn read(r: &Reader<'_>, weights: Value) -> Result<Conv> {
+    let sliding = Sliding::read(r, Some(&r.shape(weights)?), true)?;
     let window = sliding.with_padding(sliding.padding_of(&field_of(r)?));
-    r.convolution(x, w, bias, &window, groups)
+    Ok(Conv { window, groups: groups(r)?, transposed: None })
+}
+
+fn groups(r: &Reader<'_>) -> Result<usize> {
+    let groups: i64 = r.attribute_or("group", 1)?;
+    require!(groups > 0, "its attribute `group` is {groups}, but must be at least 1");
+    Ok(groups as usize)
 }
 
 fn transposed(r: &mut Reader<'_>) -> Result<Value> {
-    let ([x, w], bias, groups) = (r.inputs()?, r.optional_input(2), r.attribute_or("group", 1)?);
+    let ([x, w], bias, groups) = (r.inputs()?, r.optional_input(2), groups(r)?);
     let (sliding, field) = (Sliding::read(r, Some(&r.shape(w)?), true)?, field_of(r)?);
     let rank = field.len();
     let extra = sizes(r, "output_padding", rank, 0)?.unwrap_or(vec![0; rank]);

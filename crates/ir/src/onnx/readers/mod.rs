@@ -11,17 +11,19 @@ mod constant;
 mod control;
 mod convolution;
 mod cumsum;
-mod dequantize;
 mod dropout;
 mod fourier;
 mod generate;
 mod indexing;
 mod loops;
 mod loss;
+mod microsoft;
 mod norm;
 mod pad;
 mod pooling;
 mod products;
+mod quantised_products;
+mod quantize;
 mod random;
 mod ranking;
 mod recurrent;
@@ -50,17 +52,24 @@ pub(super) const FAMILIES: &[&[Operator]] = &[
     control::OPERATORS,
     convolution::OPERATORS,
     cumsum::OPERATORS,
-    dequantize::OPERATORS,
     dropout::OPERATORS,
     fourier::OPERATORS,
     generate::OPERATORS,
     indexing::OPERATORS,
     loops::OPERATORS,
     loss::OPERATORS,
+    microsoft::attention::OPERATORS,
+    microsoft::blocks::OPERATORS,
+    microsoft::fused::OPERATORS,
+    microsoft::grouped_queries::OPERATORS,
+    microsoft::norms::OPERATORS,
+    microsoft::quantised::OPERATORS,
     norm::OPERATORS,
     pad::OPERATORS,
     pooling::OPERATORS,
     products::OPERATORS,
+    quantised_products::OPERATORS,
+    quantize::OPERATORS,
     random::OPERATORS,
     ranking::OPERATORS,
     recurrent::OPERATORS,

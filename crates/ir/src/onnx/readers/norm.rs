@@ -17,6 +17,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::multiple("LayerNormalization", 1, layer_norm)
         .note("Below opset 17 it is onnxruntime's, which means the same."),
     Operator::new("RMSNormalization", 23, rms_norm),
+    Operator::new("SimplifiedLayerNormalization", 1, rms_norm)
+        .note("It is onnxruntime's RMS norm, in the default domain. Its second output is refused."),
 ];
 
 /// The type that a node asks its statistics to have. They are never computed in less than `f32`.

@@ -22,7 +22,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 /// The two opsets are those that brought `ceil_mode` and `dilations`.
-fn window(r: &Reader<'_>, [rounds_since, dilates_since]: [i64; 2]) -> Result<Window> {
+pub(super) fn window(r: &Reader<'_>, [rounds_since, dilates_since]: [i64; 2]) -> Result<Window> {
     let sliding = Sliding::read(r, None, r.opset() >= dilates_since)?;
     let window = sliding.with_padding(sliding.padding_of(&field_of(r)?));
     Ok(window.round_up(r.flag("ceil_mode", rounds_since, false)?))

@@ -19,7 +19,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
 ];
 
-fn gemm(r: &mut Reader<'_>) -> Result<Value> {
+pub(super) fn gemm(r: &mut Reader<'_>) -> Result<Value> {
     let mut operands = r.inputs::<2>()?;
     for (operand, name) in operands.iter_mut().zip(["transA", "transB"]) {
         let (info, takes_any_rank) = (r.info(*operand)?, name == "transA" && r.opset() >= 29);

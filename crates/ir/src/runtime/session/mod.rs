@@ -50,6 +50,10 @@ impl Session {
     /// Compiles another graph on this session's weights, for instance to evaluate while training.
     /// A weight that both graphs use under one name exists once, and each sees the other's changes.
     pub fn beside(&self, graph: &Graph, options: &SessionOptions) -> Result<Self> {
+        require!(
+            options.weights.is_none() && options.precision.is_none(),
+            "weights in fewer bits are copies, which would miss the other session's changes; use `Session::new`"
+        );
         lock(&self.weights).check_suits(graph)?;
         Self::with_weights(graph, &options.clone().shard(false), self.weights.clone())
     }
@@ -151,6 +155,11 @@ impl Session {
     /// Replaces a weight's values.
     pub fn write_weight(&mut self, name: &str, values: &Array) -> Result<()> {
         check_array("weight", name, self.weight(name)?.info(), values)?;
+        require!(
+            !self.graph().compiled_in.iter().any(|it| **it == *name),
+            "the weight `{name}` is compiled in with fewer bits, so it cannot be written; make a new session, \
+             or one without `SessionOptions::weights`, `precision` and `fusion`"
+        );
         if !lock(&self.weights).write(name, values)? {
             // No node reads it, so the graph alone keeps it.
             let value = self.graph().value(name)?;

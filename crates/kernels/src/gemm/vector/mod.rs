@@ -49,8 +49,11 @@ pub(crate) trait Vector: Copy {
     /// Each lane, brought within bounds that are numbers. A NaN stays one.
     unsafe fn clamp(self, low: Self, high: Self) -> Self;
 
-    // The compiler turns these into plain additions.
+    // The compiler turns these into plain additions and multiplications.
     intrinsics! {
+        fn mul(self, other: Self) -> Self {
+            self.mul_add(other, Self::splat(-0.0))
+        }
         fn add(self, other: Self) -> Self {
             self.mul_add(Self::splat(1.0), other)
         }
@@ -183,7 +186,7 @@ macro_rules! intrinsics {
         }
     )*};
 }
-use intrinsics;
+pub(crate) use intrinsics;
 
 /// Hints that the line at `address`, which may be any address, is about to be used.
 #[inline(always)]

@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use super::{MOVER_LANES, Mover, Vector, intrinsics};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Neon(float32x4_t);
+pub(crate) struct Neon(pub(crate) float32x4_t);
 
 impl Vector for Neon {
     const LANES: usize = 4;

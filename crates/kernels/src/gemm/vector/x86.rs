@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use super::{MOVER_LANES, Mover, Vector, intrinsics};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Avx2(__m256);
+pub(crate) struct Avx2(pub(crate) __m256);
 
 impl Vector for Avx2 {
     const LANES: usize = 8;
@@ -105,7 +105,7 @@ impl Mover for Avx2 {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Avx512(__m512);
+pub(crate) struct Avx512(pub(crate) __m512);
 
 impl Vector for Avx512 {
     const LANES: usize = 16;

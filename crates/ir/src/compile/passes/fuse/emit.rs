@@ -11,6 +11,7 @@ use crate::graph::{NodeId, Tags};
 use crate::ops::conv::{Conv, FusedConv};
 use crate::ops::fused::{Argument, Chain, ChainLink, FusedMatMul};
 use crate::ops::matmul::MatMul;
+use crate::ops::quantised_product::QuantisedProduct;
 use crate::{Builder, Graph, Op, Result, Value};
 
 /// The most tensors that a product's epilogue can read.
@@ -24,13 +25,19 @@ pub(super) fn fused(b: &mut Builder, group: &Group) -> Result<Option<Value>> {
         && draft.suits_epilogue(b.graph(), id)
     {
         let node = b.graph()[id].clone();
-        let inputs = [&draft.add_inputs(b)?[..], &node.inputs].concat();
+        let mut inputs = [&draft.add_inputs(b)?[..], &node.inputs].concat();
         let tags = Tags { label: node.tags.label.clone(), ..b.tags.clone() };
         let (epilogue, operands) = (draft.chain, draft.inputs.len());
         let op: Arc<dyn Op> = match (node.op_as::<MatMul>(), node.op_as::<Conv>()) {
             (Some(&product), _) => Arc::new(FusedMatMul { product, epilogue, shape }),
             (_, Some(conv)) => Arc::new(FusedConv { conv: conv.clone(), epilogue, operands }),
-            _ => unreachable!("nothing else has an epilogue"),
+            _ => {
+                let product: &QuantisedProduct =
+                    node.op_as().expect("nothing else has an epilogue");
+                let result = b.graph()[b.graph()[group.root()].outputs[0]].info.clone();
+                inputs.rotate_left(operands);
+                Arc::new(QuantisedProduct { epilogue: Some(epilogue), result, ..product.clone() })
+            }
         };
         return b.tagged(tags, |b| Ok(Some(b.apply_shared(op, &inputs)?[0])));
     }

@@ -8,6 +8,7 @@ use crate::graph::info::{Shape, broadcast_shape};
 use crate::graph::{BodyId, Node, NodeId, Origin, Phase, Uses};
 use crate::ops::conv::Conv;
 use crate::ops::matmul::MatMul;
+use crate::ops::quantised_product::QuantisedProduct;
 use crate::ops::view::Reshape;
 use crate::{Aliasing, Graph, Value};
 
@@ -66,7 +67,9 @@ impl Finder<'_> {
             let node = &graph[id];
             time -= usize::from(!node.is_view());
             let is_step = is_element_wise(graph, node);
-            let is_product = node.op_as::<MatMul>().is_some() || node.op_as::<Conv>().is_some();
+            let is_product = node.op_as::<MatMul>().is_some()
+                || node.op_as::<Conv>().is_some()
+                || node.op_as::<QuantisedProduct>().is_some();
             let may_join = is_step || is_product || node.op_as::<Reshape>().is_some();
             let joined = may_join.then(|| self.group_to_join(node, time, is_product)).flatten();
             let index = match joined {
@@ -138,7 +141,10 @@ impl Finder<'_> {
             let deadline = self.deadlines[input.index()];
             deadline > group.time || deadline == group.time && !node.is_view() && is_updated()
         };
-        let suits = if is_product {
+        let suits = if let Some(product) = node.op_as::<QuantisedProduct>() {
+            let keeps_shape = product.window.is_none() || info.shape() == result.shape();
+            group.product.is_none() && root.overwrites.is_empty() && keeps_shape
+        } else if is_product {
             // A tile machine sums partial products elsewhere, and would need a copy of the weight.
             let may_write = self.is_host || root.overwrites.is_empty();
             // A convolution makes its own result, in which the channels lie side by side.

@@ -3,7 +3,7 @@
 use ops_elementwise::BinaryOp;
 use tilegraph::DType;
 
-use super::{deferred, fixed_values, sources};
+use crate::compile::passes::fixed::{deferred, fixed_values, sources};
 use crate::graph::Values;
 use crate::ops::conv::Conv;
 use crate::ops::elementwise::Binary;
@@ -23,6 +23,7 @@ pub(super) fn fold_into_convolutions(graph: &mut Graph) -> Result<()> {
         if let Some(Conv { transposed: None, .. }) = node.op_as()
             && graph[node.outputs[0]].info.dtype() == DType::F32
             && node.inputs[1..].iter().all(is_fixed)
+            && !graph.is_quantised_matrix(node.inputs[1])
             && is_private(node.outputs[0])
         {
             foldable.insert(node.outputs[0]);

@@ -1,0 +1,124 @@
+//! Gives products their weights in few bits: those that the model holds so, and those that the options ask for.
+//!
+//! Packed weights are new ones, which are computed as they load. They have the same names in every
+//! graph of a model, and so are stored once.
+
+mod floats;
+mod stored;
+mod tables;
+
+use formats::Array;
+use indexmap::IndexSet;
+use ops_matmul::QuantisedFormat;
+use tilegraph::DType;
+
+use super::fixed::{fingerprint, fixed_values};
+use super::prune;
+use crate::error::require;
+use crate::graph::{BodyId, Origin, Values};
+use crate::ops::quantise::DequantiseBlocks;
+use crate::{Builder, Data, Graph, Result, SessionOptions, Value};
+
+pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
+    let is_training = options.is_training || graph.updates_weights();
+    require!(
+        !is_training || options.weights.is_none() && options.precision.is_none(),
+        "`SessionOptions::weights` and `precision` are for inference; to train in 16 bits, use `Training::precision`"
+    );
+    if let Some(dtype) = options.precision {
+        require!(
+            matches!(dtype, DType::F16 | DType::BF16),
+            "the precision is {dtype}, but must be f16, bf16 or f32"
+        );
+    }
+    let (pass, nodes) = (Pass { options, is_fixed: fixed_values(graph) }, graph.node_bound());
+    if !is_training {
+        graph.rewrite(|b, id| {
+            let node = b.graph()[id].clone();
+            if b.body() != BodyId::MAIN || b.graph()[node.outputs[0]].info.is_empty() {
+                return Ok(None);
+            }
+            let mut replacement = None;
+            for replace in [stored::replace, tables::replace, floats::replace] {
+                replacement =
+                    replacement.map_or_else(|| replace(&pass, b, &node), |it| Ok(Some(it)))?;
+            }
+            Ok(replacement.map(|value| Values::from_slice(&[value])))
+        })?;
+    }
+    if graph.node_bound() > nodes {
+        prune::run(graph, options)?;
+    }
+    graph.rewrite(|b, id| {
+        let Some(&op) = b.graph()[id].op_as::<DequantiseBlocks>() else { return Ok(None) };
+        let inputs = b.graph()[id].inputs.clone();
+        Ok(Some(Values::from_slice(&[op.spell_out(b, &inputs)?])))
+    })
+}
+
+struct Pass<'a> {
+    options: &'a SessionOptions,
+    is_fixed: Vec<bool>,
+}
+
+impl Pass<'_> {
+    /// All that `value` follows from, if those are weights and constants.
+    fn sources(&self, graph: &Graph, value: Value) -> Option<IndexSet<Value>> {
+        super::fixed::sources(graph, value)
+            .filter(|_| self.is_fixed.get(value.index()) == Some(&true))
+    }
+}
+
+/// The weight that holds `data`, which follows from `sources` in the way that `form` says.
+fn derived(b: &mut Builder, sources: &IndexSet<Value>, form: &str, data: Data) -> Result<Value> {
+    let graph = b.graph();
+    let stored = sources.iter().map(|&it| &graph[it]).filter(|it| it.origin.outlasts_run());
+    let weights = stored.clone().filter(|it| matches!(it.origin, Origin::Weight(_)));
+    let weights = Vec::from_iter(weights.filter_map(|it| it.name.clone()));
+    let largest = stored.rev().max_by_key(|it| it.info.bytes()).and_then(|it| it.name.as_deref());
+    let name = format!(
+        "{} ({form}, {:016x})",
+        largest.unwrap_or("constant"),
+        fingerprint(graph, sources)?
+    );
+    b.graph_mut().compiled_in.extend(weights);
+    b.graph().names.get(&*name).copied().map_or_else(|| b.weight(&name, data), Ok)
+}
+
+/// The bytes that `fill` packs, when they are loaded.
+fn packed(
+    format: QuantisedFormat,
+    fill: impl Fn(&mut [u8]) -> Result<()> + Send + Sync + 'static,
+) -> Result<Data> {
+    let shape = format.packed_shape()?;
+    Ok(Data::deferred(DType::U8, shape, move || {
+        let mut bytes = Array::zeros(DType::U8, &shape)?;
+        fill(bytes.as_mut_bytes()).map(|()| bytes)
+    }))
+}
+
+/// Calls `visit` with the number and the elements of each column of a row-major matrix. It turns a few at
+/// a time, so that each cache line is read once.
+fn for_each_column<T: Copy + Default>(
+    matrix: &[T],
+    columns: usize,
+    mut visit: impl FnMut(usize, &mut [T]),
+) {
+    const AT_ONCE: usize = 32;
+    let rows = matrix.len() / columns;
+    let mut turned = vec![T::default(); AT_ONCE * rows];
+    for first in (0..columns).step_by(AT_ONCE) {
+        let count = AT_ONCE.min(columns - first);
+        for (row, values) in matrix.chunks_exact(columns).enumerate() {
+            values[first..][..count]
+                .iter()
+                .enumerate()
+                .for_each(|(at, &it)| turned[at * rows + row] = it);
+        }
+        turned
+            .chunks_exact_mut(rows)
+            .take(count)
+            .zip(first..)
+            .for_each(|(line, column)| visit(column, line));
+    }
+}

@@ -1,0 +1,88 @@
+//! A product or a convolution with packed weights. Only a pass makes one, for fixed shapes.
+
+use std::fmt;
+
+use ops_conv::Window;
+use ops_matmul::{Activations, QuantisedFormat, QuantisedOptions};
+
+use super::fused::Chain;
+use super::quantise::Dequantise;
+use crate::{Lowering, Op, Result, ValueInfo};
+
+/// Takes the left operand and the packed weights; for a left operand of bytes, any zero point of its
+/// type and any scale; and then the inputs of any epilogue.
+#[derive(Clone)]
+pub(crate) struct QuantisedProduct {
+    pub(crate) format: QuantisedFormat,
+    pub(crate) activations: Activations,
+    /// Which numbers a left operand of bytes has.
+    pub(crate) bytes: Option<Dequantise>,
+    /// If it is a convolution.
+    pub(crate) window: Option<Window>,
+    pub(crate) epilogue: Option<Chain>,
+    /// A product has the elements of `[rows, columns]`, and its epilogue may see them in another shape.
+    pub(crate) result: ValueInfo,
+}
+
+impl Op for QuantisedProduct {
+    fn name(&self) -> &str {
+        if self.window.is_some() { "QuantisedConv" } else { "QuantisedMatMul" }
+    }
+
+    fn takes_stored_types(&self) -> bool {
+        true
+    }
+
+    fn infer(&self, _: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        Ok(vec![self.result.clone()])
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let (inputs, [inner, columns]) = (cx.inputs()?, self.format.shape());
+        let (mut options, mut rest) =
+            (QuantisedOptions::new().activations(self.activations), inputs[2..].iter());
+        if let Some(Dequantise { has_zero_point, has_scale }) = self.bytes {
+            options = rest
+                .by_ref()
+                .take(has_zero_point.into())
+                .fold(options, QuantisedOptions::zero_point);
+            options = rest.by_ref().take(has_scale.into()).fold(options, QuantisedOptions::scale);
+        }
+        let (shape, rows) = (self.result.shape(), self.result.len() / columns);
+        let mut operands = Vec::from_iter(rest.cloned());
+        for operand in operands.iter_mut().filter(|_| self.window.is_none()) {
+            *operand = operand.broadcast_to(shape)?.reshape([rows, columns])?;
+        }
+        if let Some(chain) = &self.epilogue {
+            options = options.epilogue(chain.as_epilogue(&operands));
+        }
+        let (format, weights) = (&self.format, &inputs[1]);
+        let Some(window) = &self.window else {
+            if let Some(destination) = cx.destination(0) {
+                options = options.output(&destination.reshape([rows, columns])?);
+            }
+            let lhs = inputs[0].reshape([rows, inner])?;
+            let y = ops_matmul::quantised_matmul(
+                cx.graph, &lhs, weights, format, &options, cx.program, cx.name,
+            )?;
+            return cx.set_output(0, y.reshape(shape)?);
+        };
+        let y = ops_conv::quantised_convolution(
+            cx.graph, &inputs[0], weights, format, window, &options, cx.program, cx.name,
+        )?;
+        cx.set_output(0, y)
+    }
+}
+
+impl fmt::Debug for QuantisedProduct {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.name(), self.format)?;
+        match self.bytes {
+            Some(numbers) => write!(f, " of {numbers:?}")?,
+            None => write!(f, " of {:?}", self.activations)?,
+        }
+        self.window.iter().try_for_each(|window| write!(f, " {window:?}"))?;
+        self.epilogue.iter().try_for_each(|epilogue| write!(f, " then {epilogue:?}"))?;
+        write!(f, " as {}", self.result)
+    }
+}

@@ -1,0 +1,195 @@
+//! How a matrix of weights lies in memory, which is the same on every CPU.
+//!
+//! Sixteen columns make a *panel*, which is one run of bytes. A *step* is a cache line with four bytes
+//! of each column: 4, 8 or 2 neighbouring elements of the inner dimension.
+//!
+//! ```text
+//! panel = [sums, hazard]  block  block  …       only 8-bit columns of one block have the first part
+//! block = scales  [zero points]  step  step  …   bf16 has only steps
+//! ```
+
+use half::bf16;
+
+/// Columns in a panel.
+pub const PANEL_COLUMNS: usize = 16;
+/// Bytes in a step, and in a number for each column.
+pub(super) const STEP: usize = 4 * PANEL_COLUMNS;
+/// Blocks, and the padded inner dimension, are multiples of this.
+pub const BLOCK_GRAIN: usize = 8;
+
+/// What a packed matrix holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PackedElements {
+    /// From -128 to 127.
+    Int8,
+    /// From -8 to 7, stored with 8 added. A step's low nibbles come before its high ones.
+    Int4,
+    /// Floats, with no scales.
+    Bf16,
+}
+
+/// The layout of one matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PackedFormat {
+    /// The type of each weight.
+    pub elements: PackedElements,
+    /// The length of each column.
+    pub inner: usize,
+    /// How many elements share a scale, unless whole columns do. A multiple of [`BLOCK_GRAIN`].
+    pub block: Option<usize>,
+    /// Whether each scale has a zero point.
+    pub has_zero_points: bool,
+}
+
+/// What a panel of bytes may do to AVX2's instructions. Each is worse than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Hazard {
+    None,
+    /// Two neighbours could overflow 16 bits with unsigned activations.
+    LargePairs,
+    /// It holds -128, which cannot be negated.
+    Least,
+}
+
+impl PackedElements {
+    /// Elements of one column in a step.
+    pub(super) const fn in_step(self) -> usize {
+        match self {
+            Self::Int8 => 4,
+            Self::Int4 => 8,
+            Self::Bf16 => 2,
+        }
+    }
+}
+
+impl PackedFormat {
+    /// Elements of a column in a block, with any padding.
+    pub fn block_len(&self) -> usize {
+        self.block.unwrap_or(self.inner).max(1).next_multiple_of(BLOCK_GRAIN)
+    }
+
+    /// Blocks in a column.
+    pub fn blocks(&self) -> usize {
+        self.inner.div_ceil(self.block_len()).max(1)
+    }
+
+    /// Bytes in a panel.
+    pub fn panel_bytes(&self) -> usize {
+        self.header_bytes() + self.blocks() * self.block_bytes()
+    }
+
+    /// Whether it can meet activations that are integers already.
+    pub fn takes_integers(&self) -> bool {
+        self.elements == PackedElements::Int8 && self.block.is_none()
+    }
+
+    pub(super) fn padded_inner(&self) -> usize {
+        self.blocks() * self.block_len()
+    }
+
+    pub(super) fn header_bytes(&self) -> usize {
+        if self.takes_integers() { 2 * STEP } else { 0 }
+    }
+
+    /// The bytes of a block that come before its steps.
+    pub(super) fn scales_bytes(&self) -> usize {
+        match self.elements {
+            PackedElements::Bf16 => 0,
+            _ => STEP * (1 + usize::from(self.has_zero_points)),
+        }
+    }
+
+    pub(super) fn block_bytes(&self) -> usize {
+        self.scales_bytes() + self.block_len() / self.elements.in_step() * STEP
+    }
+
+    pub(super) fn hazard(&self, panel: &[u8]) -> Hazard {
+        match panel[STEP] {
+            0 => Hazard::None,
+            1 => Hazard::LargePairs,
+            _ => Hazard::Least,
+        }
+    }
+
+    /// Writes one block of one column of `matrix`, whose bytes start as zeros. Each of `values`
+    /// stands for `(value - zero_point) * scale`.
+    ///
+    /// # Panics
+    /// If that block is outside the matrix, or the format is not of integers.
+    pub fn write_block(
+        &self,
+        matrix: &mut [u8],
+        [block, column]: [usize; 2],
+        values: &[i8],
+        [scale, zero_point]: [f32; 2],
+    ) {
+        let lane = 4 * (column % PANEL_COLUMNS);
+        let panel =
+            &mut matrix[column / PANEL_COLUMNS * self.panel_bytes()..][..self.panel_bytes()];
+        let (header, blocks) = panel.split_at_mut(self.header_bytes());
+        let block = &mut blocks[block * self.block_bytes()..][..self.block_bytes()];
+        let (numbers, steps) = block.split_at_mut(self.scales_bytes());
+        for (to, number) in numbers.chunks_exact_mut(STEP).zip([scale, zero_point]) {
+            to[lane..][..4].copy_from_slice(&number.to_ne_bytes());
+        }
+        let in_step = self.elements.in_step();
+        for (step, values) in steps.chunks_exact_mut(STEP).zip(values.chunks(in_step)) {
+            let mut all = [0; 8];
+            all.iter_mut().zip(values).for_each(|(to, &value)| *to = value as u8);
+            let nibble = |place: usize| all[place].wrapping_add(8) & 15;
+            let bytes: [u8; 4] = match self.elements {
+                PackedElements::Int4 => std::array::from_fn(|at| nibble(at) | nibble(at + 4) << 4),
+                _ => std::array::from_fn(|at| all[at]),
+            };
+            step[lane..][..4].copy_from_slice(&bytes);
+        }
+        if !header.is_empty() {
+            let centred =
+                values.iter().map(|&value| i32::from(value).wrapping_sub(zero_point as i32));
+            header[lane..][..4].copy_from_slice(&centred.fold(0, i32::wrapping_add).to_ne_bytes());
+            header[STEP] = header[STEP].max(hazard_of(values) as u8);
+        }
+    }
+
+    /// Writes the elements of one column of a `bf16` matrix from `first` on.
+    ///
+    /// # Panics
+    /// If they are outside the matrix.
+    pub fn write_floats(&self, matrix: &mut [u8], [first, column]: [usize; 2], values: &[f32]) {
+        let panel =
+            &mut matrix[column / PANEL_COLUMNS * self.panel_bytes()..][..self.panel_bytes()];
+        for (place, &value) in (first..).zip(values) {
+            let at = place / 2 * STEP + 4 * (column % PANEL_COLUMNS) + 2 * (place % 2);
+            panel[at..][..2].copy_from_slice(&bf16::from_f32(value).to_le_bytes());
+        }
+    }
+}
+
+fn hazard_of(column: &[i8]) -> Hazard {
+    let is_large = |pair: &[i8]| pair.iter().map(|&it| i32::from(it)).sum::<i32>().abs() > 128;
+    if column.contains(&i8::MIN) {
+        Hazard::Least
+    } else if column.chunks(2).any(is_large) {
+        Hazard::LargePairs
+    } else {
+        Hazard::None
+    }
+}
+
+/// Rounds `values` to integers from `-greatest` to `greatest`, which is at most 127, and gives the
+/// scale that they then have. That is NaN if any value is not finite.
+#[inline(always)]
+pub fn quantise_symmetric(values: &[f32], greatest: f32, to: &mut [i8]) -> f32 {
+    /// Adding it leaves the nearest integer in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    let reach = f32::from_bits(values.iter().fold(0, |most, x| most.max(x.to_bits() << 1)) >> 1);
+    let factor = greatest / reach;
+    if !reach.is_finite() || !factor.is_finite() {
+        to.fill(0);
+        return reach * 0.0;
+    }
+    for (to, value) in to.iter_mut().zip(values) {
+        *to = (value * factor + ROUNDER).to_bits() as i8;
+    }
+    reach / greatest
+}

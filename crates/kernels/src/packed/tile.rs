@@ -1,0 +1,274 @@
+//! The innermost loops: a tile of sums in registers, and what turns them into results.
+
+use super::Job;
+use super::dot::{Dot, Integers, Isa, Sums};
+use super::format::{PANEL_COLUMNS, STEP};
+use super::rows::Rows;
+use crate::gemm::vector::{Vector, prefetch};
+
+/// How far ahead one row fetches the weights, since it waits for nothing else.
+pub(super) const STREAM_LEAD: usize = 1024;
+/// The most vectors across a tile.
+const MOST_VECTORS: usize = 4;
+
+type Floats<D> = <Sums<D> as Integers>::Floats;
+type Tile<T, const ROWS: usize> = [[T; MOST_VECTORS]; ROWS];
+
+/// What is done with the sums. Each is a type, so that a kernel holds only its own.
+pub(super) trait Finish: Copy {
+    /// The results of rows from `first` on, against the vectors that start at `weights`.
+    ///
+    /// # Safety
+    /// The CPU must have `D`'s instructions, and those rows and vectors must be the job's.
+    unsafe fn tile<D: Dot, const ROWS: usize>(
+        self,
+        job: &Job<'_>,
+        rows: &Rows<'_>,
+        first: usize,
+        weights: [*const u8; MOST_VECTORS],
+    ) -> Tile<Floats<D>, ROWS>;
+}
+
+/// Multiplies every row by every panel.
+///
+/// # Safety
+/// The CPU must have `D`'s instructions, and `rows` must be as `D` and `finish` read them.
+pub(super) unsafe fn multiply<D: Dot>(job: &Job<'_>, rows: &Rows<'_>, finish: impl Finish) {
+    let width = D::Isa::TILE_VECTORS * Floats::<D>::LANES;
+    for column in (0..job.columns).step_by(width) {
+        let mut first = 0;
+        macro_rules! strips_of {
+            ($($height:literal)*) => {$(
+                if const { $height <= 2 || $height == D::Isa::TILE_ROWS } && job.rows - first >= $height {
+                    // SAFETY: the strips are within the rows.
+                    unsafe {
+                        D::Isa::enter(#[inline(always)] || {
+                            while job.rows - first >= $height {
+                                strip::<D, $height>(job, rows, [first, column], finish);
+                                first += $height;
+                            }
+                        });
+                    }
+                }
+            )*};
+        }
+        strips_of!(6 4 2 1);
+    }
+}
+
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
+unsafe fn strip<D: Dot, const ROWS: usize>(
+    job: &Job<'_>,
+    rows: &Rows<'_>,
+    [first, column]: [usize; 2],
+    finish: impl Finish,
+) {
+    let (lanes, mut weights) = (Floats::<D>::LANES, [job.weights.as_ptr(); MOST_VECTORS]);
+    for vector in 0..D::Isa::TILE_VECTORS {
+        // A tile that is wider than what is left repeats the last panel.
+        let panel = column / PANEL_COLUMNS + vector * lanes / PANEL_COLUMNS;
+        let panel = panel.min((job.columns - 1) / PANEL_COLUMNS);
+        let lane = vector * lanes % PANEL_COLUMNS;
+        weights[vector] = weights[vector].wrapping_add(panel * job.panel_bytes + 4 * lane);
+    }
+    // SAFETY: the caller vouches for the rows, and only the job's own columns are written.
+    unsafe {
+        let results = finish.tile::<D, ROWS>(job, rows, first, weights);
+        for vector in 0..D::Isa::TILE_VECTORS {
+            let at = column + vector * lanes;
+            for row in 0..ROWS {
+                match job.columns.saturating_sub(at) {
+                    0 => {}
+                    left => results[row][vector]
+                        .store_lanes(job.output(first + row, at), left.min(lanes)),
+                }
+            }
+        }
+    }
+}
+
+/// Adds `steps` from `offset` bytes into each vector of weights, and from `inputs` in the first row.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
+unsafe fn accumulate<D: Dot, const ROWS: usize>(
+    sums: &mut Tile<Sums<D>, ROWS>,
+    (inputs, pitch): (*const u8, usize),
+    (weights, offset): ([*const u8; MOST_VECTORS], usize),
+    steps: usize,
+) {
+    // SAFETY: the caller vouches for the instructions and the steps.
+    unsafe {
+        for step in 0..steps {
+            let mut held = [Sums::<D>::splat(0); MOST_VECTORS];
+            for vector in 0..D::Isa::TILE_VECTORS {
+                let from = weights[vector].add(offset + step * STEP);
+                if ROWS == 1 && (vector * Floats::<D>::LANES).is_multiple_of(PANEL_COLUMNS) {
+                    prefetch(from.wrapping_add(STREAM_LEAD));
+                }
+                held[vector] = Sums::<D>::load(from);
+            }
+            for row in 0..ROWS {
+                let from = inputs.add(row * pitch + step * D::INPUT_BYTES);
+                for vector in 0..D::Isa::TILE_VECTORS {
+                    sums[row][vector] = D::add(sums[row][vector], from, held[vector]);
+                }
+            }
+        }
+    }
+}
+
+/// One exact sum of each whole column, less what the zero points account for.
+#[derive(Clone, Copy)]
+pub(super) struct Exact {
+    /// Of the activations, as the rows hold them.
+    pub(super) zero_point: i32,
+    /// Of the activations, if the results are floats.
+    pub(super) scale: Option<f32>,
+}
+
+impl Finish for Exact {
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
+    unsafe fn tile<D: Dot, const ROWS: usize>(
+        self,
+        job: &Job<'_>,
+        rows: &Rows<'_>,
+        first: usize,
+        weights: [*const u8; MOST_VECTORS],
+    ) -> Tile<Floats<D>, ROWS> {
+        let (format, inputs) =
+            (&job.format, (rows.bytes[first * rows.pitch..].as_ptr(), rows.pitch));
+        let (scales, steps) = (format.header_bytes(), format.inner.div_ceil(4));
+        // SAFETY: the panels have the format's parts, and each row has its steps.
+        unsafe {
+            let mut sums = [[Sums::<D>::splat(0); MOST_VECTORS]; ROWS];
+            accumulate::<D, ROWS>(
+                &mut sums,
+                inputs,
+                (weights, scales + format.scales_bytes()),
+                steps,
+            );
+            let mut results = [[Floats::<D>::splat(0.0); MOST_VECTORS]; ROWS];
+            for vector in 0..D::Isa::TILE_VECTORS {
+                let number = |offset: usize| Sums::<D>::load(weights[vector].add(offset));
+                let of_column = number(0).mul(Integers::splat(-self.zero_point));
+                if format.has_zero_points {
+                    let zero_points = Sums::<D>::from_floats(number(scales + STEP).as_floats());
+                    for row in 0..ROWS {
+                        let of_row =
+                            Integers::splat(rows.summaries[first + row].sum.wrapping_neg());
+                        sums[row][vector] = sums[row][vector].add(zero_points.mul(of_row));
+                    }
+                }
+                let scale =
+                    number(scales).as_floats().mul(Vector::splat(self.scale.unwrap_or(1.0)));
+                for row in 0..ROWS {
+                    let sum = sums[row][vector].add(of_column);
+                    results[row][vector] = if self.scale.is_some() {
+                        sum.to_floats().mul(scale)
+                    } else {
+                        sum.as_floats()
+                    };
+                }
+            }
+            results
+        }
+    }
+}
+
+/// An exact sum of each block of this many activations, scaled and added up as floats.
+#[derive(Clone, Copy)]
+pub(super) struct Scaled(pub(super) usize);
+
+impl Finish for Scaled {
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
+    unsafe fn tile<D: Dot, const ROWS: usize>(
+        self,
+        job: &Job<'_>,
+        rows: &Rows<'_>,
+        first: usize,
+        weights: [*const u8; MOST_VECTORS],
+    ) -> Tile<Floats<D>, ROWS> {
+        let (format, inputs) = (&job.format, rows.bytes[first * rows.pitch..].as_ptr());
+        let summaries = rows.summaries[first * rows.blocks..][..ROWS * rows.blocks].as_ptr();
+        let (mut scales, own_scales) =
+            (format.header_bytes(), format.block.map_or(0, |_| format.scales_bytes()));
+        let (mut offset, mut left) =
+            (scales + format.scales_bytes(), job.padded_inner / D::INPUT_BYTES);
+        // SAFETY: the panels have the format's parts, and each row has its steps and summaries.
+        unsafe {
+            let mut results = [[Floats::<D>::splat(0.0); MOST_VECTORS]; ROWS];
+            for block in 0..rows.blocks {
+                let summary = |row: usize| &*summaries.add(row * rows.blocks + block);
+                let mut sums = [[Sums::<D>::splat(0); MOST_VECTORS]; ROWS];
+                for row in 0..ROWS {
+                    sums[row] = [Integers::splat(summary(row).sum.wrapping_mul(-D::WEIGHT_BIAS));
+                        MOST_VECTORS];
+                }
+                let steps = left.min(self.0 / D::INPUT_BYTES);
+                accumulate::<D, ROWS>(
+                    &mut sums,
+                    (inputs.add(block * self.0), rows.pitch),
+                    (weights, offset),
+                    steps,
+                );
+                for vector in 0..D::Isa::TILE_VECTORS {
+                    let number =
+                        |offset: usize| Sums::<D>::load(weights[vector].add(offset)).as_floats();
+                    let mut floats = [Floats::<D>::splat(0.0); ROWS];
+                    for row in 0..ROWS {
+                        floats[row] = sums[row][vector].to_floats();
+                    }
+                    if format.has_zero_points {
+                        for row in 0..ROWS {
+                            let of_row = Vector::splat(-(summary(row).sum as f32));
+                            floats[row] = number(scales + STEP).mul_add(of_row, floats[row]);
+                        }
+                    }
+                    for row in 0..ROWS {
+                        let scale = number(scales).mul(Vector::splat(summary(row).scale));
+                        results[row][vector] = floats[row].mul_add(scale, results[row][vector]);
+                    }
+                }
+                if own_scales > 0 {
+                    scales = offset + steps * STEP;
+                }
+                (offset, left) = (offset + steps * STEP + own_scales, left - steps);
+            }
+            results
+        }
+    }
+}
+
+/// Sums of `bf16` products, which are the results.
+#[cfg(any(test, target_arch = "x86_64"))]
+#[derive(Clone, Copy)]
+pub(super) struct Unscaled;
+
+#[cfg(any(test, target_arch = "x86_64"))]
+impl Finish for Unscaled {
+    #[inline(always)]
+    unsafe fn tile<D: Dot, const ROWS: usize>(
+        self,
+        job: &Job<'_>,
+        rows: &Rows<'_>,
+        first: usize,
+        weights: [*const u8; MOST_VECTORS],
+    ) -> Tile<Floats<D>, ROWS> {
+        let inputs = (rows.bytes[first * rows.pitch..].as_ptr(), rows.pitch);
+        // SAFETY: the panels and the rows have those steps.
+        unsafe {
+            let mut sums = [[Sums::<D>::splat(0); MOST_VECTORS]; ROWS];
+            accumulate::<D, ROWS>(&mut sums, inputs, (weights, 0), job.format.inner.div_ceil(2));
+            let mut results = [[Floats::<D>::splat(0.0); MOST_VECTORS]; ROWS];
+            for row in 0..ROWS {
+                for vector in 0..D::Isa::TILE_VECTORS {
+                    results[row][vector] = sums[row][vector].as_floats();
+                }
+            }
+            results
+        }
+    }
+}
