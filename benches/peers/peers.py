@@ -21,7 +21,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ Step = Callable[[], Any]  # Does the timed work once and returns its result.
 MIN_RUNS, SLOW_RUNS, SLOW_SECONDS = 7, 3, 0.3  # Steps slower than SLOW_SECONDS get SLOW_RUNS.
 LONG_SECONDS = 2.0  # A step this long is an average in itself, and is timed once.
 TOLERANCE = 2e-3  # Largest difference between peers, relative to the largest sampled value.
+ROUNDED = 0.15  # The same for rounded activations, where one flipped rounding flips many more.
 
 # ---------------------------------------------------------------------------------- workloads
 
@@ -56,7 +57,8 @@ RAGGED_LENGTHS = (
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 RTEN_BUILD = Path(__file__).parent / "rten/target/release/rten-peer"
 RTEN_PEER = Path(os.environ.get("RTEN_PEER", RTEN_BUILD))
-PERCEPTION = "resnet50 mobilenet vit whisper"
+PERCEPTION = "resnet50 resnet50-int8 mobilenet vit whisper"
+QUANTISED_FILE = "; the file is onnx/model_quantized.onnx"
 PROMPT, NEW_TOKENS = 32, 100
 MLP_RATE, TINY_RATE, TINY_LAMBDA, EPSILON = 0.01, 0.321, 0.26, 1e-5
 
@@ -70,6 +72,7 @@ class Workload:
     work: float = 0  # Floating-point operations or bytes moved per step.
     unit: str = "GFLOP/s"
     warmups: int = 2
+    tolerance: float = TOLERANCE
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
@@ -169,6 +172,10 @@ def minilm_varied() -> Workload:
     return minilm("minilm-varied", "model-varied", lengths, note)
 
 
+def in_bytes(workload: Workload) -> Workload:
+    return replace(workload, unit="GOP/s", tolerance=ROUNDED)
+
+
 def smollm2(name: str, note: str) -> Workload:
     def data() -> Data:
         return {"ids": 1000 + integers(1, PROMPT + NEW_TOKENS, 29000).reshape(1, -1)}
@@ -266,9 +273,15 @@ WORKLOADS = {w.name: w for w in [
     minilm("minilm-pruned", "model-pruned", [128],
            "; in each of the encoder's matrices the 90% of least magnitude are zero"),
     minilm("minilm-startup", "model-startup", [128], "; each step loads the file, and runs once"),
+    in_bytes(minilm("minilm-int8-1x128", "model-int8", [128], QUANTISED_FILE)),
+    in_bytes(minilm("minilm-int8-8x64", "model-int8", [64] * 8, QUANTISED_FILE)),
+    replace(minilm("minilm-bf16", "model-bf16", [128], "; products may be in bf16"), tolerance=0.02),
+    in_bytes(minilm("minilm-weights-int8", "model", [128],
+                    "; tilegraph quantises the weights as they load, and the peers keep f32")),
     smollm2("smollm2-generate", "tilegraph keeps the key/value cache in a state"),
     smollm2("smollm2-fed-back", "each run's cache is returned, and passed to the next"),
     perception("resnet50", "microsoft/resnet-50", 8.2),
+    in_bytes(perception("resnet50-int8", "the same after ort_tools.py's static-by-channel", 8.2)),
     perception("mobilenet", "a seeded MobileNetV2", 0.6),
     perception("vit", "google/vit-base-patch16-224", 35.1),
     perception("whisper", "openai/whisper-tiny", 40.8),
@@ -791,14 +804,16 @@ def load_onnxruntime(model: bytes | str, threads: int) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def load_openvino(model: bytes | str, threads: int, shapes: dict[str, Any] | None = None) -> Any:
+def load_openvino(
+    model: bytes | str, threads: int, shapes: dict[str, Any] | None = None, precision: str = "f32"
+) -> Any:
     import openvino
 
     core = openvino.Core()
     graph = core.read_model(model)
     if shapes:
         graph.reshape(shapes)
-    config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    config = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
     config |= {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
     return core.compile_model(graph, "CPU", config).create_infer_request()
 
@@ -844,11 +859,18 @@ def model_step(run: Callable[[Data], Array], data: Data, loop: bool) -> Step:
     return lambda: np.concatenate([run(b)[:, 0].copy() for b in (singles if loop else [data])])
 
 
+def minilm_file(job: Job) -> str:
+    variable = "MINILM_INT8_ONNX" if job.kind == "model-int8" else "MINILM_ONNX"
+    if variable not in os.environ:
+        raise MissingPeer(variable)
+    return os.environ[variable]
+
+
 @peer("onnxruntime/loop", "onnxruntime", "model-ragged model-varied", loop=True)
 @peer("onnxruntime/padded", "onnxruntime", "model-ragged")
-@peer("onnxruntime", "onnxruntime", "model")
+@peer("onnxruntime", "onnxruntime", "model model-int8")
 def onnxruntime_model(job: Job, loop: bool = False) -> Step:
-    runtime = load_onnxruntime(os.environ["MINILM_ONNX"], job.threads)
+    runtime = load_onnxruntime(minilm_file(job), job.threads)
     return model_step(lambda batch: runtime.run(None, batch)[0], job.data, loop)
 
 
@@ -899,7 +921,8 @@ def onnxruntime_decoder(job: Job) -> Step:
 def perception_file(job: Job) -> str:
     if "PERCEPTION_MODELS" not in os.environ:
         raise MissingPeer("PERCEPTION_MODELS")
-    return str(Path(os.environ["PERCEPTION_MODELS"], f"{job.kind}-dynamo", "model.onnx"))
+    folder = "static-by-channel" if job.kind == "resnet50-int8" else f"{job.kind}-dynamo"
+    return str(Path(os.environ["PERCEPTION_MODELS"], folder, "model.onnx"))
 
 
 @peer("onnxruntime", "onnxruntime", PERCEPTION)
@@ -934,10 +957,11 @@ def rten_model(job: Job) -> Step:
 
 @peer("openvino/loop", "openvino", "model-ragged model-varied", loop=True)
 @peer("openvino/padded", "openvino", "model-ragged")
-@peer("openvino", "openvino", "model")
+@peer("openvino", "openvino", "model model-int8 model-bf16")
 def openvino_model(job: Job, loop: bool = False) -> Step:
     shapes = {name: [1, -1] if loop else list(array.shape) for name, array in job.data.items()}
-    request = load_openvino(os.environ["MINILM_ONNX"], job.threads, shapes)
+    precision = "bf16" if job.kind == "model-bf16" else "f32"
+    request = load_openvino(minilm_file(job), job.threads, shapes, precision)
     return model_step(lambda batch: request.infer(batch, share_outputs=True)[0], job.data, loop)
 
 
@@ -1047,7 +1071,7 @@ def compare(workload: Workload, args: argparse.Namespace) -> Result:
             results[name]["rate"] = workload.work / results[name]["median_s"] / 1e9 or None
             if args.samples:  # JSON has no NaN or infinity.
                 results[name]["sample"] = [v if math.isfinite(v) else None for v in sample]
-            if not difference <= TOLERANCE:
+            if not difference <= workload.tolerance:
                 results[name]["error"] = f"output differs from the other peers by {difference:.1e}"
 
     def seconds(name: str) -> float:
@@ -1059,7 +1083,7 @@ def compare(workload: Workload, args: argparse.Namespace) -> Result:
         "threads": args.threads,
         "work": workload.work,
         "unit": workload.unit,
-        "tolerance": TOLERANCE,
+        "tolerance": workload.tolerance,
         "fastest": next((name for name in ranked if seconds(name) < math.inf), None),
         "peers": {name: results[name] for name in ranked},
     }

@@ -24,7 +24,7 @@ from onnx_data import MINILM, Tensor, fetch_minilm, write_data_set
 Inputs = dict[str, Tensor]
 # It writes the second file from the first.
 Tool = Callable[[Path, Path], object]
-EXACT, SLACK = 1e-4, 1.2
+EXACT, SLACK, RUINED = 1e-4, 1.2, 0.5
 
 
 def load(model: Path, options: Any = None) -> Any:
@@ -139,7 +139,10 @@ def write_case(model: Path, tool: str, folder: Path) -> float:
     expected = load(model).run(None, sample) if rounds else theirs
     write_data_set(folder / "test_data_set_0", list(inputs.values()), expected)
     distances = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(theirs, expected, strict=True)]
-    return SLACK * float(max(distances)) if rounds else EXACT
+    limit = SLACK * float(max(distances)) if rounds else EXACT
+    if limit > RUINED:
+        raise SystemExit(f"`{tool}` ruins the model, so any result would pass: {limit:.2f}")
+    return limit
 
 
 def main() -> None:

@@ -1,9 +1,9 @@
-//! The limits of the machine: a plain copy of 256 MiB, and a loop of multiply-adds in registers.
+//! The limits of the machine: a plain copy of 256 MiB, and loops of multiply-adds in registers.
 
 use std::thread;
 
 use kernels::SimdLevel;
-use kernels::internal::multiply_add_at_peak;
+use kernels::internal::{integer_products_at_peak, multiply_add_at_peak};
 
 use crate::data::{self, Buffer};
 use crate::{Prepared, Result};
@@ -42,18 +42,22 @@ impl Prepared for PlainCopy {
     }
 }
 
-/// The operations that each thread did.
-struct MultiplyAdds(Vec<u64>);
+/// The operations that each thread did, and the loop that does them.
+struct MultiplyAdds(Vec<u64>, fn(SimdLevel, u32) -> u64);
 
 pub(super) fn multiply_add(threads: usize) -> Result<Box<dyn Prepared>> {
-    Ok(Box::new(MultiplyAdds(vec![0; threads])))
+    Ok(Box::new(MultiplyAdds(vec![0; threads], multiply_add_at_peak)))
+}
+
+pub(super) fn multiply_bytes(threads: usize) -> Result<Box<dyn Prepared>> {
+    Ok(Box::new(MultiplyAdds(vec![0; threads], integer_products_at_peak)))
 }
 
 impl Prepared for MultiplyAdds {
     fn step(&mut self) -> Result<()> {
         thread::scope(|scope| {
             for done in &mut self.0 {
-                let spin = || *done = multiply_add_at_peak(SimdLevel::detect(), TURNS);
+                let spin = || *done = self.1(SimdLevel::detect(), TURNS);
                 thread::Builder::new().spawn_scoped(scope, spin)?;
             }
             Ok(())

@@ -15,7 +15,7 @@ fn logits(
     let folder = std::env::var_os("PERCEPTION_MODELS");
     let folder =
         folder.ok_or("set PERCEPTION_MODELS to the folder that export_perception.py fills")?;
-    let model = Model::load(Path::new(&folder).join(format!("{name}-dynamo/model.onnx")))?;
+    let model = Model::load(Path::new(&folder).join(format!("{name}/model.onnx")))?;
     let runner = Runner::new(&model, &options(threads))?;
     steps(move |kept| {
         let outputs =
@@ -34,19 +34,23 @@ fn classify(name: &str, threads: usize) -> Result<Box<dyn Prepared>> {
 }
 
 pub(super) fn resnet50(threads: usize) -> Result<Box<dyn Prepared>> {
-    classify("resnet50", threads)
+    classify("resnet50-dynamo", threads)
+}
+
+pub(super) fn quantised_resnet50(threads: usize) -> Result<Box<dyn Prepared>> {
+    classify("static-by-channel", threads)
 }
 
 pub(super) fn mobilenet(threads: usize) -> Result<Box<dyn Prepared>> {
-    classify("mobilenet", threads)
+    classify("mobilenet-dynamo", threads)
 }
 
 pub(super) fn vit(threads: usize) -> Result<Box<dyn Prepared>> {
-    classify("vit", threads)
+    classify("vit-dynamo", threads)
 }
 
 pub(super) fn whisper(threads: usize) -> Result<Box<dyn Prepared>> {
     let ids = Vec::from_iter(data::integers(2, 5, 50_000).iter().map(|&id| i64::from(id)));
     let (features, ids) = (noise(&[1, 80, 3000])?, Array::from_slice(&[1, 5], &ids)?);
-    logits("whisper", threads, vec![("input_features", features), ("decoder_input_ids", ids)])
+    logits("whisper-dynamo", threads, vec![("input_features", features), ("decoder_input_ids", ids)])
 }

@@ -43,6 +43,32 @@ impl<T: Element + Ord + std::ops::BitAnd<Output = T>> SimdOp for Greatest<'_, T>
     }
 }
 
+/// The least and the greatest of `values` and zero. NaN is passed over.
+pub fn range_with_zero(level: crate::SimdLevel, values: &[f32]) -> [f32; 2] {
+    struct Range<'a>(&'a [f32]);
+    impl rten_simd::SimdOp for Range<'_> {
+        type Output = [f32; 2];
+
+        #[inline(always)]
+        fn eval<I: rten_simd::Isa>(self, _: I) -> [f32; 2] {
+            const LANES: usize = 32;
+            let (mut least, mut greatest) = ([0f32; LANES], [0f32; LANES]);
+            let (chunks, rest) = self.0.as_chunks::<LANES>();
+            for chunk in chunks {
+                for (lane, &x) in chunk.iter().enumerate() {
+                    least[lane] = if x < least[lane] { x } else { least[lane] };
+                    greatest[lane] = if x > greatest[lane] { x } else { greatest[lane] };
+                }
+            }
+            let fold = |lanes: [f32; LANES], pick: fn(f32, f32) -> f32| {
+                lanes.iter().chain(rest).fold(0.0, |so_far, &x| pick(so_far, x))
+            };
+            [fold(least, f32::min), fold(greatest, f32::max)]
+        }
+    }
+    level.dispatch(Range(values))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -69,30 +95,4 @@ mod tests {
             }
         }
     }
-}
-
-/// The least and the greatest of `values` and zero. NaN is passed over.
-pub fn range_with_zero(level: crate::SimdLevel, values: &[f32]) -> [f32; 2] {
-    struct Range<'a>(&'a [f32]);
-    impl rten_simd::SimdOp for Range<'_> {
-        type Output = [f32; 2];
-
-        #[inline(always)]
-        fn eval<I: rten_simd::Isa>(self, _: I) -> [f32; 2] {
-            const LANES: usize = 32;
-            let (mut least, mut greatest) = ([0f32; LANES], [0f32; LANES]);
-            let (chunks, rest) = self.0.as_chunks::<LANES>();
-            for chunk in chunks {
-                for (lane, &x) in chunk.iter().enumerate() {
-                    least[lane] = if x < least[lane] { x } else { least[lane] };
-                    greatest[lane] = if x > greatest[lane] { x } else { greatest[lane] };
-                }
-            }
-            let fold = |lanes: [f32; LANES], pick: fn(f32, f32) -> f32| {
-                lanes.iter().chain(rest).fold(0.0, |so_far, &x| pick(so_far, x))
-            };
-            [fold(least, f32::min), fold(greatest, f32::max)]
-        }
-    }
-    level.dispatch(Range(values))
 }

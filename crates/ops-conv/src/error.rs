@@ -40,7 +40,7 @@ pub enum Error {
     #[non_exhaustive]
     WrongTarget { planned: String, found: String },
     #[error(transparent)]
-    Product(#[from] ops_matmul::Error),
+    Product(Box<ops_matmul::Error>),
     #[error(transparent)]
     Graph(#[from] tilegraph::Error),
     #[error(transparent)]

@@ -47,6 +47,7 @@ pub fn quantised_convolution(
     let as_rows = |x: &Tensor| x.broadcast_to(&shape)?.move_dim(1, last)?.flatten_dims(0..last);
     let options = options.clone().viewing_output(as_rows)?.patches(patches);
     let image = channels_last(input)?.squeeze([1])?;
-    let rows = quantised_matmul(graph, &image, weights, format, &options, program, name)?;
+    let rows = quantised_matmul(graph, &image, weights, format, &options, program, name)
+        .map_err(|error| Error::Product(error.into()))?;
     Ok(rows.reshape([&shape[..1], &shape[2..], &[outputs]].concat())?.move_dim(last, 1)?)
 }

@@ -64,7 +64,7 @@ struct Report {
     threads: usize,
     median_s: f64,
     peak_rss_mib: Option<u64>,
-    /// For a workload that measures a limit of the machine, its GFLOP/s or GB/s.
+    /// For a workload that measures a limit of the machine, its GFLOP/s, GOP/s or GB/s.
     #[serde(skip_serializing_if = "Option::is_none")]
     rate: Option<f64>,
     #[serde(flatten, skip_deserializing)]
@@ -146,7 +146,7 @@ fn alternate(program: &Path, name: &str, peers: &Peers<'_>, args: &Args) -> Resu
 
 fn describe(report: &Report, peers_wanted: bool) -> String {
     let mut ours = format!("{:18} {:>9}", report.workload, duration(report.median_s));
-    let unit = if report.workload == "limit-copy" { "GB/s" } else { "GFLOP/s" };
+    let unit = match &*report.workload { "limit-copy" => "GB/s", "limit-int8" => "GOP/s", _ => "GFLOP/s" };
     ours.extend(report.rate.map(|rate| format!(" ({rate:.1} {unit})")));
     match &report.comparison {
         Some(Comparison { peer, peer_median_s, ratio, ratio_min, ratio_max, share_of_limit }) => {

@@ -6,6 +6,7 @@ mod matrices;
 mod onnx;
 mod parameters;
 mod python;
+mod quantised;
 mod runs;
 mod training;
 mod zero_copy;
@@ -39,6 +40,8 @@ const CHECKS: &[Check] = &[
     Check::new("onnx generation", "cases/shapes/llama_kv_cache_empty_past", onnx::generation),
     Check::new("onnx convolution", "cases/convolution", onnx::edge_cases),
     Check::new("onnx listed tests of convolution", "node-tests/convolution.txt", onnx::listed_node_tests),
+    Check::new("onnx quantised", "cases/quantised", onnx::edge_cases),
+    Check::new("onnx listed tests of quantising", "node-tests/quantised.txt", onnx::listed_node_tests),
     Check::new("onnx meaning", "cases/meaning", onnx::edge_cases),
     Check::new("train parameters", "cases/training", parameters::check),
     Check::new("run half_weight_overflows", "cases/runs/half_weight_overflows", runs::half_weight_overflows),
@@ -50,12 +53,15 @@ const CHECKS: &[Check] = &[
     Check::downloaded("onnx all node tests", onnx::all_node_tests),
     Check::downloaded("onnx export", onnx::export),
     Check::downloaded("onnx minilm", onnx::minilm),
+    Check::downloaded("onnx quantised minilm", quantised::minilm),
+    Check::downloaded("onnx int8 embeddings", quantised::embeddings),
     Check::downloaded("train digits", training::digits),
 ];
 /// These need PyTorch and 1.4 GB of disk, so they run only when asked for.
 const PYTORCH: &[Check] = &[
     Check::downloaded("onnx pytorch models", onnx::pytorch_models),
     Check::downloaded("onnx pytorch perception", onnx::perception_models),
+    Check::downloaded("onnx pytorch quantised", quantised::pytorch_models),
     Check::downloaded("onnx piper", onnx::speech),
     Check::downloaded("train distilbert", training::distilbert),
     Check::downloaded("train pytorch resnet18", training::resnet18),

@@ -165,10 +165,14 @@ pub(super) fn minilm(case: &Case<'_>) -> Result<String> {
 /// A voice whose output's length follows from durations that it predicts.
 pub(super) fn speech(case: &Case<'_>) -> Result<String> {
     process::stdout(case.python.script("onnx_data.py")?.arg("speech").arg(case.scratch))?;
-    let verdicts =
-        check(case, &[case.scratch.into()], &["--relative-error", &MODEL_ERROR.to_string()])?;
+    let error = relative_error_within(case, case.scratch, &MODEL_ERROR.to_string())?;
+    Ok(format!("relative error {error:.1e}"))
+}
+
+pub(super) fn relative_error_within(case: &Case<'_>, folder: &Path, limit: &str) -> Result<f64> {
+    let verdicts = check(case, &[folder.into()], &["--relative-error", limit])?;
     allow_only(&["passed"], &verdicts)?;
-    Ok(format!("relative error {:.1e}", verdicts[0].relative_error.context("no error given")?))
+    verdicts[0].relative_error.context("no error given")
 }
 
 pub(super) fn pytorch_models(case: &Case<'_>) -> Result<String> {

@@ -50,6 +50,26 @@ fn run_converts_its_inputs_and_writes_each_output() {
 }
 
 #[test]
+fn weights_and_precision_round_a_matrix_as_it_loads() {
+    let folder = tempfile::tempdir().unwrap();
+    let w = Vec::from_iter((0..64 * 64).map(|at| (at as f32).sin()));
+    let main = graph(&[port("x", FLOAT, "1 64")], &[node("y = MatMul(x, w)")], "y");
+    let bytes = model(17, main.initialised("w", &floats(&[64, 64], &w)));
+    fs::write(folder.path().join("model.onnx"), bytes).unwrap();
+    let first_row = Vec::from_iter((0..64).map(|at| f32::from(at == 0)));
+    npy::write(folder.path().join("x.npy"), &floats(&[1, 64], &first_row)).unwrap();
+    let steps = [("--weights int8", 1.0 / 127.0), ("--weights int4", 0.125), ("--precision bf16", 0.004)];
+    for (number, (flag, step)) in steps.into_iter().enumerate() {
+        let command = format!("run model.onnx --input x.npy --json --output-dir {number} {flag}");
+        tilegraph_in(folder.path(), &command).json();
+        let y = npy::read(folder.path().join(format!("{number}/y.npy"))).unwrap().to_f64();
+        let worst = y.iter().zip(&w).map(|(y, &w)| (y - f64::from(w)).abs()).fold(0.0, f64::max);
+        assert!((step / 4.0..=step).contains(&worst), "{flag} is off by {worst}");
+    }
+    tilegraph_in(folder.path(), "run model.onnx --input x.npy --weights int3").failure(2);
+}
+
+#[test]
 fn bad_inputs_are_explained_and_write_nothing() {
     let folder = dense();
     npy::write(folder.path().join("wide.npy"), &floats(&[1, 3], &[0.0; 3])).unwrap();

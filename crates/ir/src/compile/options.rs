@@ -161,11 +161,11 @@ impl Default for SessionOptions {
     }
 }
 
-/// What [`SessionOptions::weights`] makes of a model's matrices. Tables get a byte for each element with either.
+/// What [`SessionOptions::weights`] makes of a model's matrices. Large tables get a byte for each element with either.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WeightType {
-    /// Bytes, with a scale for each column.
+    /// Bytes, with a scale for each 64 elements of a column.
     Int8,
     /// 4 bits, with a scale for each 32 elements of a column.
     Int4,

@@ -192,28 +192,17 @@ impl FusedConv {
         shape: &[usize],
         mut options: ConvOptions,
     ) -> (usize, ConvOptions) {
-        let (steps, mut taken) = (&self.epilogue.steps, 0);
-        // What the kernel does not store, no later step can read.
-        let other_arguments = |taken: usize| {
-            let is_latest = |argument: &Argument| match *argument {
-                Argument::Product => taken == 0,
-                Argument::ChainLink(link) => link + 1 == taken,
-                _ => false,
-            };
-            let (step, later) = steps.get(taken..)?.split_first()?;
-            let is_last_reader = !later.iter().any(|step| step.arguments.iter().any(is_latest));
-            let place = step.arguments.iter().position(is_latest).filter(|_| is_last_reader)?;
-            let others = [&step.arguments[..place], &step.arguments[place + 1..]].concat();
-            (step.dtype == DType::F32).then_some((step, place, others))
-        };
-        if let Some((step, _, others)) = other_arguments(taken)
+        let mut taken = 0;
+        if let Some((step, _, others)) = self.epilogue.next_alone(taken)
             && let (Some(Binary(BinaryOp::Add)), &[Argument::Input(index)]) =
                 (step.op_as(), &others[..])
             && operands[index].shape() == shape
         {
             (options, taken) = (options.residual(&operands[index]), taken + 1);
         }
-        match other_arguments(taken)
+        match self
+            .epilogue
+            .next_alone(taken)
             .and_then(|(step, place, others)| bounds_of(step, place, &others))
         {
             Some([low, high]) => (taken + 1, options.clamp(low, high)),

@@ -79,6 +79,21 @@ impl Chain {
         })
     }
 
+    /// If the step after the first `taken` is the only reader of the value so far, that step, the place of
+    /// that value among its arguments, and the others. A kernel can then do it in registers.
+    pub(super) fn next_alone(&self, taken: usize) -> Option<(&ChainLink, usize, Vec<Argument>)> {
+        let is_latest = |argument: &Argument| match *argument {
+            Argument::Product => taken == 0,
+            Argument::ChainLink(link) => link + 1 == taken,
+            _ => false,
+        };
+        let (step, later) = self.steps.get(taken..)?.split_first()?;
+        let is_last_reader = !later.iter().any(|step| step.arguments.iter().any(is_latest));
+        let place = step.arguments.iter().position(is_latest).filter(|_| is_last_reader)?;
+        let others = [&step.arguments[..place], &step.arguments[place + 1..]].concat();
+        (step.dtype == DType::F32).then_some((step, place, others))
+    }
+
     pub(crate) fn compose(&self, inputs: &[Expr], product: Option<&Expr>) -> Option<Expr> {
         let mut results = Vec::<Expr>::new();
         for step in &self.steps {

@@ -47,7 +47,8 @@ impl Op for Quantise {
         if !self.dtype.is_fp8() {
             y = y.unary(UnaryOp::RoundEven);
         }
-        y = x[2..].iter().fold(y, |y, zero_point| y + zero_point.cast(DType::F32));
+        // With a sum in it, the formula of bytes has a kernel of its own.
+        y = y + x.get(2).map_or(Expr::constant(DType::F32, -0.0), |it| it.cast(DType::F32));
         Some(self.clamp().map_or(y.clone(), |[low, high]| y.clamp(low, high)).cast(self.dtype))
     }
 }
@@ -75,7 +76,8 @@ impl Dequantise {
 impl Op for Dequantise {
     fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
         let (values, zero_point, scale) = self.operands(x);
-        let centred = zero_point.into_iter().fold(values.cast(self.result_type()), |y, it| y - it);
+        let centred = values.cast(self.result_type())
+            - zero_point.unwrap_or(Expr::constant(self.result_type(), 0));
         Some(scale.into_iter().fold(centred, |y, it| y * it))
     }
 

@@ -5,7 +5,11 @@ use std::fmt;
 use ops_conv::Window;
 use ops_matmul::{Activations, QuantisedFormat, QuantisedOptions};
 
-use super::fused::Chain;
+use ops_elementwise::BinaryOp;
+use tilegraph::Tensor;
+
+use super::elementwise::{Binary, Cast};
+use super::fused::{Argument, Chain};
 use super::quantise::Dequantise;
 use crate::{Lowering, Op, Result, ValueInfo};
 
@@ -22,6 +26,48 @@ pub(crate) struct QuantisedProduct {
     pub(crate) epilogue: Option<Chain>,
     /// A product has the elements of `[rows, columns]`, and its epilogue may see them in another shape.
     pub(crate) result: ValueInfo,
+}
+
+impl QuantisedProduct {
+    /// Gives the kernel those first steps that it can do in registers, and says how many they are.
+    fn in_registers(
+        &self,
+        chain: &Chain,
+        operands: &[Tensor],
+        mut options: QuantisedOptions,
+    ) -> Result<(usize, QuantisedOptions)> {
+        let (columns, after) = (
+            self.format.shape()[1],
+            if self.window.is_some() { self.result.rank() - 2 } else { 0 },
+        );
+        let fits_columns = self.result.shape().iter().rev().nth(after) == Some(&columns);
+        let vector = |taken: usize, op: BinaryOp| {
+            let (step, _, others) = chain.next_alone(taken)?;
+            let (Some(&Binary(own)), &[Argument::Input(index)]) = (step.op_as(), &others[..])
+            else {
+                return None;
+            };
+            let operand = &operands[index];
+            let is_by_column = operand.len() == columns
+                && operand.shape().iter().rev().nth(after) == Some(&columns);
+            let suits = operand.len() == 1 || fits_columns && is_by_column;
+            (own == op && suits && !operand.has_extents())
+                .then(|| operand.flatten().broadcast_to([columns]))
+        };
+        let mut taken = 0;
+        // Exact sums, cast and then scaled, are how ONNX spells dynamic quantisation.
+        if self.bytes.is_some_and(|it| !it.has_scale) {
+            let is_cast = chain.next_alone(0).is_some_and(|next| next.0.op_as::<Cast>().is_some());
+            let Some(scale) = vector(1, BinaryOp::Mul).filter(|_| is_cast) else {
+                return Ok((0, options));
+            };
+            (options, taken) = (options.scale(&scale?), 2);
+        }
+        Ok(match vector(taken, BinaryOp::Add) {
+            Some(bias) => (taken + 1, options.bias(&bias?)),
+            None => (taken, options),
+        })
+    }
 }
 
 impl Op for QuantisedProduct {
@@ -50,11 +96,13 @@ impl Op for QuantisedProduct {
         }
         let (shape, rows) = (self.result.shape(), self.result.len() / columns);
         let mut operands = Vec::from_iter(rest.cloned());
-        for operand in operands.iter_mut().filter(|_| self.window.is_none()) {
-            *operand = operand.broadcast_to(shape)?.reshape([rows, columns])?;
-        }
         if let Some(chain) = &self.epilogue {
-            options = options.epilogue(chain.as_epilogue(&operands));
+            let taken;
+            (taken, options) = self.in_registers(chain, &operands, options)?;
+            for operand in operands.iter_mut().filter(|_| self.window.is_none()) {
+                *operand = operand.broadcast_to(shape)?.reshape([rows, columns])?;
+            }
+            options = options.epilogue(chain.after(taken).as_epilogue(&operands));
         }
         let (format, weights) = (&self.format, &inputs[1]);
         let Some(window) = &self.window else {

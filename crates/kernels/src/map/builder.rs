@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
 
+use super::bytes::{ByteOp, join_steps};
 use super::cast::{self, computed_in};
 use super::kernel::Kernel;
 use super::pair::{PairedOp, pair_products};
@@ -66,6 +67,7 @@ pub(super) enum Opcode {
     RoundToOdd,
     Random(RandomOp),
     Paired(PairedOp),
+    Bytes(ByteOp),
 }
 
 impl Opcode {
@@ -79,6 +81,7 @@ impl Opcode {
             Self::RoundToOdd => Ok(cast::round_to_odd(dtype)),
             Self::Random(op) => Ok(op.kernel()),
             Self::Paired(op) => Ok(op.kernel()),
+            Self::Bytes(op) => Ok(op.kernel(dtype)),
         }
     }
 }
@@ -170,6 +173,7 @@ impl MapBuilder {
     /// The program that writes `result` to its output.
     pub fn finish(mut self, result: MapValue) -> Result<MapProgram> {
         self.nodes.truncate(self.index_of(result)? + 1);
+        join_steps(&mut self.nodes);
         pair_products(&mut self.nodes);
         MapProgram::compile(&self.nodes, &self.inputs)
     }

@@ -74,7 +74,7 @@ pub(super) fn cast(from: DType, to: DType) -> Kernel {
 
 /// A saturating cast in a form that the compiler vectorises, as it does not `as`.
 #[inline(always)]
-fn truncated(x: f32, low: f32, high: f32) -> i32 {
+pub(super) fn truncated(x: f32, low: f32, high: f32) -> i32 {
     let number = if x.is_nan() { 0.0 } else { x };
     let raised = if number < low { low } else { number };
     // SAFETY: the value is a number within the bounds of a byte.

@@ -5,6 +5,7 @@
 //! `run` calls one `kernel` for each step.
 
 mod builder;
+mod bytes;
 mod cast;
 mod kernel;
 mod operand;

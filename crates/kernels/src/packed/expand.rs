@@ -54,11 +54,11 @@ unsafe fn element<I: Integers, const N: usize>(step: I, place: usize) -> I::Floa
 unsafe fn numbers<I: Integers>(format: &PackedFormat, block: *const u8) -> [I::Floats; 2] {
     // SAFETY: the caller vouches for the instructions and for the block.
     unsafe {
-        let number = |place: usize, default: f32| match place * STEP < format.scales_bytes() {
+        let number = |place: usize, is_stored: bool, default: f32| match is_stored {
             true => I::load(block.add(place * STEP)).as_floats(),
             false => Vector::splat(default),
         };
-        [number(0, 1.0), number(1, 0.0)]
+        [number(0, format.scales_bytes() > 0, 1.0), number(1, format.has_zero_points, 0.0)]
     }
 }
 

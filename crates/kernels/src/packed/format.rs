@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! panel = [sums, hazard]  block  block  …       only 8-bit columns of one block have the first part
-//! block = scales  [zero points]  step  step  …   bf16 has only steps
+//! block = scales  [zero points]  [totals]  step  step  …   bf16 has only steps
 //! ```
 
 use half::bf16;
@@ -39,16 +39,18 @@ pub struct PackedFormat {
     pub block: Option<usize>,
     /// Whether each scale has a zero point.
     pub has_zero_points: bool,
+    /// Whether each block has the total of its weights, so that rounded activations may have an offset.
+    pub has_totals: bool,
 }
 
 /// What a panel of bytes may do to AVX2's instructions. Each is worse than the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Hazard {
     None,
-    /// Two neighbours could overflow 16 bits with unsigned activations.
+    /// Two neighbours could overflow 16 bits with any activations.
     LargePairs,
-    /// It holds -128, which cannot be negated.
-    Least,
+    /// So could such pairs of two steps, with activations of 7 bits.
+    LargeQuads,
 }
 
 impl PackedElements {
@@ -95,7 +97,7 @@ impl PackedFormat {
     pub(super) fn scales_bytes(&self) -> usize {
         match self.elements {
             PackedElements::Bf16 => 0,
-            _ => STEP * (1 + usize::from(self.has_zero_points)),
+            _ => STEP * (1 + usize::from(self.has_zero_points) + usize::from(self.has_totals)),
         }
     }
 
@@ -107,7 +109,7 @@ impl PackedFormat {
         match panel[STEP] {
             0 => Hazard::None,
             1 => Hazard::LargePairs,
-            _ => Hazard::Least,
+            _ => Hazard::LargeQuads,
         }
     }
 
@@ -129,7 +131,10 @@ impl PackedFormat {
         let (header, blocks) = panel.split_at_mut(self.header_bytes());
         let block = &mut blocks[block * self.block_bytes()..][..self.block_bytes()];
         let (numbers, steps) = block.split_at_mut(self.scales_bytes());
-        for (to, number) in numbers.chunks_exact_mut(STEP).zip([scale, zero_point]) {
+        let sum: i64 = values.iter().map(|&value| i64::from(value)).sum();
+        let total = (sum as f32 - zero_point * values.len() as f32) * scale;
+        let all = [Some(scale), self.has_zero_points.then_some(zero_point), Some(total)];
+        for (to, number) in numbers.chunks_exact_mut(STEP).zip(all.into_iter().flatten()) {
             to[lane..][..4].copy_from_slice(&number.to_ne_bytes());
         }
         let in_step = self.elements.in_step();
@@ -166,22 +171,34 @@ impl PackedFormat {
 }
 
 fn hazard_of(column: &[i8]) -> Hazard {
-    let is_large = |pair: &[i8]| pair.iter().map(|&it| i32::from(it)).sum::<i32>().abs() > 128;
-    if column.contains(&i8::MIN) {
-        Hazard::Least
-    } else if column.chunks(2).any(is_large) {
-        Hazard::LargePairs
-    } else {
-        Hazard::None
+    let mut worst = Hazard::None;
+    for steps in column.chunks(8) {
+        let [a, b, c, d, e, f, g, h] =
+            std::array::from_fn(|at| steps.get(at).map_or(0, |&it| i32::from(it)));
+        let reach = |terms: &[i32]| {
+            let (rise, fall) =
+                terms.iter().fold((0, 0), |(up, down), &it| (up + it.max(0), down - it.min(0)));
+            rise.max(fall)
+        };
+        if 127 * reach(&[a, b, e, f]).max(reach(&[c, d, g, h])) > i16::MAX.into() {
+            return Hazard::LargeQuads;
+        } else if [[a, b], [c, d], [e, f], [g, h]]
+            .iter()
+            .any(|pair| 255 * reach(pair) > i16::MAX.into())
+        {
+            worst = Hazard::LargePairs;
+        }
     }
+    worst
 }
+
+/// Adding it leaves the nearest integer in the low bits.
+pub(super) const ROUNDER: f32 = 12_582_912.0;
 
 /// Rounds `values` to integers from `-greatest` to `greatest`, which is at most 127, and gives the
 /// scale that they then have. That is NaN if any value is not finite.
 #[inline(always)]
 pub fn quantise_symmetric(values: &[f32], greatest: f32, to: &mut [i8]) -> f32 {
-    /// Adding it leaves the nearest integer in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
     let reach = f32::from_bits(values.iter().fold(0, |most, x| most.max(x.to_bits() << 1)) >> 1);
     let factor = greatest / reach;
     if !reach.is_finite() || !factor.is_finite() {

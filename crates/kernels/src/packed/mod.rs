@@ -11,6 +11,7 @@ mod rows;
 #[cfg(test)]
 mod tests;
 mod tile;
+mod window;
 
 use dot::{Dot, Dots, Isa, with_dots};
 use format::Hazard;
@@ -45,25 +46,27 @@ pub struct PackedBytes<'a> {
     pub are_signed: bool,
     /// The byte that stands for 0.
     pub zero_point: u8,
-    /// It is used only if the output is of floats.
-    pub scale: f32,
+    /// One, or one for each column. They are used only if the output is of floats.
+    pub scales: &'a [f32],
     /// For an image: how it makes rows, its shape, and the output pixel of the first row.
     pub patches: Option<(Patches, [usize; 4], usize)>,
 }
 
-/// `output = lhs · weights`.
+/// `output = lhs · weights + bias`.
 #[derive(Clone, Copy, Debug)]
-pub struct PackedProduct {
+pub struct PackedProduct<'a> {
     /// The instructions to use.
     pub level: SimdLevel,
     /// How the weights lie.
     pub format: PackedFormat,
+    /// Empty, or one for each column of an output of floats.
+    pub bias: &'a [f32],
 }
 
 /// The most that the inner dimension or a block may be, so that no size overflows.
 const MAX_INNER: usize = 1 << 26;
 
-impl PackedProduct {
+impl<'a> PackedProduct<'a> {
     /// Whether `bf16` weights meet an instruction that is faster than those for `f32`.
     pub fn has_fast_bf16(level: SimdLevel) -> bool {
         match level.kind() {
@@ -80,7 +83,11 @@ impl PackedProduct {
         }
         let len = self.format.padded_inner();
         LINE.saturating_add(match (stay_floats, self.format.elements) {
-            (false, _) => Rows::scratch_bytes(rows, len, len / BLOCK_GRAIN),
+            (false, _) => {
+                let blocks = self.format.block.map_or(len / BLOCK_GRAIN, |_| self.format.blocks());
+                Rows::scratch_bytes(rows, len, blocks)
+                    .saturating_add(window::scratch_bytes(rows, len))
+            }
             (true, PackedElements::Bf16) => Rows::scratch_bytes(rows, 2 * len, 1)
                 .max(expand::scratch_bytes(self.level, &self.format, rows)),
             (true, _) => expand::scratch_bytes(self.level, &self.format, rows),
@@ -120,6 +127,7 @@ impl PackedProduct {
             match (lhs, self.format.elements) {
                 (PackedLhs::Vector(floats), _) => {
                     expand::multiply_row::<<D::Any as Dot>::Isa>(&job, floats, scratch);
+                    job.add_bias();
                 }
                 #[cfg(target_arch = "x86_64")]
                 (PackedLhs::Floats(floats), PackedElements::Bf16)
@@ -129,8 +137,13 @@ impl PackedProduct {
                 }
                 (PackedLhs::Floats(floats), _) => {
                     expand::multiply::<<D::Any as Dot>::Isa>(
-                        self.level, &job, floats, output, scratch,
+                        self.level,
+                        &job,
+                        floats,
+                        output.reborrow(),
+                        scratch,
                     )?;
+                    Job { first: output.as_mut_ptr().cast(), ..job }.add_bias();
                 }
                 (PackedLhs::Rounded(floats, block), PackedElements::Int4) => {
                     job.rounded::<D::Nibbles>(floats, block, scratch);
@@ -139,15 +152,28 @@ impl PackedProduct {
                     job.rounded::<D::Symmetric>(floats, block, scratch)
                 }
                 (PackedLhs::Integers(bytes), _) => {
-                    let (panels, scales) =
-                        (weights.chunks_exact(job.panel_bytes), output.dtype() == DType::F32);
-                    match panels.map(|panel| self.format.hazard(panel)).max() {
-                        Some(Hazard::None) => job.exact::<D::SmallPairs>(bytes, scales, scratch),
-                        Some(Hazard::LargePairs) => {
-                            job.exact::<D::AboveLeast>(bytes, scales, scratch)
+                    let bytes = PackedBytes {
+                        scales: if output.dtype() == DType::F32 { bytes.scales } else { &[] },
+                        ..bytes
+                    };
+                    let hazard = weights
+                        .chunks_exact(job.panel_bytes)
+                        .map(|panel| self.format.hazard(panel))
+                        .max();
+                    let is_done = D::HAS_WINDOWS
+                        && match hazard {
+                            Some(Hazard::LargeQuads) => {
+                                job.exact::<D::SevenBits, D::SevenBits>(bytes, true, scratch)
+                            }
+                            _ => job.exact::<D::SmallQuads, D::SevenBits>(bytes, true, scratch),
+                        };
+                    match hazard {
+                        _ if is_done => true,
+                        Some(Hazard::None) => {
+                            job.exact::<D::SmallPairs, D::SmallPairs>(bytes, false, scratch)
                         }
-                        _ => job.exact::<D::Any>(bytes, scales, scratch),
-                    }
+                        _ => job.exact::<D::Any, D::Any>(bytes, false, scratch),
+                    };
                 }
             }
         }
@@ -155,13 +181,16 @@ impl PackedProduct {
     }
 
     /// Gives the job and the aligned scratch, unless the output is empty.
-    fn check<'a, 's>(
+    fn check<'w, 's>(
         &self,
         lhs: &PackedLhs<'_>,
-        weights: &'a [u8],
+        weights: &'w [u8],
         output: &mut ViewMut<'_>,
         scratch: &'s mut [u8],
-    ) -> Result<Option<(Job<'a>, &'s mut [u8])>> {
+    ) -> Result<Option<(Job<'w>, &'s mut [u8])>>
+    where
+        'a: 'w,
+    {
         let (format, dtype) = (self.format, output.dtype());
         let refuse = |problem| {
             Err(Error::NotAPackedProduct {
@@ -193,13 +222,14 @@ impl PackedProduct {
             PackedLhs::Rounded(floats, block) => {
                 are_rows(floats.len())
                     && is_block(block)
-                    && format.block.is_none_or(|own| own == block)
+                    && format.block.map_or(!format.has_totals, |own| own == block)
                     && format.elements != PackedElements::Bf16
             }
-            PackedLhs::Integers(PackedBytes { bytes, patches, .. }) => {
+            PackedLhs::Integers(PackedBytes { bytes, patches, scales, .. }) => {
                 let product =
                     |sizes: &[usize]| sizes.iter().try_fold(1usize, |all, &it| all.checked_mul(it));
                 format.takes_integers()
+                    && (dtype == DType::I32 || [1, columns].contains(&scales.len()))
                     && patches.map_or(
                         are_rows(bytes.len()),
                         |(Patches { kernel, field, .. }, shape, first)| {
@@ -222,13 +252,24 @@ impl PackedProduct {
             != Some(weights.len())
         {
             return refuse("the weights must be the panels of its columns");
+        } else if !self.bias.is_empty() && (dtype, self.bias.len()) != (DType::F32, columns) {
+            return refuse("a bias needs an output of floats, and a number for each column");
         } else if dtype != DType::F32 && !is_exact || columns > 1 && column_stride != 1 {
             return refuse("the output must have dense rows of f32, or of i32 for exact sums");
         }
         let (panel_bytes, padded_inner) = (format.panel_bytes(), format.padded_inner());
         let first = output.as_mut_ptr().cast();
-        let job =
-            Job { format, panel_bytes, padded_inner, weights, rows, columns, first, row_stride };
+        let job = Job {
+            format,
+            panel_bytes,
+            padded_inner,
+            weights,
+            bias: self.bias,
+            rows,
+            columns,
+            first,
+            row_stride,
+        };
         let skipped = scratch.as_ptr().addr().wrapping_neg() % LINE;
         Ok(Some((job, &mut scratch[skipped..])))
     }
@@ -240,6 +281,7 @@ struct Job<'a> {
     panel_bytes: usize,
     padded_inner: usize,
     weights: &'a [u8],
+    bias: &'a [f32],
     rows: usize,
     columns: usize,
     first: *mut f32,
@@ -268,9 +310,9 @@ impl Job<'_> {
         unsafe {
             D::Isa::enter(
                 #[inline(always)]
-                || rows.quantise(floats, self.format.inner, block),
+                || rows.quantise(floats, self.format.inner, block, self.format.has_totals),
             );
-            tile::multiply::<D>(self, &rows, tile::Scaled(block));
+            tile::multiply::<D>(self, &rows, &tile::Scaled(block));
         }
     }
 
@@ -279,17 +321,36 @@ impl Job<'_> {
         let mut rows = Rows::new(self.rows, 2 * self.padded_inner, 1, scratch);
         rows.narrow(level, floats, self.format.inner);
         // SAFETY: the rows are of `bf16`, and padded with zeros.
-        unsafe { tile::multiply::<D>(self, &rows, tile::Unscaled) }
+        unsafe { tile::multiply::<D>(self, &rows, &tile::Unscaled) }
     }
 
-    unsafe fn exact<D: Dot>(&self, lhs: PackedBytes<'_>, scales: bool, scratch: &mut [u8]) {
-        let PackedBytes { bytes, are_signed, zero_point, scale, patches } = lhs;
-        let (mut rows, inner) =
-            (Rows::new(self.rows, self.padded_inner, 1, scratch), self.format.inner);
+    /// For the kernels that do not add it themselves.
+    unsafe fn add_bias(&self) {
+        for row in 0..self.rows {
+            // SAFETY: a bias is as long as a row of the output, which is of floats.
+            let results =
+                unsafe { std::slice::from_raw_parts_mut(self.output(row, 0), self.bias.len()) };
+            results.iter_mut().zip(self.bias).for_each(|(result, bias)| *result += bias);
+        }
+    }
+
+    /// Gives false, and does nothing, if activations that are to be `confined` to a window will not be.
+    unsafe fn exact<D: Dot, O: Dot<Isa = D::Isa>>(
+        &self,
+        lhs: PackedBytes<'_>,
+        confined: bool,
+        scratch: &mut [u8],
+    ) -> bool {
+        let PackedBytes { bytes, are_signed, zero_point, scales, patches } = lhs;
+        let (inner, len) = (self.format.inner, self.padded_inner);
+        let (scratch, rest) = scratch.split_at_mut(Rows::scratch_bytes(self.rows, len, 1));
+        let outliers = bytemuck::cast_slice_mut(&mut rest[..window::scratch_bytes(self.rows, len)]);
+        let mut rows = Rows::new(self.rows, len, 1, scratch);
         let flip = if are_signed == D::UNSIGNED_INPUTS { 0x80 } else { 0 };
         let sums_are_signed = self.format.has_zero_points.then_some(!D::UNSIGNED_INPUTS);
-        let flipped = zero_point ^ flip;
-        let flipped = if D::UNSIGNED_INPUTS { flipped.into() } else { i32::from(flipped as i8) };
+        let low = if confined { (zero_point ^ flip).saturating_sub(64).min(128) } else { 0 };
+        let held = (zero_point ^ flip) - low;
+        let mut fits = true;
         // SAFETY: the rows have the sign that `D` reads, and one summary each.
         unsafe {
             D::Isa::enter(
@@ -307,10 +368,19 @@ impl Job<'_> {
                             None => row.copy_from_slice(&bytes[number * inner..][..inner]),
                         },
                     );
+                    fits = !confined || window::confine(&mut rows, inner, low, outliers);
                 },
             );
-            let finish = tile::Exact { zero_point: flipped, scale: scales.then_some(scale) };
-            tile::multiply::<D>(self, &rows, finish);
+            let finish = tile::Exact::<O> {
+                zero_point: if D::UNSIGNED_INPUTS { held.into() } else { (held as i8).into() },
+                scales: (!scales.is_empty()).then_some(scales),
+                outliers: if confined { outliers } else { &[] },
+                dot: std::marker::PhantomData,
+            };
+            if fits {
+                tile::multiply::<D>(self, &rows, &finish);
+            }
         }
+        fits
     }
 }

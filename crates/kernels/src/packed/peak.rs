@@ -32,7 +32,7 @@ unsafe fn spin<D: Dot>(turns: u32) -> u64 {
                 for _ in 0..turns {
                     let inputs = black_box(inputs.as_ptr());
                     for (chain, sum) in sums.iter_mut().enumerate() {
-                        *sum = D::add(*sum, inputs.add(4 * chain), weights);
+                        *sum = D::add(*sum, inputs.add(4 * chain), [weights; 2]);
                     }
                 }
                 // A copy, so that the sums need no address during the loop.

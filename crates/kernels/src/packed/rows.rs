@@ -1,6 +1,6 @@
 //! The left operand as the tiles read it: padded rows of bytes, which stay in cache.
 
-use super::format::quantise_symmetric;
+use super::format::ROUNDER;
 use crate::gemm::vector::LINE;
 
 /// Where the rows of a convolution's product lie in an image of `[batch, height, width, channels]`.
@@ -20,11 +20,15 @@ pub struct Patches {
 }
 
 /// What the activations of one block of one row have in common.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub(super) struct Summary {
     pub(super) scale: f32,
     pub(super) sum: i32,
+    /// What a byte of 0 stands for.
+    pub(super) offset: f32,
+    /// The range of the row's [outliers](super::window).
+    pub(super) outliers: [u32; 2],
 }
 
 pub(super) struct Rows<'a> {
@@ -57,20 +61,22 @@ impl<'a> Rows<'a> {
         self.bytes.chunks_exact_mut(self.pitch).zip(self.summaries.chunks_exact_mut(self.blocks))
     }
 
-    /// Rounds each `block` of each row of `inner` floats to signed bytes.
+    /// Rounds each `block` of each row of `inner` floats to signed bytes, above -128.
     #[inline(always)]
-    pub(super) fn quantise(&mut self, floats: &[f32], inner: usize, block: usize) {
+    pub(super) fn quantise(
+        &mut self,
+        floats: &[f32],
+        inner: usize,
+        block: usize,
+        may_offset: bool,
+    ) {
         for (number, (row, summaries)) in self.each().enumerate() {
             let (row, padding) = bytemuck::cast_slice_mut::<u8, i8>(row).split_at_mut(inner);
             padding.fill(0);
-            summaries.fill(Summary { scale: 0.0, sum: 0 });
+            summaries[0] = Summary::default();
             let blocks = floats[number * inner..][..inner].chunks(block).zip(row.chunks_mut(block));
             for ((from, to), summary) in blocks.zip(summaries) {
-                // A constant length lets the commonest blocks stay in registers.
-                *summary = match block {
-                    32 if from.len() == 32 => summarise(&from[..32], &mut to[..32]),
-                    _ => summarise(from, to),
-                };
+                *summary = summarise(from, may_offset, to);
             }
         }
     }
@@ -116,9 +122,28 @@ impl<'a> Rows<'a> {
     }
 }
 
+/// The scale is NaN if any value is not finite.
 #[inline(always)]
-fn summarise(from: &[f32], to: &mut [i8]) -> Summary {
-    Summary { scale: quantise_symmetric(from, 127.0, to), sum: sum(to) }
+fn summarise(from: &[f32], may_offset: bool, to: &mut [i8]) -> Summary {
+    // As integers in this order floats compare as they should, with NaN at the ends.
+    let ordered = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
+    let keys = from.iter().map(|value| ordered(value.to_bits() as i32));
+    let ends = keys.fold([i32::MAX, i32::MIN], |[low, high], key| [low.min(key), high.max(key)]);
+    let [low, high] = ends.map(|key| f32::from_bits(ordered(key) as u32) / 2.0);
+    let offset = if may_offset { low + high } else { 0.0 };
+    let reach = (2.0 * high - offset).max(offset - 2.0 * low) + (high - low) * 0.0;
+    let factor = 127.0 / reach;
+    if !(factor.is_finite() && reach.is_finite()) {
+        to.fill(0);
+        return Summary { scale: reach * 0.0, offset, ..Summary::default() };
+    }
+    let mut sum = 0i32;
+    for (to, value) in to.iter_mut().zip(from) {
+        let rounded =
+            ((value - offset) * factor + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
+        (*to, sum) = (rounded as i8, sum.wrapping_add(rounded));
+    }
+    Summary { scale: reach * (1.0 / 127.0), sum, offset, ..Summary::default() }
 }
 
 #[inline(always)]

@@ -12,6 +12,7 @@ struct Weights {
     format: PackedFormat,
     columns: usize,
     bytes: Vec<u8>,
+    bias: Vec<f32>,
     /// By column and then by row: the value less its zero point, and its scale.
     elements: Vec<Vec<[f64; 2]>>,
 }
@@ -49,7 +50,8 @@ impl Weights {
                 );
             }
         }
-        Self { format, columns, bytes, elements }
+        let len = columns * c.below(2);
+        Self { format, columns, bytes, bias: c.numbers(&[len]), elements }
     }
 
     /// # Safety
@@ -60,7 +62,11 @@ impl Weights {
         lhs: PackedLhs<'_>,
         rows: usize,
     ) -> Vec<T> {
-        let product = PackedProduct { level, format: self.format };
+        let product = PackedProduct {
+            level,
+            format: self.format,
+            bias: if T::DTYPE == DType::F32 { &self.bias } else { &[] },
+        };
         let stay_floats = matches!(lhs, PackedLhs::Floats(_) | PackedLhs::Vector(_));
         let (mut y, mut scratch) = (
             vec![T::zeroed(); rows * self.columns],
@@ -80,7 +86,10 @@ impl Weights {
                 .iter()
                 .zip(row)
                 .map(|(w, x)| w[0] * w[1] * x);
-            let (sum, size) = terms.fold((0.0, 1.0), |(sum, size), it| (sum + it, size + it.abs()));
+            let (sum, size) = terms.fold(
+                (self.bias.get(position % self.columns).map_or(0.0, |&it| it.into()), 1.0),
+                |(sum, size), it| (sum + it, size + it.abs()),
+            );
             let is_close =
                 (f64::from(got) - sum).abs() <= 1e-5 * size || got.is_nan() && !sum.is_finite();
             assert!(is_close, "{:?} at {position}: {got}, not {sum}", self.format);
@@ -105,14 +114,30 @@ unsafe fn check_integers<D: Dots>(level: SimdLevel, seed: u64) {
         inner,
         block: None,
         has_zero_points: c.below(2) == 0,
+        has_totals: false,
     };
-    let weights = Weights::new(c, format, [[-64, 64], [-127, 127], [-128, 127]][seed as usize % 3]);
+    let weights = Weights::new(
+        c,
+        format,
+        [[-64, 64], [-65, 65], [-127, 127], [-128, 127]][seed as usize % 4],
+    );
     let extreme = [None, None, Some(0), Some(127), Some(128), Some(255)][c.below(6)];
-    let image = Vec::from_iter(
+    let mut image = Vec::from_iter(
         (0..shape.iter().product()).map(|_: usize| extreme.unwrap_or(c.below(256) as u8)),
     );
     let (are_signed, zero_point, rows) =
         (c.below(2) == 0, c.below(256) as u8, shape[0] * field[0] * field[1] - first);
+
+    // As in a real tensor, most may lie near the zero point.
+    if seed % 8 < 5 {
+        let sign = if are_signed { 0x80 } else { 0 };
+        for byte in image.iter_mut() {
+            let near = (zero_point ^ sign).saturating_add_signed(
+                [-64, 63, c.below(128) as i8].map(|it| it.clamp(-64, 63))[c.below(3)],
+            );
+            *byte = if c.below(40) == 0 { *byte } else { near ^ sign };
+        }
+    }
 
     let mut matrix = Vec::new();
     for pixel in first..first + rows {
@@ -139,7 +164,7 @@ unsafe fn check_integers<D: Dots>(level: SimdLevel, seed: u64) {
             bytes,
             are_signed,
             zero_point,
-            scale: 0.25,
+            scales: &[0.25],
             patches,
         });
         // SAFETY: the caller's promise is the same.
@@ -170,19 +195,17 @@ unsafe fn check_floats<D: Dots>(level: SimdLevel, seed: u64) {
         (PackedElements::Bf16, [0; 2]),
     ][seed as usize % 3];
     let (is_scaled, rows) = (elements != PackedElements::Bf16, 1 + c.below(14));
-    let (inner, block) = (c.below(if seed % 8 == 0 { 900 } else { 100 }), 8 << c.below(5));
+    let (inner, block) = (c.below(if seed.is_multiple_of(8) { 900 } else { 100 }), 8 << c.below(5));
     let has_zero_points = is_scaled && c.below(2) == 0;
-    let format = PackedFormat {
-        elements,
-        inner,
-        block: (is_scaled && c.below(3) > 0).then_some(block),
-        has_zero_points,
-    };
+    let own_block = (is_scaled && c.below(3) > 0).then_some(block);
+    let has_totals = own_block.is_some() && c.below(2) == 0;
+    let format = PackedFormat { elements, inner, block: own_block, has_zero_points, has_totals };
     let weights = Weights::new(c, format, range);
-    // Integers with one 127 in each block lose nothing, either to quantising or to `bf16`.
+    // Integers that span each block's range lose nothing, either to quantising or to `bf16`.
     let is_extreme = c.below(4) == 0;
     let mut x = Vec::from_iter((0..rows * inner).map(|at| match at % inner % block {
-        place if place == 0 || is_extreme => -127.0,
+        1 if has_totals => 127.0,
+ place if place == 0 || is_extreme => -127.0,
         _ => c.below(255) as f32 - 127.0,
     } / (1 << (at % inner / block % 3)) as f32));
     let wide = |x: &[f32]| Vec::from_iter(x.iter().map(|&it| f64::from(it)));
@@ -199,7 +222,8 @@ unsafe fn check_floats<D: Dots>(level: SimdLevel, seed: u64) {
         weights.assert_product(&wide(&x), &multiply(PackedLhs::Rounded(&x, block), rows));
         return;
     }
-    let (product, mut y) = (PackedProduct { level, format }, vec![0f32; rows * weights.columns]);
+    let (product, mut y) =
+        (PackedProduct { level, format, bias: &weights.bias }, vec![0f32; rows * weights.columns]);
     let (mut scratch, mut output) = (
         vec![0xff; product.scratch_bytes(rows, true)],
         ViewMut::new(&mut y, &[rows, weights.columns]).unwrap(),
@@ -220,7 +244,7 @@ type Wide = Plain<16, 6, 4>;
 impl Dot for PlainBf16 {
     type Isa = Wide;
 
-    unsafe fn add(sums: Wide, inputs: *const u8, weights: Wide) -> Wide {
+    unsafe fn add(sums: Wide, inputs: *const u8, [weights, _]: [Wide; 2]) -> Wide {
         // SAFETY: the caller vouches for a step of inputs.
         let inputs = unsafe { inputs.cast::<i32>().read_unaligned() };
         let float = |bits: i32| f32::from_bits(bits as u32);

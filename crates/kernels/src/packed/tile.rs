@@ -1,9 +1,12 @@
 //! The innermost loops: a tile of sums in registers, and what turns them into results.
 
 use super::Job;
+use std::marker::PhantomData;
+
 use super::dot::{Dot, Integers, Isa, Sums};
 use super::format::{PANEL_COLUMNS, STEP};
 use super::rows::Rows;
+use super::window::Outlier;
 use crate::gemm::vector::{Vector, prefetch};
 
 /// How far ahead one row fetches the weights, since it waits for nothing else.
@@ -15,16 +18,16 @@ type Floats<D> = <Sums<D> as Integers>::Floats;
 type Tile<T, const ROWS: usize> = [[T; MOST_VECTORS]; ROWS];
 
 /// What is done with the sums. Each is a type, so that a kernel holds only its own.
-pub(super) trait Finish: Copy {
-    /// The results of rows from `first` on, against the vectors that start at `weights`.
+pub(super) trait Finish<D: Dot> {
+    /// The results of the rows and columns from `corner` on, against the vectors that start at `weights`.
     ///
     /// # Safety
     /// The CPU must have `D`'s instructions, and those rows and vectors must be the job's.
-    unsafe fn tile<D: Dot, const ROWS: usize>(
-        self,
+    unsafe fn tile<const ROWS: usize>(
+        &self,
         job: &Job<'_>,
         rows: &Rows<'_>,
-        first: usize,
+        corner: [usize; 2],
         weights: [*const u8; MOST_VECTORS],
     ) -> Tile<Floats<D>, ROWS>;
 }
@@ -33,7 +36,7 @@ pub(super) trait Finish: Copy {
 ///
 /// # Safety
 /// The CPU must have `D`'s instructions, and `rows` must be as `D` and `finish` read them.
-pub(super) unsafe fn multiply<D: Dot>(job: &Job<'_>, rows: &Rows<'_>, finish: impl Finish) {
+pub(super) unsafe fn multiply<D: Dot>(job: &Job<'_>, rows: &Rows<'_>, finish: &impl Finish<D>) {
     let width = D::Isa::TILE_VECTORS * Floats::<D>::LANES;
     for column in (0..job.columns).step_by(width) {
         let mut first = 0;
@@ -62,7 +65,7 @@ unsafe fn strip<D: Dot, const ROWS: usize>(
     job: &Job<'_>,
     rows: &Rows<'_>,
     [first, column]: [usize; 2],
-    finish: impl Finish,
+    finish: &impl Finish<D>,
 ) {
     let (lanes, mut weights) = (Floats::<D>::LANES, [job.weights.as_ptr(); MOST_VECTORS]);
     for vector in 0..D::Isa::TILE_VECTORS {
@@ -74,14 +77,26 @@ unsafe fn strip<D: Dot, const ROWS: usize>(
     }
     // SAFETY: the caller vouches for the rows, and only the job's own columns are written.
     unsafe {
-        let results = finish.tile::<D, ROWS>(job, rows, first, weights);
+        let mut results = finish.tile::<ROWS>(job, rows, [first, column], weights);
         for vector in 0..D::Isa::TILE_VECTORS {
             let at = column + vector * lanes;
-            for row in 0..ROWS {
-                match job.columns.saturating_sub(at) {
-                    0 => {}
-                    left => results[row][vector]
-                        .store_lanes(job.output(first + row, at), left.min(lanes)),
+            if !job.bias.is_empty() {
+                let bias = by_column(job.bias, at);
+                for row in 0..ROWS {
+                    results[row][vector] = results[row][vector].add(bias);
+                }
+            }
+            match job.columns.saturating_sub(at) {
+                0 => {}
+                left if left >= lanes => {
+                    for row in 0..ROWS {
+                        results[row][vector].store(job.output(first + row, at));
+                    }
+                }
+                left => {
+                    for row in 0..ROWS {
+                        results[row][vector].store_first(job.output(first + row, at), left);
+                    }
                 }
             }
         }
@@ -99,17 +114,19 @@ unsafe fn accumulate<D: Dot, const ROWS: usize>(
 ) {
     // SAFETY: the caller vouches for the instructions and the steps.
     unsafe {
-        for step in 0..steps {
-            let mut held = [Sums::<D>::splat(0); MOST_VECTORS];
+        for turn in 0..steps / D::STEPS {
+            let mut held = [[Sums::<D>::splat(0); 2]; MOST_VECTORS];
             for vector in 0..D::Isa::TILE_VECTORS {
-                let from = weights[vector].add(offset + step * STEP);
-                if ROWS == 1 && (vector * Floats::<D>::LANES).is_multiple_of(PANEL_COLUMNS) {
-                    prefetch(from.wrapping_add(STREAM_LEAD));
+                for step in 0..D::STEPS {
+                    let from = weights[vector].add(offset + (turn * D::STEPS + step) * STEP);
+                    if ROWS == 1 && (vector * Floats::<D>::LANES).is_multiple_of(PANEL_COLUMNS) {
+                        prefetch(from.wrapping_add(STREAM_LEAD));
+                    }
+                    held[vector][step] = Sums::<D>::load(from);
                 }
-                held[vector] = Sums::<D>::load(from);
             }
             for row in 0..ROWS {
-                let from = inputs.add(row * pitch + step * D::INPUT_BYTES);
+                let from = inputs.add(row * pitch + turn * D::INPUT_BYTES);
                 for vector in 0..D::Isa::TILE_VECTORS {
                     sums[row][vector] = D::add(sums[row][vector], from, held[vector]);
                 }
@@ -118,37 +135,46 @@ unsafe fn accumulate<D: Dot, const ROWS: usize>(
     }
 }
 
-/// One exact sum of each whole column, less what the zero points account for.
-#[derive(Clone, Copy)]
-pub(super) struct Exact {
+/// One exact sum of each whole column, less what the zero points account for. `O` multiplies outliers.
+pub(super) struct Exact<'a, O> {
     /// Of the activations, as the rows hold them.
     pub(super) zero_point: i32,
-    /// Of the activations, if the results are floats.
-    pub(super) scale: Option<f32>,
+    /// Of the activations, if the results are floats: one, or one for each column.
+    pub(super) scales: Option<&'a [f32]>,
+    pub(super) outliers: &'a [Outlier],
+    pub(super) dot: PhantomData<O>,
 }
 
-impl Finish for Exact {
+impl<D: Dot, O: Dot<Isa = D::Isa>> Finish<D> for Exact<'_, O> {
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
-    unsafe fn tile<D: Dot, const ROWS: usize>(
-        self,
+    unsafe fn tile<const ROWS: usize>(
+        &self,
         job: &Job<'_>,
         rows: &Rows<'_>,
-        first: usize,
+        [first, column]: [usize; 2],
         weights: [*const u8; MOST_VECTORS],
     ) -> Tile<Floats<D>, ROWS> {
         let (format, inputs) =
             (&job.format, (rows.bytes[first * rows.pitch..].as_ptr(), rows.pitch));
-        let (scales, steps) = (format.header_bytes(), format.inner.div_ceil(4));
-        // SAFETY: the panels have the format's parts, and each row has its steps.
+        let (scales, summaries) = (format.header_bytes(), &rows.summaries[first..][..ROWS]);
+        let offset = scales + format.scales_bytes();
+        // SAFETY: the panels have the format's parts, each row has its steps, and an outlier is in one.
         unsafe {
             let mut sums = [[Sums::<D>::splat(0); MOST_VECTORS]; ROWS];
-            accumulate::<D, ROWS>(
-                &mut sums,
-                inputs,
-                (weights, scales + format.scales_bytes()),
-                steps,
-            );
+            accumulate::<D, ROWS>(&mut sums, inputs, (weights, offset), job.padded_inner / 4);
+            for row in 0..if self.outliers.is_empty() { 0 } else { ROWS } {
+                let [start, end] = summaries[row].outliers;
+                for outlier in &self.outliers[start as usize..end as usize] {
+                    for vector in 0..D::Isa::TILE_VECTORS {
+                        let step = Sums::<D>::load(
+                            weights[vector].add(offset + outlier.step as usize * STEP),
+                        );
+                        let lacking = O::add(Integers::splat(0), outlier.bytes.as_ptr(), [step; 2]);
+                        sums[row][vector] =
+                            sums[row][vector].add(lacking.mul(Integers::splat(outlier.sign)));
+                    }
+                }
+            }
             let mut results = [[Floats::<D>::splat(0.0); MOST_VECTORS]; ROWS];
             for vector in 0..D::Isa::TILE_VECTORS {
                 let number = |offset: usize| Sums::<D>::load(weights[vector].add(offset));
@@ -156,20 +182,21 @@ impl Finish for Exact {
                 if format.has_zero_points {
                     let zero_points = Sums::<D>::from_floats(number(scales + STEP).as_floats());
                     for row in 0..ROWS {
-                        let of_row =
-                            Integers::splat(rows.summaries[first + row].sum.wrapping_neg());
+                        let of_row = Integers::splat(summaries[row].sum.wrapping_neg());
                         sums[row][vector] = sums[row][vector].add(zero_points.mul(of_row));
                     }
                 }
-                let scale =
-                    number(scales).as_floats().mul(Vector::splat(self.scale.unwrap_or(1.0)));
+                let Some(own_scales) = self.scales else {
+                    for row in 0..ROWS {
+                        results[row][vector] = sums[row][vector].add(of_column).as_floats();
+                    }
+                    continue;
+                };
+                let scale = number(scales)
+                    .as_floats()
+                    .mul(by_column(own_scales, column + vector * Floats::<D>::LANES));
                 for row in 0..ROWS {
-                    let sum = sums[row][vector].add(of_column);
-                    results[row][vector] = if self.scale.is_some() {
-                        sum.to_floats().mul(scale)
-                    } else {
-                        sum.as_floats()
-                    };
+                    results[row][vector] = sums[row][vector].add(of_column).to_floats().mul(scale);
                 }
             }
             results
@@ -177,18 +204,32 @@ impl Finish for Exact {
     }
 }
 
+/// The vector from `column` on of one number, or of one for each column.
+#[inline(always)]
+unsafe fn by_column<V: Vector>(numbers: &[f32], column: usize) -> V {
+    // SAFETY: the caller vouches for the instructions, and only lanes within the slice are read.
+    unsafe {
+        match *numbers {
+            [number] => V::splat(number),
+            _ => V::load_lanes(
+                numbers.as_ptr().wrapping_add(column),
+                numbers.len().saturating_sub(column).min(V::LANES),
+            ),
+        }
+    }
+}
+
 /// An exact sum of each block of this many activations, scaled and added up as floats.
-#[derive(Clone, Copy)]
 pub(super) struct Scaled(pub(super) usize);
 
-impl Finish for Scaled {
+impl<D: Dot> Finish<D> for Scaled {
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
-    unsafe fn tile<D: Dot, const ROWS: usize>(
-        self,
+    unsafe fn tile<const ROWS: usize>(
+        &self,
         job: &Job<'_>,
         rows: &Rows<'_>,
-        first: usize,
+        [first, _]: [usize; 2],
         weights: [*const u8; MOST_VECTORS],
     ) -> Tile<Floats<D>, ROWS> {
         let (format, inputs) = (&job.format, rows.bytes[first * rows.pitch..].as_ptr());
@@ -231,6 +272,13 @@ impl Finish for Scaled {
                         let scale = number(scales).mul(Vector::splat(summary(row).scale));
                         results[row][vector] = floats[row].mul_add(scale, results[row][vector]);
                     }
+                    if format.has_totals {
+                        let totals = number(scales + format.scales_bytes() - STEP);
+                        for row in 0..ROWS {
+                            results[row][vector] = totals
+                                .mul_add(Vector::splat(summary(row).offset), results[row][vector]);
+                        }
+                    }
                 }
                 if own_scales > 0 {
                     scales = offset + steps * STEP;
@@ -244,17 +292,16 @@ impl Finish for Scaled {
 
 /// Sums of `bf16` products, which are the results.
 #[cfg(any(test, target_arch = "x86_64"))]
-#[derive(Clone, Copy)]
 pub(super) struct Unscaled;
 
 #[cfg(any(test, target_arch = "x86_64"))]
-impl Finish for Unscaled {
+impl<D: Dot> Finish<D> for Unscaled {
     #[inline(always)]
-    unsafe fn tile<D: Dot, const ROWS: usize>(
-        self,
+    unsafe fn tile<const ROWS: usize>(
+        &self,
         job: &Job<'_>,
         rows: &Rows<'_>,
-        first: usize,
+        [first, _]: [usize; 2],
         weights: [*const u8; MOST_VECTORS],
     ) -> Tile<Floats<D>, ROWS> {
         let inputs = (rows.bytes[first * rows.pitch..].as_ptr(), rows.pitch);

@@ -3,4 +3,5 @@
 mod convolution;
 mod plans;
 mod pooling;
+mod quantised;
 mod support;

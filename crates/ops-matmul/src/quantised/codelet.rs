@@ -28,13 +28,14 @@ pub(super) enum Lhs {
     },
 }
 
-/// Its fields are the left operand, the panels and the output; any zero point and scale; and the
+/// Its fields are the left operand, the panels and the output; any zero point, scale and bias; and the
 /// epilogue's operands. For an image, its arguments are the first pixel and the image's first line.
 #[derive(Debug)]
 pub(super) struct QuantisedMatMul {
     pub(super) format: PackedFormat,
     pub(super) lhs: Lhs,
     pub(super) patches: Option<Patches>,
+    pub(super) has_bias: bool,
     /// From the sums, which are then in scratch, to the output.
     pub(super) epilogue: Option<MapProgram>,
 }
@@ -79,18 +80,20 @@ impl QuantisedMatMul {
         let (lanes, weights) = (target.simd().lanes(), self.format.panel_bytes() * columns / 16);
         let (at_once, preparing) = match self.lhs {
             Lhs::Floats | Lhs::Vector => (2 * lanes, inner * columns / 4 + rows * inner / 2),
-            Lhs::Rounded(_) => (4 * lanes, rows * inner),
-            Lhs::Bytes { .. } => (4 * lanes, rows * (inner / 6 + 30)),
+            Lhs::Rounded(_) => (3 * lanes, rows * inner),
+            Lhs::Bytes { .. } => (4 * lanes, rows * (inner / 3 + 30)),
         };
         let multiplying = outputs.saturating_mul(inner + 32) / at_once;
         (CALL_CYCLES + multiplying + preparing + weights / FETCH_BYTES_PER_CYCLE) as u64
     }
 
-    /// Whether there is a field for a zero point, and for a scale.
-    fn numbers(&self) -> [bool; 2] {
+    /// Whether there is a field for a zero point, for a scale, and for a bias.
+    fn numbers(&self) -> [bool; 3] {
         match self.lhs {
-            Lhs::Bytes { has_zero_point, has_scale, .. } => [has_zero_point, has_scale],
-            _ => [false; 2],
+            Lhs::Bytes { has_zero_point, has_scale, .. } => {
+                [has_zero_point, has_scale, self.has_bias]
+            }
+            _ => [false, false, self.has_bias],
         }
     }
 
@@ -113,10 +116,10 @@ impl QuantisedMatMul {
                     bytes: bytes(LHS)?,
                     are_signed: dtype == DType::I8,
                     zero_point: if has_zero_point { bytes(OUTPUT + 1)?[0] } else { 0 },
-                    scale: if has_scale {
-                        vertex.read(OUTPUT + 1 + usize::from(has_zero_point))?[0]
+                    scales: if has_scale {
+                        vertex.read(OUTPUT + 1 + usize::from(has_zero_point))?
                     } else {
-                        1.0
+                        &[]
                     },
                 })
             }
@@ -132,16 +135,19 @@ impl Codelet for QuantisedMatMul {
             Field::input("weights", DType::U8),
             Field::output("out", result).strided(),
         ];
-        let [has_zero_point, has_scale] = self.numbers();
+        let [has_zero_point, has_scale, has_bias] = self.numbers();
         fields.extend(has_zero_point.then(|| Field::input("zero point", self.lhs.dtype())));
         fields.extend(has_scale.then(|| Field::input("scale", DType::F32)));
+        fields.extend(has_bias.then(|| Field::input("bias", DType::F32)));
         let types = self.epilogue.iter().flat_map(|epilogue| &epilogue.input_types()[1..]);
         fields.extend(types.map(|&dtype| Field::input("operand", dtype).strided()));
         fields
     }
 
     fn run(&self, vertex: &Vertex<'_>) -> Result<(), CodeletError> {
-        let product = PackedProduct { level: vertex.simd(), format: self.format };
+        let first = OUTPUT + 1 + self.numbers().into_iter().filter(|&it| it).count();
+        let bias = if self.has_bias { vertex.read(first - 1)? } else { &[] };
+        let product = PackedProduct { level: vertex.simd(), format: self.format, bias };
         let (lhs, weights, output) =
             (self.lhs(vertex)?, vertex.read(WEIGHTS)?, vertex.view_mut(OUTPUT)?);
         let scratch = vertex.scratch::<f32>()?;
@@ -154,7 +160,6 @@ impl Codelet for QuantisedMatMul {
         product.run(lhs, weights, sums.reborrow(), scratch)?;
         let mut inputs =
             SmallVec::<[View<'_>; 1 + Epilogue::MAX_OPERANDS]>::from_iter([sums.as_view()]);
-        let first = OUTPUT + 1 + self.numbers().into_iter().filter(|&it| it).count();
         for field in (first..).take(epilogue.input_types().len() - 1) {
             inputs.push(vertex.view(field)?);
         }
@@ -162,7 +167,8 @@ impl Codelet for QuantisedMatMul {
     }
 
     fn scratch_bytes(&self, vertex: &VertexInfo<'_>) -> usize {
-        let product = PackedProduct { level: vertex.target().simd(), format: self.format };
+        let product =
+            PackedProduct { level: vertex.target().simd(), format: self.format, bias: &[] };
         let own = product.scratch_bytes(vertex.shape(OUTPUT)[0], self.lhs.stays_floats());
         let with_epilogue =
             |it: &MapProgram| vertex.len(OUTPUT) * size_of::<f32>() + own.max(it.scratch_bytes());

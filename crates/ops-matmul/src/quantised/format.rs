@@ -48,7 +48,13 @@ impl QuantisedFormat {
 
     fn new(elements: PackedElements, [inner, columns]: [usize; 2]) -> Self {
         Self {
-            packed: PackedFormat { elements, inner, block: None, has_zero_points: false },
+            packed: PackedFormat {
+                elements,
+                inner,
+                block: None,
+                has_zero_points: false,
+                has_totals: false,
+            },
             columns,
         }
     }
@@ -63,6 +69,12 @@ impl QuantisedFormat {
         Self { packed: PackedFormat { has_zero_points, ..self.packed }, ..self }
     }
 
+    /// Whether each block also stores the total of its weights. [Rounded](crate::Activations::Blocks)
+    /// activations then span their own range, and not one around zero, which is up to a bit more precise.
+    pub fn totals(self, has_totals: bool) -> Self {
+        Self { packed: PackedFormat { has_totals, ..self.packed }, ..self }
+    }
+
     /// `[inner, columns]`.
     pub fn shape(&self) -> [usize; 2] {
         [self.packed.inner, self.columns]
@@ -70,13 +82,15 @@ impl QuantisedFormat {
 
     /// The shape of the tensor of `u8` that holds such a matrix.
     pub fn packed_shape(&self) -> Result<[usize; 2]> {
-        let PackedFormat { elements, inner, block, has_zero_points } = self.packed;
+        let PackedFormat { elements, inner, block, has_zero_points, has_totals } = self.packed;
         if let Some(block) = block.filter(|&it| !is_block(it)) {
             return self.refuse(format!(
                 "the block size is {block}; give a multiple of {BLOCK_GRAIN} up to {MAX_INNER}"
             ));
         } else if elements == PackedElements::Bf16 && (block.is_some() || has_zero_points) {
             return self.refuse("bf16 has neither blocks nor zero points".into());
+        } else if has_totals && block.is_none() {
+            return self.refuse("only blocks have totals".into());
         } else if inner > MAX_INNER || self.columns > MAX_INNER {
             return self.refuse(format!("a side may be at most {MAX_INNER}"));
         }
@@ -220,6 +234,7 @@ impl fmt::Display for QuantisedFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}{:?}", self.packed.elements, self.shape())?;
         self.packed.block.iter().try_for_each(|block| write!(f, " in blocks of {block}"))?;
+        f.write_str(if self.packed.has_totals { " with totals" } else { "" })?;
         f.write_str(if self.packed.has_zero_points { " with zero points" } else { "" })
     }
 }

@@ -55,7 +55,8 @@ pub fn quantised_matmul(
     name: &str,
 ) -> Result<Tensor> {
     let (full_name, packed_shape) = (graph.debug_name(name), format.packed_shape()?);
-    let numbers = Vec::from_iter(options.zero_point.iter().chain(&options.scale));
+    let numbers =
+        Vec::from_iter(options.zero_point.iter().chain(&options.scale).chain(&options.bias));
     let inputs = [lhs, weights]
         .into_iter()
         .chain(numbers.iter().copied())
@@ -101,6 +102,7 @@ pub fn quantised_matmul(
         format: format.packed,
         lhs: kind,
         patches: options.patches,
+        has_bias: options.bias.is_some(),
         epilogue,
     });
     let (is_ragged, memory_proportion) = (lhs.has_extents(), options.memory_proportion);
@@ -137,9 +139,13 @@ pub fn quantised_matmul(
                 .chain(&operands)
                 .map(|it| it.block([rows.clone(), columns.clone()]));
             let blocks = blocks.collect::<Result<Vec<_>, _>>()?;
-            let fields =
-                [&[&own_lhs, &panels, &blocks[0]], &numbers[..], &Vec::from_iter(&blocks[1..])]
-                    .concat();
+            let numbers = numbers.iter().map(|&it| {
+                if it.len() > 1 { it.slice(0, columns.clone()) } else { Ok(it.clone()) }
+            });
+            let numbers = numbers.collect::<Result<Vec<_>, _>>()?;
+            let fields = Vec::from_iter(
+                [&own_lhs, &panels, &blocks[0]].into_iter().chain(&numbers).chain(&blocks[1..]),
+            );
             // On the host neighbouring blocks stay together, so that a thread reads the rows that it wrote.
             let tile = (number - first) * tiles.min(at_once) / at_once;
             set.add_vertex_with(tile, &codelet, &fields, &arguments)?;
@@ -169,6 +175,11 @@ fn check_operands(
             .as_ref()
             .is_none_or(|it| (it.dtype(), it.len(), it.has_extents()) == (wanted, 1, false))
     };
+    let is_vector = |tensor: &Option<Tensor>| {
+        tensor.as_ref().is_none_or(|it| {
+            (it.dtype(), it.shape(), it.has_extents()) == (DType::F32, &[format.columns][..], false)
+        })
+    };
     let (has_zero_point, has_scale) = (options.zero_point.is_some(), options.scale.is_some());
     let has_other_extents = options.patches.is_some() || inner == 0 || lhs.has_extent_along(1);
     let problem = if inner != packed.inner {
@@ -181,8 +192,17 @@ fn check_operands(
         format!("the memory proportion is {proportion}; give one from 0 to 1")
     } else if dtype == DType::F32 && (has_zero_point || has_scale) {
         "floats take neither a zero point nor a scale".into()
-    } else if !is_number(&options.zero_point, dtype) || !is_number(&options.scale, DType::F32) {
-        format!("the zero point must be one {dtype}, and the scale one f32")
+    } else if !is_number(&options.zero_point, dtype)
+        || !is_number(&options.scale, DType::F32) && !is_vector(&options.scale)
+    {
+        format!(
+            "the zero point must be one {dtype}, and the scale one f32 or f32[{}]",
+            format.columns
+        )
+    } else if !is_vector(&options.bias)
+        || options.bias.is_some() && dtype != DType::F32 && !has_scale
+    {
+        format!("the bias must be f32[{}], and the sums floats", format.columns)
     } else {
         let rounds = packed.elements != PackedElements::Bf16;
         let kind = match (dtype, options.activations) {

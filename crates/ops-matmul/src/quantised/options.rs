@@ -26,6 +26,7 @@ pub struct QuantisedOptions {
     pub(super) activations: Activations,
     pub(super) zero_point: Option<Tensor>,
     pub(super) scale: Option<Tensor>,
+    pub(super) bias: Option<Tensor>,
     pub(super) epilogue: Epilogue,
     pub(super) output: Option<Tensor>,
     pub(super) memory_proportion: f64,
@@ -38,6 +39,7 @@ impl Default for QuantisedOptions {
             activations: Activations::Floats,
             zero_point: None,
             scale: None,
+            bias: None,
             epilogue: Epilogue::new(),
             output: None,
             memory_proportion: 0.6,
@@ -62,10 +64,15 @@ impl QuantisedOptions {
         Self { zero_point: Some(zero_point.clone()), ..self }
     }
 
-    /// For a left operand of bytes: its scale, as one `f32`. Without it the product gives exact sums as
+    /// For a left operand of bytes: its scale, as one `f32` or a vector for the columns. Without it the product gives exact sums as
     /// `i32`, and the weights' scales are not used either.
     pub fn scale(self, scale: &Tensor) -> Self {
         Self { scale: Some(scale.clone()), ..self }
+    }
+
+    /// Adds a vector of `f32` to each row of floats, while the sums are in registers.
+    pub fn bias(self, bias: &Tensor) -> Self {
+        Self { bias: Some(bias.clone()), ..self }
     }
 
     /// Work to do on each block while it is still in cache. Here it may change the type, and so quantise

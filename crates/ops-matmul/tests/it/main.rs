@@ -4,3 +4,4 @@ mod errors;
 mod plans;
 mod products;
 mod profiles;
+mod quantised;

@@ -41,7 +41,7 @@ struct Case {
     extents: [Option<[usize; 3]>; 3],
 }
 
-fn targets() -> impl Strategy<Value = Target> {
+pub(crate) fn targets() -> impl Strategy<Value = Target> {
     let small = |tiles| Target::mk2().with_tiles_per_chip(tiles).unwrap();
     let targets =
         vec![Target::host(), Target::host(), small(1), small(7), small(60), Target::mk1()];

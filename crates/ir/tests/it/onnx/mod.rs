@@ -7,6 +7,7 @@ mod import;
 mod loops;
 mod misreading;
 mod operators;
+mod quantised;
 mod recurrent;
 mod running;
 mod saving;

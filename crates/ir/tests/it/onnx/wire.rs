@@ -118,6 +118,8 @@ pub(crate) fn header(name: &str, element_type: i64, shape: &[i64]) -> Proto {
 pub(crate) fn tensor(name: &str, values: &Array) -> Proto {
     let element_type = match values.dtype() {
         DType::F32 => FLOAT,
+        DType::U8 => 2,
+        DType::I8 => 3,
         DType::I64 => INT64,
         DType::Bool => BOOL,
         other => panic!("no test needs {other}"),

@@ -57,11 +57,13 @@ pub(super) trait Dot {
     const UNSIGNED_INPUTS: bool = false;
     /// What each weight has added when it is multiplied.
     const WEIGHT_BIAS: i32 = 0;
-    /// Bytes of one row's activations in a step.
+    /// The steps that one call takes.
+    const STEPS: usize = 1;
+    /// Bytes of one row's activations in those.
     const INPUT_BYTES: usize = 4;
 
     /// What depends on only one operand is computed once for a tile, by the compiler.
-    unsafe fn add(sums: Sums<Self>, inputs: *const u8, weights: Sums<Self>) -> Sums<Self>;
+    unsafe fn add(sums: Sums<Self>, inputs: *const u8, weights: [Sums<Self>; 2]) -> Sums<Self>;
 }
 
 pub(super) type Sums<D> = <<D as Dot>::Isa as Isa>::Integers;
@@ -70,14 +72,18 @@ pub(super) type Sums<D> = <<D as Dot>::Isa as Isa>::Integers;
 pub(super) trait Dots {
     /// Any bytes.
     type Any: Dot;
-    /// Any activations, and weights other than -128.
-    type AboveLeast: Dot;
     /// Any activations, and weights whose pairs add up to no more than 128 in size.
     type SmallPairs: Dot;
     /// Signed activations other than -128, and any weights.
     type Symmetric: Dot;
     /// Signed activations, and 4-bit weights.
     type Nibbles: Dot;
+    /// Whether it pays to keep activations [within 7 bits](super::window), for the next two.
+    const HAS_WINDOWS: bool = false;
+    /// Activations up to 128, and any weights.
+    type SevenBits: Dot;
+    /// Activations below 128, and weights without large quads.
+    type SmallQuads: Dot<Isa = <Self::SevenBits as Dot>::Isa>;
 }
 
 /// An instruction that adds four products of a `u8` and an `i8` to each lane, as VNNI's does.
@@ -91,10 +97,11 @@ pub(super) trait FourWay: Isa {
 
 impl<F: FourWay> Dots for F {
     type Any = UnsignedInputs<F>;
-    type AboveLeast = UnsignedInputs<F>;
     type SmallPairs = UnsignedInputs<F>;
     type Symmetric = UnsignedWeights<F>;
     type Nibbles = Nibbles<F>;
+    type SevenBits = UnsignedInputs<F>;
+    type SmallQuads = UnsignedInputs<F>;
 }
 
 pub(super) struct UnsignedInputs<F>(PhantomData<F>);
@@ -104,7 +111,7 @@ impl<F: FourWay> Dot for UnsignedInputs<F> {
     const UNSIGNED_INPUTS: bool = true;
 
     intrinsics! {
-        fn add(sums: F::Integers, inputs: *const u8, weights: F::Integers) -> F::Integers {
+        fn add(sums: F::Integers, inputs: *const u8, [weights, _]: [F::Integers; 2]) -> F::Integers {
             F::dot(sums, Integers::broadcast(inputs), weights)
         }
     }
@@ -117,7 +124,7 @@ impl<F: FourWay> Dot for UnsignedWeights<F> {
     const WEIGHT_BIAS: i32 = 128;
 
     intrinsics! {
-        fn add(sums: F::Integers, inputs: *const u8, weights: F::Integers) -> F::Integers {
+        fn add(sums: F::Integers, inputs: *const u8, [weights, _]: [F::Integers; 2]) -> F::Integers {
             F::dot(sums, weights.xor(Integers::splat(TOP_BITS)), Integers::broadcast(inputs))
         }
     }
@@ -131,7 +138,7 @@ impl<F: FourWay> Dot for Nibbles<F> {
     const INPUT_BYTES: usize = 8;
 
     intrinsics! {
-        fn add(sums: F::Integers, inputs: *const u8, weights: F::Integers) -> F::Integers {
+        fn add(sums: F::Integers, inputs: *const u8, [weights, _]: [F::Integers; 2]) -> F::Integers {
             let [low, high] = weights.nibbles();
             let sums = F::dot(sums, low, Integers::broadcast(inputs));
             F::dot(sums, high, Integers::broadcast(inputs.add(4)))

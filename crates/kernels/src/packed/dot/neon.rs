@@ -79,17 +79,18 @@ impl Isa for Sdot {
 
 impl Dots for Sdot {
     type Any = Self;
-    type AboveLeast = Self;
     type SmallPairs = Self;
     type Symmetric = Self;
     type Nibbles = Nibbles;
+    type SevenBits = Self;
+    type SmallQuads = Self;
 }
 
 impl Dot for Sdot {
     type Isa = Self;
 
     intrinsics! {
-        fn add(sums: Quad, inputs: *const u8, weights: Quad) -> Quad {
+        fn add(sums: Quad, inputs: *const u8, [weights, _]: [Quad; 2]) -> Quad {
             sdot(sums, weights, Quad::broadcast(inputs))
         }
     }
@@ -103,7 +104,7 @@ impl Dot for Nibbles {
     const INPUT_BYTES: usize = 8;
 
     intrinsics! {
-        fn add(sums: Quad, inputs: *const u8, weights: Quad) -> Quad {
+        fn add(sums: Quad, inputs: *const u8, [weights, _]: [Quad; 2]) -> Quad {
             let [low, high] = weights.nibbles();
             sdot(sdot(sums, low, Quad::broadcast(inputs)), high, Quad::broadcast(inputs.add(4)))
         }

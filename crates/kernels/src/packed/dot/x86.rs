@@ -138,7 +138,7 @@ impl Dot for Avx512Bf16 {
     type Isa = Self;
 
     intrinsics! {
-        fn add(sums: Zmm, inputs: *const u8, weights: Zmm) -> Zmm {
+        fn add(sums: Zmm, inputs: *const u8, [weights, _]: [Zmm; 2]) -> Zmm {
             let inputs = std::mem::transmute::<__m512i, __m512bh>(Zmm::broadcast(inputs).0);
             let weights = std::mem::transmute::<__m512i, __m512bh>(weights.0);
             Zmm(_mm512_castps_si512(_mm512_dpbf16_ps(sums.as_floats().0, inputs, weights)))
@@ -174,10 +174,12 @@ pub(in crate::packed) struct Avx2Dots;
 
 impl Dots for Avx2Dots {
     type Any = UnsignedInputs<PlainAvx2>;
-    type AboveLeast = MovedSign<true>;
     type SmallPairs = Pairs;
-    type Symmetric = MovedSign<false>;
+    type Symmetric = MovedSign;
     type Nibbles = NibblePairs;
+    const HAS_WINDOWS: bool = true;
+    type SevenBits = Pairs;
+    type SmallQuads = Quads;
 }
 
 /// # Safety
@@ -188,7 +190,7 @@ unsafe fn add_pairs(sums: Ymm, pairs: __m256i) -> Ymm {
     unsafe { sums.add(Ymm(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))) }
 }
 
-/// No sum passes 255 × 128.
+/// No sum passes 255 × 128, or 128 × 256.
 pub(in crate::packed) struct Pairs;
 
 impl Dot for Pairs {
@@ -196,23 +198,40 @@ impl Dot for Pairs {
     const UNSIGNED_INPUTS: bool = true;
 
     intrinsics! {
-        fn add(sums: Ymm, inputs: *const u8, weights: Ymm) -> Ymm {
+        fn add(sums: Ymm, inputs: *const u8, [weights, _]: [Ymm; 2]) -> Ymm {
             add_pairs(sums, _mm256_maddubs_epi16(Ymm::broadcast(inputs).0, weights.0))
         }
     }
 }
 
-/// One operand gives its sign to the other, which must not be -128. No sum passes 2 × 128 × 127.
-pub(in crate::packed) struct MovedSign<const TO_WEIGHTS: bool>;
+/// Two steps share one widening.
+pub(in crate::packed) struct Quads;
 
-impl<const TO_WEIGHTS: bool> Dot for MovedSign<TO_WEIGHTS> {
+impl Dot for Quads {
+    type Isa = PlainAvx2;
+    const UNSIGNED_INPUTS: bool = true;
+    const STEPS: usize = 2;
+    const INPUT_BYTES: usize = 8;
+
+    intrinsics! {
+        fn add(sums: Ymm, inputs: *const u8, weights: [Ymm; 2]) -> Ymm {
+            let first = _mm256_maddubs_epi16(Ymm::broadcast(inputs).0, weights[0].0);
+            let second = _mm256_maddubs_epi16(Ymm::broadcast(inputs.add(4)).0, weights[1].0);
+            add_pairs(sums, _mm256_add_epi16(first, second))
+        }
+    }
+}
+
+/// The weights give their signs to the activations, which are not -128. No sum passes 2 × 128 × 127.
+pub(in crate::packed) struct MovedSign;
+
+impl Dot for MovedSign {
     type Isa = PlainAvx2;
 
     intrinsics! {
-        fn add(sums: Ymm, inputs: *const u8, weights: Ymm) -> Ymm {
-            let inputs = Ymm::broadcast(inputs).0;
-            let (from, to) = if TO_WEIGHTS { (inputs, weights.0) } else { (weights.0, inputs) };
-            add_pairs(sums, _mm256_maddubs_epi16(_mm256_abs_epi8(from), _mm256_sign_epi8(to, from)))
+        fn add(sums: Ymm, inputs: *const u8, [weights, _]: [Ymm; 2]) -> Ymm {
+            let inputs = _mm256_sign_epi8(Ymm::broadcast(inputs).0, weights.0);
+            add_pairs(sums, _mm256_maddubs_epi16(_mm256_abs_epi8(weights.0), inputs))
         }
     }
 }
@@ -226,7 +245,7 @@ impl Dot for NibblePairs {
     const INPUT_BYTES: usize = 8;
 
     intrinsics! {
-        fn add(sums: Ymm, inputs: *const u8, weights: Ymm) -> Ymm {
+        fn add(sums: Ymm, inputs: *const u8, [weights, _]: [Ymm; 2]) -> Ymm {
             let [low, high] = weights.nibbles();
             let first = _mm256_maddubs_epi16(low.0, Ymm::broadcast(inputs).0);
             let second = _mm256_maddubs_epi16(high.0, Ymm::broadcast(inputs.add(4)).0);

@@ -17,10 +17,11 @@ use crate::ops::quantised_product::QuantisedProduct;
 use crate::ops::view::{Concat, Permute};
 use crate::{Builder, Data, Graph, Result, Value};
 
-/// The activations that share a scale, as do as many 4-bit weights.
-const BLOCK: usize = 32;
+/// The weights that share a scale, as do as many activations.
+const INT8_BLOCK: usize = 64;
+const INT4_BLOCK: usize = 32;
 /// A smaller matrix costs too little to be worth any error.
-pub(super) const LEAST_ELEMENTS: usize = 1 << 12;
+const LEAST_ELEMENTS: usize = 1 << 12;
 /// How much of a matrix is read from its file at once.
 const PART_ELEMENTS: usize = 1 << 16;
 
@@ -45,9 +46,12 @@ pub(super) fn replace(pass: &Pass<'_>, b: &mut Builder, node: &Node) -> Result<O
     let wants_bf16 = options.precision == Some(DType::BF16)
         || dtype == DType::BF16 && QuantisedFormat::is_bf16_fast(&options.target);
     let choice = |shape| match options.weights {
-        Some(WeightType::Int8) => Some((QuantisedFormat::int8(shape), Activations::Blocks(BLOCK))),
+        Some(WeightType::Int8) => Some((
+            QuantisedFormat::int8(shape).blocks(INT8_BLOCK).totals(true),
+            Activations::Blocks(INT8_BLOCK),
+        )),
         Some(WeightType::Int4) => {
-            Some((QuantisedFormat::int4(shape).blocks(BLOCK), Activations::Blocks(BLOCK)))
+            Some((QuantisedFormat::int4(shape).blocks(INT4_BLOCK), Activations::Blocks(INT4_BLOCK)))
         }
         None => {
             (wants_bf16 && is_host).then_some((QuantisedFormat::bf16(shape), Activations::Floats))

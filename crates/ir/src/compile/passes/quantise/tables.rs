@@ -3,7 +3,7 @@
 use formats::Array;
 use tilegraph::DType;
 
-use super::floats::{LEAST_ELEMENTS, floats};
+use super::floats::floats;
 use super::stored::uncast;
 use super::{Pass, derived};
 use crate::compile::passes::fixed::deferred;
@@ -11,6 +11,9 @@ use crate::graph::Node;
 use crate::ops::lookup::Gather;
 use crate::ops::quantise::{Dequantise, DequantiseBlocks};
 use crate::{Builder, Data, Result, Value, ValueInfo};
+
+/// A smaller table, such as one of positions, saves little memory and reaches every token.
+const LEAST_ELEMENTS: usize = 1 << 19;
 
 pub(super) fn replace(pass: &Pass<'_>, b: &mut Builder, node: &Node) -> Result<Option<Value>> {
     let Some(&Gather { dim: 0, groups: 0 }) = node.op_as() else { return Ok(None) };

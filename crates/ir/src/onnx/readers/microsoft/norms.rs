@@ -1,5 +1,7 @@
 //! Norms with the sum before them.
 
+use super::super::quantised_products::WHOLE;
+use super::super::quantize::from_bytes;
 use super::{several, with_bias};
 use crate::error::require;
 use crate::onnx::{Operator, Reader};
@@ -7,7 +9,8 @@ use crate::ops::norm::NormKind;
 use crate::{DType, ReduceOp, Result, Value};
 
 pub(in crate::onnx::readers) const OPERATORS: &[Operator] = &[
-    several("EmbedLayerNormalization", embed),
+    several("EmbedLayerNormalization", |r| embed(r, false)),
+    several("QEmbedLayerNormalization", |r| embed(r, true)).without_gradient(),
     several("SkipLayerNormalization", |r| skip(r, true)),
     several("SkipSimplifiedLayerNormalization", |r| skip(r, false)),
 ];
@@ -34,18 +37,33 @@ fn skip(r: &mut Reader<'_>, is_centred: bool) -> Result<Vec<Value>> {
 }
 
 /// Gives the result, the length of each sequence, and the sum.
-fn embed(r: &mut Reader<'_>) -> Result<Vec<Value>> {
-    let (ids, words, places, scale, shift) =
-        (r.input(0)?, r.input(2)?, r.input(3)?, r.input(5)?, r.input(6)?);
+fn embed(r: &mut Reader<'_>, is_quantised: bool) -> Result<Vec<Value>> {
+    // The scales and then the zero points of the five quantised operands follow the mask.
+    let mut operand = |index: usize| match r.optional_input(index) {
+        Some(bytes) if is_quantised => {
+            let numbers = [Some(r.input(index + 6)?), r.optional_input(index + 11)];
+            from_bytes(r, "a table", bytes, numbers, WHOLE).map(Some)
+        }
+        given => Ok(given),
+    };
+    let (Some(words), Some(places), by_segment, Some(scale), Some(shift)) =
+        (operand(2)?, operand(3)?, operand(4)?, operand(5)?, operand(6)?)
+    else {
+        return Err(crate::Error::invalid(
+            "it needs tables of words and of positions, a scale and a shift",
+        ));
+    };
+    let ids = r.input(0)?;
     let (sizes, epsilon) = (r.sizes(ids)?, r.number("epsilon", 1e-12)?);
     require!(sizes.len() == 2, "its ids must be [batch, length], not {sizes:?}");
     // It says only whether there is a mask.
     r.attribute_or("mask_index_type", 0i64)?;
-    let positions = r.optional_input(8).map_or_else(|| r.range(&sizes[1]), Ok)?;
+    let positions =
+        r.optional_input(8).filter(|_| !is_quantised).map_or_else(|| r.range(&sizes[1]), Ok)?;
     r.check_known_indices(places, positions, 0)?;
     let (mut sum, by_place) = (r.gather(words, ids, 0)?, r.gather(places, positions, 0)?);
     sum = r.add(sum, by_place)?;
-    match [r.optional_input(1), r.optional_input(4)] {
+    match [r.optional_input(1), by_segment] {
         [Some(segments), Some(table)] => {
             sum = r.gather(table, segments, 0).and_then(|it| r.add(sum, it))?
         }
