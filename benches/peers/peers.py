@@ -275,7 +275,7 @@ WORKLOADS = {w.name: w for w in [
     minilm("minilm-startup", "model-startup", [128], "; each step loads the file, and runs once"),
     in_bytes(minilm("minilm-int8-1x128", "model-int8", [128], QUANTISED_FILE)),
     in_bytes(minilm("minilm-int8-8x64", "model-int8", [64] * 8, QUANTISED_FILE)),
-    replace(minilm("minilm-bf16", "model-bf16", [128], "; products may be in bf16"), tolerance=0.02),
+    replace(minilm("minilm-bf16", "model-bf16", [128], "; products may be bf16"), tolerance=0.02),
     in_bytes(minilm("minilm-weights-int8", "model", [128],
                     "; tilegraph quantises the weights as they load, and the peers keep f32")),
     smollm2("smollm2-generate", "tilegraph keeps the key/value cache in a state"),

@@ -9,9 +9,11 @@ from pydoc_data.topics import topics
 import huggingface_hub
 import numpy as np
 import tokenizers
+from numpy.typing import NDArray
 
-from onnx_data import MINILM, Tensor, fetch_minilm
+from onnx_data import MINILM, fetch_minilm
 
+Floats = NDArray[np.float64]
 LEAST_COSINE, SENTENCES, ALONE = 0.999, 96, 3
 # Attention sums in f32, in an order that follows the batch's length.
 MOST_BATCH_EFFECT = 1e-5
@@ -24,7 +26,7 @@ def sentences() -> list[str]:
     return list(dict.fromkeys(prose))[:SENTENCES]
 
 
-def embed(program: Path, folder: Path, texts: list[str], *flags: str) -> Tensor:
+def embed(program: Path, folder: Path, texts: list[str], *flags: str) -> Floats:
     """The mean of each text's states, at unit length."""
     tokenizer = tokenizers.Tokenizer.from_file(
         huggingface_hub.hf_hub_download(MINILM[0], "tokenizer.json")
@@ -35,8 +37,8 @@ def embed(program: Path, folder: Path, texts: list[str], *flags: str) -> Tensor:
     np.savez(folder / "inputs.npz", input_ids=ids, attention_mask=mask, token_type_ids=0 * ids)
     command = [program, "run", fetch_minilm(), "--input", folder / "inputs.npz", *flags]
     subprocess.run([*map(str, command), "--output-dir", folder], check=True, capture_output=True)
-    sums: Tensor = (np.load(folder / "last_hidden_state.npy") * mask[..., None]).sum(1)
-    lengths: Tensor = np.linalg.norm(sums, axis=1, keepdims=True)
+    sums: Floats = (np.load(folder / "last_hidden_state.npy") * mask[..., None]).sum(1)
+    lengths: Floats = np.linalg.norm(sums, axis=1, keepdims=True)
     return sums / lengths
 
 

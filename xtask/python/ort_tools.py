@@ -63,7 +63,9 @@ def static(**options: Any) -> Tool:
         # Quantising a transformer's masks and norms too leaves nothing of its result.
         kinds = ["MatMul", "Gemm"] if "input_ids" in next(samples(model)) else None
         options["extra_options"] = {"MatMulConstBOnly": True}
-        quantization.quantize_static(model, to, Calibration(model), op_types_to_quantize=kinds, **options)
+        quantization.quantize_static(
+            model, to, Calibration(model), op_types_to_quantize=kinds, **options
+        )
 
     return tool
 
@@ -134,11 +136,16 @@ def write_case(model: Path, tool: str, folder: Path) -> float:
     convert, rounds = TOOLS[tool]
     convert(model, folder / "model.onnx")
     session, sample = load(folder / "model.onnx"), next(samples(model))
-    inputs = {port.name: sample[port.name].astype(port.type[7:-1].replace("float", "float32")) for port in session.get_inputs()}
+    inputs = {
+        port.name: sample[port.name].astype(port.type[7:-1].replace("float", "float32"))
+        for port in session.get_inputs()
+    }
     theirs = session.run(None, inputs)
     expected = load(model).run(None, sample) if rounds else theirs
     write_data_set(folder / "test_data_set_0", list(inputs.values()), expected)
-    distances = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(theirs, expected, strict=True)]
+    distances = [
+        np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(theirs, expected, strict=True)
+    ]
     limit = SLACK * float(max(distances)) if rounds else EXACT
     if limit > RUINED:
         raise SystemExit(f"`{tool}` ruins the model, so any result would pass: {limit:.2f}")

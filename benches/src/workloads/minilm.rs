@@ -79,20 +79,23 @@ pub(super) fn single(threads: usize) -> Result<Box<dyn Prepared>> {
 }
 
 /// The file that onnxruntime's dynamic quantiser made.
-pub(super) fn quantised<const BATCH: usize, const LEN: usize>(threads: usize) -> Result<Box<dyn Prepared>> {
+pub(super) fn quantised<const BATCH: usize, const LEN: usize>(
+    threads: usize,
+) -> Result<Box<dyn Prepared>> {
     let path = std::env::var_os("MINILM_INT8_ONNX");
-    let path = path.ok_or("set MINILM_INT8_ONNX to onnx/model_quantized.onnx of Xenova/all-MiniLM-L6-v2")?;
+    let path =
+        path.ok_or("set MINILM_INT8_ONNX to onnx/model_quantized.onnx of Xenova/all-MiniLM-L6-v2")?;
     repeated(&Model::load(path)?, &options(threads), &[LEN; BATCH])
 }
 
 pub(super) fn in_bf16(threads: usize) -> Result<Box<dyn Prepared>> {
     let session = SessionOptions::new().threads(threads).precision(DType::BF16);
-    repeated(&model()?, &RunnerOptions::new().session(session), &[128])
+    repeated(&model()?, &RunnerOptions::new().session_options(session), &[128])
 }
 
 pub(super) fn with_int8_weights(threads: usize) -> Result<Box<dyn Prepared>> {
     let session = SessionOptions::new().threads(threads).weights(WeightType::Int8);
-    repeated(&model()?, &RunnerOptions::new().session(session), &[128])
+    repeated(&model()?, &RunnerOptions::new().session_options(session), &[128])
 }
 
 pub(super) fn ragged(threads: usize) -> Result<Box<dyn Prepared>> {

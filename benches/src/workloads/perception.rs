@@ -52,5 +52,9 @@ pub(super) fn vit(threads: usize) -> Result<Box<dyn Prepared>> {
 pub(super) fn whisper(threads: usize) -> Result<Box<dyn Prepared>> {
     let ids = Vec::from_iter(data::integers(2, 5, 50_000).iter().map(|&id| i64::from(id)));
     let (features, ids) = (noise(&[1, 80, 3000])?, Array::from_slice(&[1, 5], &ids)?);
-    logits("whisper-dynamo", threads, vec![("input_features", features), ("decoder_input_ids", ids)])
+    logits(
+        "whisper-dynamo",
+        threads,
+        vec![("input_features", features), ("decoder_input_ids", ids)],
+    )
 }

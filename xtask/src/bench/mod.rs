@@ -146,7 +146,11 @@ fn alternate(program: &Path, name: &str, peers: &Peers<'_>, args: &Args) -> Resu
 
 fn describe(report: &Report, peers_wanted: bool) -> String {
     let mut ours = format!("{:18} {:>9}", report.workload, duration(report.median_s));
-    let unit = match &*report.workload { "limit-copy" => "GB/s", "limit-int8" => "GOP/s", _ => "GFLOP/s" };
+    let unit = match &*report.workload {
+        "limit-copy" => "GB/s",
+        "limit-int8" => "GOP/s",
+        _ => "GFLOP/s",
+    };
     ours.extend(report.rate.map(|rate| format!(" ({rate:.1} {unit})")));
     match &report.comparison {
         Some(Comparison { peer, peer_median_s, ratio, ratio_min, ratio_max, share_of_limit }) => {

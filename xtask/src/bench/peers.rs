@@ -40,7 +40,11 @@ pub(super) struct Results<T = Timing> {
 impl Results {
     /// The work, and the workload that measures how fast the machine can do that kind.
     pub(super) fn work_and_limit(&self) -> Option<(f64, &'static str)> {
-        let limit = match &*self.unit { "GB/s" => "limit-copy", "GOP/s" => "limit-int8", _ => "limit-fma" };
+        let limit = match &*self.unit {
+            "GB/s" => "limit-copy",
+            "GOP/s" => "limit-int8",
+            _ => "limit-fma",
+        };
         (self.work > 0.0).then_some((self.work, limit))
     }
 }

@@ -68,14 +68,17 @@ impl Conv {
         let window = Window::new(&self.kernel).strides(&self.stride).dilations(&self.dilation);
         let window = window.padding(&padding, &padding);
 
+        let (groups, inputs, outputs) = (self.groups, self.input_channels, self.output_channels);
+        ensure!(
+            groups > 0 && inputs % groups == 0 && outputs % groups == 0,
+            "{groups} groups must divide both the {inputs} input and the {outputs} output channels"
+        );
         let (mut graph, mut program) = (Graph::new(self.job.target()?), Sequence::new());
         let mut job = Job::start(&self.job, out);
         let options =
             ConvOptions::new().groups(self.groups).memory_proportion(self.memory_proportion);
         let input = [&[self.batch, self.input_channels], &self.field[..]].concat();
-        let weights =
-            [&[self.output_channels, self.input_channels / self.groups.max(1)], &self.kernel[..]]
-                .concat();
+        let weights = [&[self.output_channels, inputs / groups], &self.kernel[..]].concat();
         let plan = ConvPlan::new(&graph, dtype, input, weights, &window, &options)?;
         job.say(&plan)?;
         let (x, w) =

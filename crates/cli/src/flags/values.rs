@@ -28,7 +28,7 @@ pub(crate) fn device_type(name: &str) -> Result<&'static str> {
 /// Reads the name of a floating-point type, for a `--data-type` flag.
 pub(crate) fn float_type(name: &str) -> Result<DType> {
     let dtype: DType = name.parse()?;
-    ensure!(dtype.is_float(), "{dtype} is not a float; choose half, bf16, float or double");
+    ensure!(dtype.is_float(), "it cannot compute in {dtype}; choose half, bf16, float or double");
     Ok(dtype)
 }
 

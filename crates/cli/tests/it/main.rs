@@ -76,5 +76,5 @@ fn bad_usage_exits_with_2() {
     {
         assert!(!tilegraph(arguments).failure(2).is_empty());
     }
-    assert!(tilegraph("attention --data-type quarter").failure(2).contains("FP8"));
+    assert!(tilegraph("attention --data-type quarter").failure(2).contains("choose half"));
 }

@@ -58,7 +58,8 @@ fn weights_and_precision_round_a_matrix_as_it_loads() {
     fs::write(folder.path().join("model.onnx"), bytes).unwrap();
     let first_row = Vec::from_iter((0..64).map(|at| f32::from(at == 0)));
     npy::write(folder.path().join("x.npy"), &floats(&[1, 64], &first_row)).unwrap();
-    let steps = [("--weights int8", 1.0 / 127.0), ("--weights int4", 0.125), ("--precision bf16", 0.004)];
+    let steps =
+        [("--weights int8", 1.0 / 127.0), ("--weights int4", 0.125), ("--precision bf16", 0.004)];
     for (number, (flag, step)) in steps.into_iter().enumerate() {
         let command = format!("run model.onnx --input x.npy --json --output-dir {number} {flag}");
         tilegraph_in(folder.path(), &command).json();

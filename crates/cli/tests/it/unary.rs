@@ -133,6 +133,17 @@ fn the_check_holds_outside_the_usual_ranges() {
 }
 
 #[test]
+fn types_of_few_bits_are_cast_and_computed_on() {
+    let operations = ["quarter", "cast<f8e5m2>", "cast<i4>", "cast<u4>"].map(|it| (it, "float"));
+    let others = [("half", "quarter"), ("tanh", "quarter"), ("square", "f8e4m3"), ("float", "i4")];
+    for (operation, dtype) in operations.into_iter().chain(others) {
+        let command =
+            format!("unary --operation {operation} --data-type {dtype} --shape 300 --json");
+        assert_eq!(tilegraph(&command).json()["mismatches"], 0, "{command}");
+    }
+}
+
+#[test]
 fn bad_options_are_explained() {
     let folder = tempfile::tempdir().unwrap();
     npy::write(folder.path().join("x.npy"), &Array::zeros(DType::F32, &[2]).unwrap()).unwrap();
@@ -140,7 +151,7 @@ fn bad_options_are_explained() {
     let cases = [
         (2, "--operation exp --shape 4"),
         (2, "--operation nothing --shape 4"),
-        (2, "--operation cast<quarter> --shape 4"),
+        (2, "--operation cast<fp8> --shape 4"),
         (2, "--operation tanh --shape {2,-3}"),
         (2, "--operation tanh --shape 4 --map c"),
         (2, "--operation tanh --shape 4 --device-type gpu"),

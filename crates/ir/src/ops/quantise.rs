@@ -81,8 +81,17 @@ impl Op for Dequantise {
         Some(scale.into_iter().fold(centred, |y, it| y * it))
     }
 
-    /// A scale is no parameter.
-    fn grad(&self, _: &mut Builder, _: &mut Backward) -> Result<()> {
+    fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
+        let (values, zero_point, _) = self.operands(cx.inputs());
+        let (last, one) = (cx.inputs().len() - 1, b.scalar(DType::F32, 1)?);
+        if zero_point.is_some() && cx.wants(1) {
+            let rise = b.mul(cx.grad()?, cx.input(last)?)?;
+            cx.set(1, b.unary(UnaryOp::Neg, rise)?)?;
+        }
+        if cx.wants(last) {
+            let centred = b.dequantise(values, zero_point, Some(one))?;
+            cx.set(last, b.mul(cx.grad()?, centred)?)?;
+        }
         Ok(())
     }
 }
@@ -135,7 +144,9 @@ impl Op for DequantiseBlocks {
     }
 
     fn grad(&self, _: &mut Builder, _: &mut Backward) -> Result<()> {
-        Ok(())
+        Err(crate::Error::invalid(
+            "the scales of a matrix in blocks cannot be trained; freeze them",
+        ))
     }
 }
 

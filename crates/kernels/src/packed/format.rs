@@ -4,11 +4,13 @@
 //! of each column: 4, 8 or 2 neighbouring elements of the inner dimension.
 //!
 //! ```text
-//! panel = [sums, hazard]  block  block  …       only 8-bit columns of one block have the first part
+//! panel = [sums, hazards] block  block  …       only 8-bit columns of one block have the first part
 //! block = scales  [zero points]  [totals]  step  step  …   bf16 has only steps
 //! ```
 
 use half::bf16;
+
+use super::hazards::Hazards;
 
 /// Columns in a panel.
 pub const PANEL_COLUMNS: usize = 16;
@@ -41,16 +43,6 @@ pub struct PackedFormat {
     pub has_zero_points: bool,
     /// Whether each block has the total of its weights, so that rounded activations may have an offset.
     pub has_totals: bool,
-}
-
-/// What a panel of bytes may do to AVX2's instructions. Each is worse than the one before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Hazard {
-    None,
-    /// Two neighbours could overflow 16 bits with any activations.
-    LargePairs,
-    /// So could such pairs of two steps, with activations of 7 bits.
-    LargeQuads,
 }
 
 impl PackedElements {
@@ -105,14 +97,6 @@ impl PackedFormat {
         self.scales_bytes() + self.block_len() / self.elements.in_step() * STEP
     }
 
-    pub(super) fn hazard(&self, panel: &[u8]) -> Hazard {
-        match panel[STEP] {
-            0 => Hazard::None,
-            1 => Hazard::LargePairs,
-            _ => Hazard::LargeQuads,
-        }
-    }
-
     /// Writes one block of one column of `matrix`, whose bytes start as zeros. Each of `values`
     /// stands for `(value - zero_point) * scale`.
     ///
@@ -152,7 +136,7 @@ impl PackedFormat {
             let centred =
                 values.iter().map(|&value| i32::from(value).wrapping_sub(zero_point as i32));
             header[lane..][..4].copy_from_slice(&centred.fold(0, i32::wrapping_add).to_ne_bytes());
-            header[STEP] = header[STEP].max(hazard_of(values) as u8);
+            bytemuck::from_bytes_mut::<Hazards>(&mut header[STEP..]).add_column(values);
         }
     }
 
@@ -168,28 +152,6 @@ impl PackedFormat {
             panel[at..][..2].copy_from_slice(&bf16::from_f32(value).to_le_bytes());
         }
     }
-}
-
-fn hazard_of(column: &[i8]) -> Hazard {
-    let mut worst = Hazard::None;
-    for steps in column.chunks(8) {
-        let [a, b, c, d, e, f, g, h] =
-            std::array::from_fn(|at| steps.get(at).map_or(0, |&it| i32::from(it)));
-        let reach = |terms: &[i32]| {
-            let (rise, fall) =
-                terms.iter().fold((0, 0), |(up, down), &it| (up + it.max(0), down - it.min(0)));
-            rise.max(fall)
-        };
-        if 127 * reach(&[a, b, e, f]).max(reach(&[c, d, g, h])) > i16::MAX.into() {
-            return Hazard::LargeQuads;
-        } else if [[a, b], [c, d], [e, f], [g, h]]
-            .iter()
-            .any(|pair| 255 * reach(pair) > i16::MAX.into())
-        {
-            worst = Hazard::LargePairs;
-        }
-    }
-    worst
 }
 
 /// Adding it leaves the nearest integer in the low bits.

@@ -6,6 +6,7 @@
 mod dot;
 mod expand;
 mod format;
+mod hazards;
 mod peak;
 mod rows;
 #[cfg(test)]
@@ -14,11 +15,12 @@ mod tile;
 mod window;
 
 use dot::{Dot, Dots, Isa, with_dots};
-use format::Hazard;
 pub use format::{BLOCK_GRAIN, PANEL_COLUMNS, PackedElements, PackedFormat, quantise_symmetric};
+use hazards::Hazards;
 pub use peak::integer_products_at_peak;
 pub use rows::Patches;
 use rows::Rows;
+use window::Window;
 
 use crate::gemm::vector::LINE;
 use crate::{DType, Error, Result, SimdLevel, ViewMut};
@@ -156,24 +158,7 @@ impl<'a> PackedProduct<'a> {
                         scales: if output.dtype() == DType::F32 { bytes.scales } else { &[] },
                         ..bytes
                     };
-                    let hazard = weights
-                        .chunks_exact(job.panel_bytes)
-                        .map(|panel| self.format.hazard(panel))
-                        .max();
-                    let is_done = D::HAS_WINDOWS
-                        && match hazard {
-                            Some(Hazard::LargeQuads) => {
-                                job.exact::<D::SevenBits, D::SevenBits>(bytes, true, scratch)
-                            }
-                            _ => job.exact::<D::SmallQuads, D::SevenBits>(bytes, true, scratch),
-                        };
-                    match hazard {
-                        _ if is_done => true,
-                        Some(Hazard::None) => {
-                            job.exact::<D::SmallPairs, D::SmallPairs>(bytes, false, scratch)
-                        }
-                        _ => job.exact::<D::Any, D::Any>(bytes, false, scratch),
-                    };
+                    job.integers::<D>(bytes, scratch);
                 }
             }
         }
@@ -334,6 +319,31 @@ impl Job<'_> {
         }
     }
 
+    /// Takes the fastest way in which these operands cannot overflow.
+    unsafe fn integers<D: Dots>(&self, lhs: PackedBytes<'_>, scratch: &mut [u8]) {
+        /// Putting a turn right costs what quads save in this many.
+        const TURNS_FOR_EACH: usize = 12;
+        let panels = || self.weights.chunks_exact(self.panel_bytes).map(Hazards::of);
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            if D::HAS_WINDOWS {
+                let large: Option<usize> = panels().map(|it| Some(it.large_quads()?.len())).sum();
+                let turns = panels().len() * self.padded_inner / 8;
+                let is_done = match large.is_some_and(|large| large * TURNS_FOR_EACH <= turns) {
+                    true => self.exact::<D::Quads, D::SevenBits>(lhs, true, scratch),
+                    false => self.exact::<D::SevenBits, D::SevenBits>(lhs, true, scratch),
+                };
+                if is_done {
+                    return;
+                }
+            }
+            match panels().any(Hazards::has_large_pairs) {
+                true => self.exact::<D::Any, D::Any>(lhs, false, scratch),
+                false => self.exact::<D::SmallPairs, D::SmallPairs>(lhs, false, scratch),
+            };
+        }
+    }
+
     /// Gives false, and does nothing, if activations that are to be `confined` to a window will not be.
     unsafe fn exact<D: Dot, O: Dot<Isa = D::Isa>>(
         &self,
@@ -350,25 +360,30 @@ impl Job<'_> {
         let sums_are_signed = self.format.has_zero_points.then_some(!D::UNSIGNED_INPUTS);
         let low = if confined { (zero_point ^ flip).saturating_sub(64).min(128) } else { 0 };
         let held = (zero_point ^ flip) - low;
-        let mut fits = true;
+        let (mut fits, mut window) = (true, Window::new(low, self.rows, outliers));
         // SAFETY: the rows have the sign that `D` reads, and one summary each.
         unsafe {
             D::Isa::enter(
                 #[inline(always)]
                 || {
-                    rows.gather(
-                        inner,
-                        flip,
-                        sums_are_signed,
-                        #[inline(always)]
-                        |number, row| match patches {
-                            Some((patches, shape, first)) => {
-                                patches.read(bytes, shape, first + number, zero_point, row)
-                            }
-                            None => row.copy_from_slice(&bytes[number * inner..][..inner]),
-                        },
-                    );
-                    fits = !confined || window::confine(&mut rows, inner, low, outliers);
+                    for (number, (row, summaries)) in rows.each().enumerate() {
+                        match patches {
+                            Some((patches, shape, first)) => patches.read(
+                                bytes,
+                                shape,
+                                first + number,
+                                zero_point,
+                                &mut row[..inner],
+                            ),
+                            None => row[..inner].copy_from_slice(&bytes[number * inner..][..inner]),
+                        }
+                        let summary = &mut summaries[0];
+                        summary.sum = rows::settle(row, inner, flip, sums_are_signed);
+                        if confined && !window.confine::<D::Isa>(number, row, inner, summary) {
+                            fits = false;
+                            break;
+                        }
+                    }
                 },
             );
             let finish = tile::Exact::<O> {

@@ -57,7 +57,7 @@ impl<'a> Rows<'a> {
     }
 
     #[inline(always)]
-    fn each(&mut self) -> impl Iterator<Item = (&mut [u8], &mut [Summary])> {
+    pub(super) fn each(&mut self) -> impl Iterator<Item = (&mut [u8], &mut [Summary])> {
         self.bytes.chunks_exact_mut(self.pitch).zip(self.summaries.chunks_exact_mut(self.blocks))
     }
 
@@ -95,30 +95,21 @@ impl<'a> Rows<'a> {
             );
         }
     }
+}
 
-    /// Has `fill` write the `inner` bytes of each row, and then toggles the bits `flip` of each. If
-    /// the sums are wanted, it is also told whether the results are signed.
-    #[inline(always)]
-    pub(super) fn gather(
-        &mut self,
-        inner: usize,
-        flip: u8,
-        sums_are_signed: Option<bool>,
-        mut fill: impl FnMut(usize, &mut [u8]),
-    ) {
-        for (number, (row, summaries)) in self.each().enumerate() {
-            let (row, padding) = row.split_at_mut(inner);
-            padding[..inner.next_multiple_of(8).max(8) - inner].fill(0);
-            fill(number, row);
-            if flip != 0 {
-                row.iter_mut().for_each(|byte| *byte ^= flip);
-            }
-            summaries[0].sum = match sums_are_signed {
-                Some(true) => sum(bytemuck::cast_slice::<u8, i8>(row)),
-                Some(false) => sum(row),
-                None => 0,
-            };
-        }
+/// Toggles the bits `flip` of the first `inner` bytes of a row, and pads them. If their sum is wanted,
+/// it is also told whether they are then signed.
+#[inline(always)]
+pub(super) fn settle(row: &mut [u8], inner: usize, flip: u8, sums_are_signed: Option<bool>) -> i32 {
+    let (row, padding) = row.split_at_mut(inner);
+    padding[..inner.next_multiple_of(8).max(8) - inner].iter_mut().for_each(|byte| *byte = 0);
+    if flip != 0 {
+        row.iter_mut().for_each(|byte| *byte ^= flip);
+    }
+    match sums_are_signed {
+        Some(true) => sum(bytemuck::cast_slice::<u8, i8>(row)),
+        Some(false) => sum(row),
+        None => 0,
     }
 }
 

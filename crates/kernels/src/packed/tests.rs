@@ -18,9 +18,9 @@ struct Weights {
 }
 
 impl Weights {
-    /// The values are random, or the extremes of their range.
+    /// The values are the extremes of their range, or small but for a few of those, or random.
     fn new(c: &mut Choices, format: PackedFormat, [low, high]: [i32; 2]) -> Self {
-        let (columns, is_extreme) = (1 + c.below(150) / (1 + c.below(4)), c.below(3) == 0);
+        let (columns, kind) = (1 + c.below(150) / (1 + c.below(4)), c.below(3));
         let mut bytes = vec![0; columns.div_ceil(PANEL_COLUMNS) * format.panel_bytes()];
         let mut elements = vec![Vec::new(); columns];
         for (column, elements) in elements.iter_mut().enumerate() {
@@ -33,9 +33,12 @@ impl Weights {
             let (span, extreme) = ((high - low) as usize + 1, [low, high][c.below(2)]);
             for block in 0..format.blocks() {
                 let len = format.block_len().min(format.inner - elements.len());
-                let mut value =
-                    || if is_extreme { extreme } else { low + c.below(span) as i32 } as i8;
-                let values = Vec::from_iter((0..len).map(|_| value()));
+                let values = Vec::from_iter((0..len).map(|at| match kind {
+                    0 => extreme,
+                    1 if at / 8 % 16 == 1 && column % 5 == 0 => extreme,
+                    1 => (low + c.below(span) as i32) / 2,
+                    _ => low + c.below(span) as i32,
+                } as i8));
                 let zero_point =
                     if format.has_zero_points { low + c.below(span) as i32 } else { 0 };
                 let scale = c.numbers(&[1])[0];

@@ -1,16 +1,19 @@
 //! The innermost loops: a tile of sums in registers, and what turns them into results.
 
-use super::Job;
 use std::marker::PhantomData;
 
+use super::Job;
 use super::dot::{Dot, Integers, Isa, Sums};
 use super::format::{PANEL_COLUMNS, STEP};
+use super::hazards::Hazards;
 use super::rows::Rows;
 use super::window::Outlier;
-use crate::gemm::vector::{Vector, prefetch};
+use crate::gemm::vector::{LINE, Vector, prefetch, prefetch_far};
 
 /// How far ahead one row fetches the weights, since it waits for nothing else.
 pub(super) const STREAM_LEAD: usize = 1024;
+/// More bytes than this at once would stall the core.
+const MOST_FETCHED: usize = 32 * LINE;
 /// The most vectors across a tile.
 const MOST_VECTORS: usize = 4;
 
@@ -40,6 +43,15 @@ pub(super) unsafe fn multiply<D: Dot>(job: &Job<'_>, rows: &Rows<'_>, finish: &i
     let width = D::Isa::TILE_VECTORS * Floats::<D>::LANES;
     for column in (0..job.columns).step_by(width) {
         let mut first = 0;
+        // Each strip fetches a share of the next tile's weights.
+        let next = ((column + width) / PANEL_COLUMNS * job.panel_bytes).min(job.weights.len());
+        let next = &job.weights
+            [next..job.weights.len().min(next + width.div_ceil(PANEL_COLUMNS) * job.panel_bytes)];
+        let mut shares = next.chunks(
+            (next.len() * D::Isa::TILE_ROWS / job.rows + 1)
+                .next_multiple_of(LINE)
+                .min(MOST_FETCHED),
+        );
         macro_rules! strips_of {
             ($($height:literal)*) => {$(
                 if const { $height <= 2 || $height == D::Isa::TILE_ROWS } && job.rows - first >= $height {
@@ -47,6 +59,8 @@ pub(super) unsafe fn multiply<D: Dot>(job: &Job<'_>, rows: &Rows<'_>, finish: &i
                     unsafe {
                         D::Isa::enter(#[inline(always)] || {
                             while job.rows - first >= $height {
+                                let share = shares.next().filter(|_| $height > 2).unwrap_or_default();
+                                share.chunks(LINE).for_each(|line| prefetch_far(line.as_ptr()));
                                 strip::<D, $height>(job, rows, [first, column], finish);
                                 first += $height;
                             }
@@ -135,6 +149,23 @@ unsafe fn accumulate<D: Dot, const ROWS: usize>(
     }
 }
 
+#[inline(always)]
+unsafe fn add<D: Dot, const ROWS: usize>(
+    sums: &mut Tile<Sums<D>, ROWS>,
+    terms: &Tile<Sums<D>, ROWS>,
+    sign: i32,
+) {
+    for row in 0..ROWS {
+        for vector in 0..D::Isa::TILE_VECTORS {
+            // SAFETY: the caller vouches for the instructions.
+            unsafe {
+                sums[row][vector] =
+                    sums[row][vector].add(terms[row][vector].mul(Integers::splat(sign)))
+            };
+        }
+    }
+}
+
 /// One exact sum of each whole column, less what the zero points account for. `O` multiplies outliers.
 pub(super) struct Exact<'a, O> {
     /// Of the activations, as the rows hold them.
@@ -161,19 +192,40 @@ impl<D: Dot, O: Dot<Isa = D::Isa>> Finish<D> for Exact<'_, O> {
         // SAFETY: the panels have the format's parts, each row has its steps, and an outlier is in one.
         unsafe {
             let mut sums = [[Sums::<D>::splat(0); MOST_VECTORS]; ROWS];
+            if const { D::STEPS == 2 } {
+                const {
+                    assert!(
+                        D::STEPS == 1 || D::Isa::TILE_VECTORS * Floats::<D>::LANES == PANEL_COLUMNS
+                    )
+                };
+                // A turn that will come out wrong is taken away in advance, and added in the safe way.
+                let panel = &job.weights[column / PANEL_COLUMNS * job.panel_bytes..];
+                for turn in Hazards::of(panel).large_quads().into_iter().flatten() {
+                    let turn = turn.min(job.padded_inner / 8 - 1);
+                    let (inputs, weights) =
+                        ((inputs.0.add(8 * turn), inputs.1), (weights, offset + 2 * turn * STEP));
+                    let mut wrong = [[Sums::<D>::splat(0); MOST_VECTORS]; ROWS];
+                    accumulate::<D, ROWS>(&mut wrong, inputs, weights, 2);
+                    add::<D, ROWS>(&mut sums, &wrong, -1);
+                    accumulate::<O, ROWS>(&mut sums, inputs, weights, 2);
+                }
+            }
             accumulate::<D, ROWS>(&mut sums, inputs, (weights, offset), job.padded_inner / 4);
-            for row in 0..if self.outliers.is_empty() { 0 } else { ROWS } {
-                let [start, end] = summaries[row].outliers;
-                for outlier in &self.outliers[start as usize..end as usize] {
+            let outliers =
+                summaries[0].outliers[0] as usize..summaries[ROWS - 1].outliers[1] as usize;
+            if !self.outliers.is_empty() && !outliers.is_empty() {
+                let mut lacking = [[Sums::<D>::splat(0); MOST_VECTORS]; ROWS];
+                for outlier in &self.outliers[outliers] {
+                    let own = &mut lacking[outlier.row.wrapping_sub(first as u32) as usize];
                     for vector in 0..D::Isa::TILE_VECTORS {
                         let step = Sums::<D>::load(
                             weights[vector].add(offset + outlier.step as usize * STEP),
                         );
-                        let lacking = O::add(Integers::splat(0), outlier.bytes.as_ptr(), [step; 2]);
-                        sums[row][vector] =
-                            sums[row][vector].add(lacking.mul(Integers::splat(outlier.sign)));
+                        let sum = O::add(Integers::splat(0), outlier.bytes.as_ptr(), [step; 2]);
+                        own[vector] = own[vector].add(sum.mul(Integers::splat(outlier.sign)));
                     }
                 }
+                add::<D, ROWS>(&mut sums, &lacking, 1);
             }
             let mut results = [[Floats::<D>::splat(0.0); MOST_VECTORS]; ROWS];
             for vector in 0..D::Isa::TILE_VECTORS {

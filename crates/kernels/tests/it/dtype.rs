@@ -18,8 +18,9 @@ fn other_spellings_parse() {
 }
 
 #[test]
-fn fp8_is_refused_by_name() {
-    assert_eq!("quarter".parse::<DType>(), Err(ParseDTypeError::Fp8("quarter".into())));
+fn fp8_needs_its_kind() {
+    assert_eq!("quarter".parse(), Ok(DType::F8E4M3Fnuz));
+    assert_eq!("fp8".parse::<DType>(), Err(ParseDTypeError::Fp8("fp8".into())));
     assert_eq!("f33".parse::<DType>(), Err(ParseDTypeError::Unknown("f33".into())));
 }
 

@@ -11,8 +11,9 @@ use crate::split::indices;
 use crate::window::{Axis, output_shape};
 use crate::{ConvOptions, Error, Result, Window};
 
-/// The most phases of a transposed convolution, each of which is a step.
+/// The most phases of a transposed convolution, each of which may be a step.
 const MAX_PHASES: usize = 4096;
+const FEW_CHANNELS: usize = 8;
 
 /// The transpose of the [`convolution`](crate::convolution) whose input has `shape`, and so the
 /// gradient of that input. `input` has the shape of that convolution's result, and the weights are its.
@@ -48,6 +49,7 @@ pub fn transposed_convolution(
 
     let (output, mut all, epilogue) = prepare(graph, [input, weights], shape, options, name)?;
     all.weights = all.weights.transpose()?;
+    let mut parts = Vec::new();
     for phase in indices(phases) {
         let (mut operands, mut axes) = (all.clone(), forward.axes);
         for (dim, axis) in axes.iter_mut().enumerate() {
@@ -59,8 +61,14 @@ pub fn transposed_convolution(
             operands.weights = every(&operands.weights, taps.first, taps.step)?.reverse(1 + dim)?;
             *axis = taps.axis(&whole, phase[dim]);
         }
-        let geometry =
-            Geometry { inputs: forward.outputs, outputs: forward.inputs, axes, ..forward };
+        parts.push((axes, operands));
+    }
+    // Few channels leave vectors idle, so phases that read the same inputs become more channels.
+    let may_join = forward.inputs < FEW_CHANNELS && forward.outputs > 1;
+    for alike in parts.chunk_by(|first, second| may_join && first.0 == second.0) {
+        let operands = Operands::joined(&Vec::from_iter(alike.iter().map(|part| &part.1)))?;
+        let (axes, outputs) = (alike[0].0, forward.inputs * alike.len());
+        let geometry = Geometry { inputs: forward.outputs, outputs, axes, ..forward };
         emit(&mut graph.scope(name), geometry, &operands, (options, epilogue.as_ref()), program)?;
     }
     Ok(output)

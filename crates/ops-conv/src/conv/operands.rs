@@ -41,6 +41,24 @@ impl Operands {
         })
     }
 
+    /// One convolution that gives the output channels of all these, which have the same input.
+    pub(super) fn joined(parts: &[&Self]) -> Result<Self> {
+        let join = |field: &dyn Fn(&Self) -> Option<&Tensor>| {
+            let all = parts.iter().map(|&part| field(part)).collect::<Option<Vec<_>>>();
+            all.map(|all| Tensor::concat(all.iter().copied(), all[0].rank() - 1)).transpose()
+        };
+        let of_epilogue = (0..parts[0].of_epilogue.len())
+            .map(|index| Tensor::concat(parts.iter().map(|part| &part.of_epilogue[index]), 5));
+        Ok(Self {
+            input: parts[0].input.clone(),
+            weights: Tensor::concat(parts.iter().map(|part| &part.weights), 5)?,
+            output: Tensor::concat(parts.iter().map(|part| &part.output), 5)?,
+            bias: join(&|part| part.bias.as_ref())?,
+            residual: join(&|part| part.residual.as_ref())?,
+            of_epilogue: of_epilogue.collect::<Result<_, _>>()?,
+        })
+    }
+
     /// The operands of [`Geometry::as_depthwise`].
     pub(super) fn as_depthwise(&self, geometry: &Geometry) -> Result<Self> {
         let each_alone = [geometry.groups * geometry.outputs, 1];

@@ -97,31 +97,85 @@ impl Blocks<'_> {
         (count(0) as f32 * count(1) as f32 * count(2) as f32).max(1.0)
     }
 
-    fn forwards(&self, x: &[f32], y: &mut [f32], mut positions: Option<&mut [i64]>) {
-        for (own, reach) in self.windows() {
-            let (y, is_max) = (&mut y[own.clone()], self.pool.fold == Fold::Max);
-            y.fill(if is_max { f32::NEG_INFINITY } else { 0.0 });
-            if let Some(positions) = positions.as_mut().map(|all| &mut all[own]) {
-                positions.fill(-1);
-                self.for_each_tap(&reach, |tap, position| {
-                    for ((y, at), &x) in y.iter_mut().zip(&mut *positions).zip(&x[tap]) {
-                        let wins = (x > *y) | x.is_nan() | (*at < 0);
-                        (*y, *at) = if wins { (x, position) } else { (*y, *at) };
+    /// Folds each tap into a whole row of outputs at once, so that few channels still fill the vectors.
+    fn fold_rows(&self, x: &[f32], y: &mut [f32], start: f32, fold: impl Fn(f32, f32) -> f32) {
+        let ([samples, depth, height, width, channels], axes) = (self.output, &self.pool.axes);
+        let (first, pitch) = (self.starts[5] as usize, axes[2].stride * channels);
+        let within = |dim: usize, place: usize| {
+            let (output, start) = (place + self.starts[3 + dim] as usize, self.starts[dim]);
+            let taps = axes[dim].taps_within(output, start..start + self.input[1 + dim] as i64);
+            taps.map(move |tap| (axes[dim].position(output, tap) - start) as usize)
+        };
+        let columns = self.starts[2] as usize..self.starts[2] as usize + self.input[3];
+        let reach =
+            |output: usize| axes[2].taps_within(output, columns.start as i64..columns.end as i64);
+        let taps = reach(first + width - 1).start..reach(first).end;
+        y.fill(start);
+        for ([sample, d, h], y) in
+            indices([samples, depth, height]).zip(y.chunks_exact_mut(width * channels))
+        {
+            for (layer, row) in
+                within(0, d).flat_map(|layer| within(1, h).map(move |row| (layer, row)))
+            {
+                let x = &x[((sample * self.input[1] + layer) * self.input[2] + row)
+                    * self.input[3]
+                    * channels..];
+                for tap in taps.clone() {
+                    let one = Axis { kernel: 1, origin: axes[2].position(0, tap), ..axes[2] };
+                    let readers = one.readers(&columns);
+                    let readers = readers.start.max(first)..readers.end.min(first + width);
+                    if readers.is_empty() {
+                        continue;
                     }
-                });
-            } else if is_max {
-                self.for_each_tap(&reach, |tap, _| {
-                    for (y, &x) in y.iter_mut().zip(&x[tap]) {
-                        *y = if (x > *y) | x.is_nan() { x } else { *y };
+                    let x =
+                        &x[(one.position(readers.start, 0) as usize - columns.start) * channels..];
+                    let y = &mut y
+                        [(readers.start - first) * channels..(readers.end - first) * channels];
+                    let step = |(y, &x): (&mut f32, &f32)| *y = fold(*y, x);
+                    match (one.stride, channels) {
+                        (1, _) => y.iter_mut().zip(x).for_each(step),
+                        (_, 1) => y.iter_mut().zip(x.iter().step_by(pitch)).for_each(step),
+                        _ => (y.chunks_exact_mut(channels).zip(x.chunks(pitch)))
+                            .for_each(|(y, x)| y.iter_mut().zip(x).for_each(step)),
                     }
-                });
-            } else {
-                self.for_each_tap(&reach, |tap, _| {
-                    y.iter_mut().zip(&x[tap]).for_each(|(y, x)| *y += x)
-                });
-                let divisor = self.divisor(&reach);
-                y.iter_mut().for_each(|y| *y /= divisor);
+                }
             }
+        }
+    }
+
+    fn forwards(&self, x: &[f32], y: &mut [f32], positions: Option<&mut [i64]>) {
+        match (self.pool.fold, positions) {
+            _ if y.is_empty() => {}
+            (_, Some(positions)) => self.locate_maxima(x, y, positions),
+            (Fold::Max, None) => {
+                self.fold_rows(
+                    x,
+                    y,
+                    f32::NEG_INFINITY,
+                    |y, x| if (x > y) | x.is_nan() { x } else { y },
+                );
+            }
+            (_, None) => {
+                self.fold_rows(x, y, 0.0, |y, x| y + x);
+                for (own, reach) in self.windows() {
+                    let divisor = self.divisor(&reach);
+                    y[own].iter_mut().for_each(|y| *y /= divisor);
+                }
+            }
+        }
+    }
+
+    fn locate_maxima(&self, x: &[f32], y: &mut [f32], positions: &mut [i64]) {
+        y.fill(f32::NEG_INFINITY);
+        positions.fill(-1);
+        for (own, reach) in self.windows() {
+            let (y, positions) = (&mut y[own.clone()], &mut positions[own]);
+            self.for_each_tap(&reach, |tap, position| {
+                for ((y, at), &x) in y.iter_mut().zip(&mut *positions).zip(&x[tap]) {
+                    let wins = (x > *y) | x.is_nan() | (*at < 0);
+                    (*y, *at) = if wins { (x, position) } else { (*y, *at) };
+                }
+            });
         }
     }
 

@@ -232,3 +232,26 @@ fn work_stays_on_the_tiles_of_the_data_and_costs_nothing_per_element() {
     assert!((300..=900).contains(&graph.compile(program).unwrap().vertices()));
     assert_eq!(graph.enumerated_runs(), 0);
 }
+
+/// These chains run as one step each.
+#[test]
+fn quantising_and_dequantising_round_as_their_steps_do() {
+    for seed in 0..40 {
+        let (mut case, dtype) = (Case::new(seed), [DType::U8, DType::I8][seed as usize % 2]);
+        let (len, zero, scale) = (5 + case.rng.below(200), case.rng.below(100) as f64, 0.25);
+        let mut x = Vec::from_iter(case.rng.values(DType::F32, &[len]).iter().map(|it| it * 9.0));
+        x[..3].copy_from_slice(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
+        let tensor = case.tensor(DType::F32, &[len], &x);
+        let level = (Expr::input(0) / scale).unary(UnaryOp::RoundEven) + zero;
+        let (graph, program) = (&mut case.graph, &mut case.program);
+        let bytes = map(graph, &level.cast(dtype), &[&tensor], program, "bytes").unwrap();
+        let back = (Expr::input(0).cast(DType::F32) - zero) * scale;
+        let floats = map(graph, &back, &[&bytes], program, "floats").unwrap();
+
+        let least = if dtype == DType::I8 { -128.0 } else { 0.0 };
+        let level = |x: f64| ((x / scale).round_ties_even() + zero).clamp(least, least + 255.0);
+        let levels = Vec::from_iter(x.iter().map(|&x| f64::from(level(x) as i32)));
+        let values = Vec::from_iter(levels.iter().map(|level| (level - zero) * scale));
+        assert_eq!(case.run(&[&bytes, &floats]), [levels, values], "seed {seed}");
+    }
+}

@@ -14,7 +14,8 @@ use crate::products::targets;
 /// Bytes of every value, and often of the two ends.
 fn bytes(len: usize, seed: u64) -> Vec<i8> {
     let mix = |x: u64| (x ^ x >> 29).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    let byte = |bits: u64| [-128, 127, (bits >> 40) as i8, (bits >> 48) as i8][(bits >> 62) as usize];
+    let byte =
+        |bits: u64| [-128, 127, (bits >> 40) as i8, (bits >> 48) as i8][(bits >> 62) as usize];
     (0..len as u64).map(|at| byte(mix(mix(at + (seed << 40))))).collect()
 }
 
@@ -34,10 +35,15 @@ fn check_bytes(target: Target, [rows, inner, columns]: [usize; 3], zero_point: u
     let x = Vec::from_iter(bytes(rows * inner, 1).into_iter().map(|it| it as u8 ^ 0x80));
     let (w, offsets) = (bytes(inner * columns, 2), bytes(columns, 3));
     let format = QuantisedFormat::int8([inner, columns]).zero_points(true);
-    let packed = format.pack_integers(&w, &vec![1.0; columns], &Vec::from_iter(offsets.iter().map(|&it| it.into())))?;
+    let packed = format.pack_integers(
+        &w,
+        &vec![1.0; columns],
+        &Vec::from_iter(offsets.iter().map(|&it| it.into())),
+    )?;
     let weights = graph.add_constant(format.packed_shape()?, &packed, "w")?;
     let lhs = graph.add_constant([rows, inner], &x, "x")?;
-    let options = QuantisedOptions::new().zero_point(&graph.add_constant([], &[zero_point], "zero")?);
+    let options =
+        QuantisedOptions::new().zero_point(&graph.add_constant([], &[zero_point], "zero")?);
     let y = quantised_matmul(&mut graph, &lhs, &weights, &format, &options, &mut program, "y")?;
 
     let expected = (0..rows * columns).map(|at| {
@@ -72,12 +78,18 @@ fn float_cases() -> impl Strategy<Value = FloatCase> {
     )
 }
 
-fn check_floats(target: Target, [rows, inner, columns]: [usize; 3], case: &FloatCase) -> Result<()> {
+fn check_floats(
+    target: Target,
+    [rows, inner, columns]: [usize; 3],
+    case: &FloatCase,
+) -> Result<()> {
     let (mut graph, mut program) = (Graph::new(target), Sequence::new());
-    let format = [QuantisedFormat::int8, QuantisedFormat::int4][usize::from(case.is_int4)]([inner, columns]);
+    let format =
+        [QuantisedFormat::int8, QuantisedFormat::int4][usize::from(case.is_int4)]([inner, columns]);
     let format = case.block.map_or(format, |block| format.blocks(block));
     let format = format.zero_points(case.has_zero_points).totals(case.has_totals);
-    let (blocks, shift) = (case.block.map_or(1, |it| inner.div_ceil(it)), 4 * u8::from(case.is_int4));
+    let (blocks, shift) =
+        (case.block.map_or(1, |it| inner.div_ceil(it)), 4 * u8::from(case.is_int4));
     let w = Vec::from_iter(bytes(inner * columns, 2).into_iter().map(|it| it >> shift));
     let floats = |len, seed| bytes(len, seed).into_iter().map(f32::from);
     let scales = Vec::from_iter(floats(blocks * columns, 3).map(|it| it / 1000.0));
@@ -108,13 +120,17 @@ fn check_floats(target: Target, [rows, inner, columns]: [usize; 3], case: &Float
         for k in 0..inner {
             let block = case.block.map_or(0, |it| k / it) * columns + column;
             let zero_point = zero_points.get(block).copied().unwrap_or(0.0);
-            let weight = f64::from((f32::from(w[k * columns + column]) - zero_point) * scales[block]);
+            let weight =
+                f64::from((f32::from(w[k * columns + column]) - zero_point) * scales[block]);
             (sum, reach) = (sum + f64::from(x[row * inner + k]) * weight, reach + weight.abs());
         }
         let expected = if case.is_fused { -sum - f64::from(bias[column]) } else { sum };
         // An activation is at most 1, and rounding moves it by half of one of 127 steps.
         let limit = 2e-5 + reach * if case.rounds { 0.5 / 127.0 } else { 2e-6 };
-        assert!((f64::from(got) - expected).abs() <= limit, "element {at} is {got}, not {expected}");
+        assert!(
+            (f64::from(got) - expected).abs() <= limit,
+            "element {at} is {got}, not {expected}"
+        );
     }
     Ok(())
 }
@@ -139,7 +155,8 @@ proptest! {
 fn a_row_of_zeros_or_with_an_infinity_harms_no_other() -> Result<()> {
     let format = QuantisedFormat::int8([64, 20]);
     let floats = |len, seed| Vec::from_iter(bytes(len, seed).into_iter().map(f32::from));
-    let ways = [(format, Activations::Rows), (format.blocks(32).totals(true), Activations::Blocks(32))];
+    let ways =
+        [(format, Activations::Rows), (format.blocks(32).totals(true), Activations::Blocks(32))];
     for (format, activations) in ways {
         let product = |x: &[f32]| {
             let (mut graph, mut program) = (Graph::new(Target::host()), Sequence::new());
@@ -147,7 +164,8 @@ fn a_row_of_zeros_or_with_an_infinity_harms_no_other() -> Result<()> {
             let weights = graph.add_constant(format.packed_shape()?, &packed, "w")?;
             let lhs = graph.add_constant([x.len() / 64, 64], x, "x")?;
             let options = QuantisedOptions::new().activations(activations);
-            let y = quantised_matmul(&mut graph, &lhs, &weights, &format, &options, &mut program, "y")?;
+            let y =
+                quantised_matmul(&mut graph, &lhs, &weights, &format, &options, &mut program, "y")?;
             read::<f32>(graph, program, &y)
         };
         let mut x = floats(3 * 64, 1);
@@ -204,7 +222,8 @@ fn bad_formats_and_operands_are_explained() -> Result<()> {
     ] {
         let x = graph.add_mapped_variable(dtype, [3, inner], "x")?;
         let w = graph.add_mapped_variable(DType::U8, format.packed_shape()?, "w")?;
-        let result = quantised_matmul(&mut graph, &x, &w, &format, &options, &mut Sequence::new(), "y");
+        let result =
+            quantised_matmul(&mut graph, &x, &w, &format, &options, &mut Sequence::new(), "y");
         messages.push(result.unwrap_err().to_string());
     }
     insta::assert_snapshot!(messages.join("\n"));

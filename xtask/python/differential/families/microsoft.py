@@ -31,17 +31,35 @@ def padding(graph: Builder, batch: int, queries: int, keys: int) -> str:
 def attention(graph: Builder) -> list[str]:
     batch, length, cached = graph.pick([1, 2]), graph.pick([1, 5]), graph.pick([0, 0, 3], "past")
     heads, size, keys = graph.pick([1, 3]), 8, length + cached
-    options = {"num_heads": heads, "unidirectional": graph.pick([0, 1]), "scale": graph.pick([0.0, 0.2])}
+    options = {
+        "num_heads": heads,
+        "unidirectional": graph.pick([0, 1]),
+        "scale": graph.pick([0.0, 0.2]),
+    }
     mask, width = padding(graph, batch, length, keys), heads * size
     scores = graph.normal_input([batch, heads, length, keys]) if graph.chance(0.3, "bias") else ""
     if graph.chance(0.5):
         past = graph.normal_input([2, batch, heads, cached, size]) if cached else ""
-        operands = [graph.normal_input([batch, length, 10]), graph.weight([10, 3 * width], 0.3), graph.weight([3 * width])]
+        operands = [
+            graph.normal_input([batch, length, 10]),
+            graph.weight([10, 3 * width], 0.3),
+            graph.weight([3 * width]),
+        ]
         return apply(graph, "Attention", 1 + bool(cached), *operands, mask, past, scores, **options)
     operands = [graph.normal_input([batch, length, width]) for _ in range(3)]
     pasts = [graph.normal_input([batch, heads, cached, size]) if cached else "" for _ in range(2)]
     bias = maybe(graph, graph.weight([3 * width]), "bias")
-    return apply(graph, "MultiHeadAttention", 3 if cached else 1, *operands, bias, mask, scores, *pasts, **options)
+    return apply(
+        graph,
+        "MultiHeadAttention",
+        3 if cached else 1,
+        *operands,
+        bias,
+        mask,
+        scores,
+        *pasts,
+        **options,
+    )
 
 
 def grouped_queries(graph: Builder) -> list[str]:
@@ -61,7 +79,9 @@ def grouped_queries(graph: Builder) -> list[str]:
     if graph.chance(0.5):
         operands += [graph.weight([20, size // 2]) for _ in range(2)]
         options |= {"do_rotary": 1, "rotary_interleaved": graph.pick([0, 1])}
-    return apply(graph, "GroupQueryAttention", 3, *operands, num_heads=heads, kv_num_heads=shared, **options)
+    return apply(
+        graph, "GroupQueryAttention", 3, *operands, num_heads=heads, kv_num_heads=shared, **options
+    )
 
 
 def rotary(graph: Builder) -> list[str]:
@@ -69,19 +89,35 @@ def rotary(graph: Builder) -> list[str]:
     positions = graph.input(graph.indices(0, 9, graph.pick([[1], [2, 5]])))
     options = graph.pick([{}, {"num_heads": 3, "rotary_embedding_dim": 4}])
     tables = [graph.weight([20, 2 if options else 4]) for _ in range(2)]
-    return apply(graph, "RotaryEmbedding", 1, x, positions, *tables, interleaved=graph.pick([0, 1]), **options)
+    return apply(
+        graph,
+        "RotaryEmbedding",
+        1,
+        x,
+        positions,
+        *tables,
+        interleaved=graph.pick([0, 1]),
+        **options,
+    )
 
 
 def norm(graph: Builder) -> list[str]:
     x, skip = (graph.normal_input([2, 5, 12]) for _ in range(2))
     scale, shift, bias = (graph.weight([12]) for _ in range(3))
-    kind = graph.pick(["SkipLayerNormalization", "SkipSimplifiedLayerNormalization", "Simplified", "Embed"])
+    kind = graph.pick(
+        ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization", "Simplified", "Embed"]
+    )
     if kind == "Simplified":
         return [graph.op("SimplifiedLayerNormalization", x, scale, epsilon=1e-3)]
     if kind == "Embed":
         ids, segments = (int32(graph, graph.indices(0, 2, [2, 5])) for _ in range(2))
-        tables, mask = [graph.weight([7, 12]) for _ in range(3)], int32(graph, np.arange(5) < [[5], [3]])
-        return apply(graph, "EmbedLayerNormalization", 3, ids, segments, *tables, scale, shift, mask)
+        tables, mask = (
+            [graph.weight([7, 12]) for _ in range(3)],
+            int32(graph, np.arange(5) < [[5], [3]]),
+        )
+        return apply(
+            graph, "EmbedLayerNormalization", 3, ids, segments, *tables, scale, shift, mask
+        )
     shifts = [maybe(graph, shift, "shift")] if kind == "SkipLayerNormalization" else []
     y, _, _, total = apply(graph, kind, 4, x, skip, scale, *shifts, maybe(graph, bias, "bias"))
     return [y, total]
@@ -90,8 +126,16 @@ def norm(graph: Builder) -> list[str]:
 def fused(graph: Builder) -> list[str]:
     x, y = (graph.normal_input([4, 4, 4, 4]) for _ in range(2))
     matrix, vector = graph.normal_input([4, 4]), graph.weight([4])
-    turns = {name: graph.pick([0, 1]) for name in ["transA", "transB", "transBatchA", "transBatchB"]}
-    functions = [("Relu", []), ("Tanh", []), ("LeakyRelu", [0.1]), ("Clip", [-1.0, 2.0]), ("HardSigmoid", [0.3, 0.4])]
+    turns = {
+        name: graph.pick([0, 1]) for name in ["transA", "transB", "transBatchA", "transBatchB"]
+    }
+    functions = [
+        ("Relu", []),
+        ("Tanh", []),
+        ("LeakyRelu", [0.1]),
+        ("Clip", [-1.0, 2.0]),
+        ("HardSigmoid", [0.3, 0.4]),
+    ]
     function, parameters = graph.pick(functions)
     listed = {"activation_params": parameters} if parameters else {}
     named = dict(zip(["activation_alpha", "activation_beta"], parameters, strict=False))
@@ -102,11 +146,17 @@ def fused(graph: Builder) -> list[str]:
         ("QuickGelu", [x], graph.pick([{}, {"alpha": 1.0}])),
         ("FusedMatMul", [x, y], {"alpha": 0.5, **turns}),
         ("FusedGemm", [matrix, graph.weight([4, 4]), vector], {"activation": function, **named}),
-        ("FusedConv", [x, graph.weight([4, 4, 1, 1]), vector, maybe(graph, y, "sum")], {"activation": function, **listed}),
+        (
+            "FusedConv",
+            [x, graph.weight([4, 4, 1, 1]), vector, maybe(graph, y, "sum")],
+            {"activation": function, **listed},
+        ),
     ]
     kind, operands, attributes = graph.pick(options)
     return apply(graph, kind, 1, *operands, **attributes)
 
 
 def build(graph: Builder) -> None:
-    graph.outputs += graph.pick([attention, attention, grouped_queries, grouped_queries, rotary, norm, fused])(graph)
+    graph.outputs += graph.pick(
+        [attention, attention, grouped_queries, grouped_queries, rotary, norm, fused]
+    )(graph)

@@ -31,7 +31,7 @@ impl FromStr for Operation {
         if let Some(dtype) = name.strip_prefix("cast<").and_then(|rest| rest.strip_suffix('>')) {
             return Ok(Self::Cast(dtype.parse()?));
         }
-        if name == "quarter" || name.parse::<DType>().is_ok() {
+        if name.parse::<DType>().is_ok() {
             return Ok(Self::Cast(name.parse()?));
         }
         let poplar = || UnaryOp::ALL.iter().filter_map(|&op| Some((op.poplar_name()?, op)));

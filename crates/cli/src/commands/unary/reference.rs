@@ -54,25 +54,29 @@ fn is_exact(op: UnaryOp) -> bool {
 }
 
 fn cast(x: Scalar, to: DType) -> Scalar {
-    let (bits, float) = (8 * to.size() as u32, x.to_f64());
-    let least = if to.is_signed_integer() { -1 << (bits - 1) } else { 0 };
+    let ((bits, is_signed), float) = (bits_and_sign(to), x.to_f64());
+    let least = if is_signed { -1 << (bits - 1) } else { 0 };
     match x.to_integer() {
-        _ if to.is_float() => x,
+        _ if to.is_float() || to.is_fp8() => x,
         _ if to == DType::Bool => (float != 0.0).into(),
         Some(x) => wrapped(x, to),
         None => wrapped((float as i128).clamp(least, least + (1 << bits) - 1), to),
     }
 }
 
+fn bits_and_sign(dtype: DType) -> (usize, bool) {
+    match dtype {
+        DType::I4 | DType::U4 => (4, dtype == DType::I4),
+        _ => (8 * dtype.size(), dtype.is_signed_integer()),
+    }
+}
+
 /// The low bits of `x`, as `dtype` reads them.
 fn wrapped(x: i128, dtype: DType) -> Scalar {
-    let unused = 64 - 8 * dtype.size();
+    let (bits, is_signed) = bits_and_sign(dtype);
+    let unused = 64 - bits;
     let top = (x as u64) << unused;
-    if dtype.is_signed_integer() {
-        (top.cast_signed() >> unused).into()
-    } else {
-        (top >> unused).into()
-    }
+    if is_signed { (top.cast_signed() >> unused).into() } else { (top >> unused).into() }
 }
 
 fn on_integer(op: UnaryOp, dtype: DType, x: i128) -> Result<i128> {

@@ -8,7 +8,7 @@ use crate::ops::quantise::{DequantiseBlocks, Quantise, ValueRange, bounds};
 use crate::{BinaryOp, Builder, DType, Result, Size, UnaryOp, Value};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    Operator::new("DequantizeLinear", 10, |r| dequantize(r, r.opset())).without_gradient(),
+    Operator::new("DequantizeLinear", 10, |r| dequantize(r, r.opset())),
     Operator::multiple("DynamicQuantizeLinear", 11, |r| {
         let [x] = r.inputs()?;
         Ok(dynamically(r, x)?.into())

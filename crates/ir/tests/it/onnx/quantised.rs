@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use ir::{
-    Array, DType, Data, Model, Result, Runner, RunnerOptions, Session, SessionOptions, Target, WeightType,
+    Array, DType, Data, Model, Result, Runner, RunnerOptions, Session, SessionOptions, Target,
+    WeightType,
 };
 
 use super::wire::{FLOAT, Proto, graph, header, model, node, port};
@@ -19,18 +20,22 @@ fn uniform(shape: &[usize], reach: f64, seed: u64) -> Array {
 }
 
 fn bytes(shape: &[usize], seed: u64) -> Array {
-    uniform(shape, 127.9, seed).convert(DType::I8).unwrap()
+    let values = uniform(shape, 127.9, seed).to_f64();
+    Array::from_vec(shape, values.iter().map(|&it| it as i8).collect()).unwrap()
 }
 
 fn product(x: &[f64], weight: impl Fn(usize, usize) -> f64) -> Vec<f64> {
     let of_row = |row: &[f64]| {
-        Vec::from_iter((0..COLUMNS).map(|column| (0..INNER).map(|k| row[k] * weight(k, column)).sum::<f64>()))
+        Vec::from_iter(
+            (0..COLUMNS).map(|column| (0..INNER).map(|k| row[k] * weight(k, column)).sum::<f64>()),
+        )
     };
     x.chunks(INNER).flat_map(of_row).collect()
 }
 
 fn distance(got: &Array, expected: &[f64]) -> f64 {
-    let errors = got.to_f64().into_iter().zip(expected).map(|(got, expected)| (got - expected).powi(2));
+    let errors =
+        got.to_f64().into_iter().zip(expected).map(|(got, expected)| (got - expected).powi(2));
     (errors.sum::<f64>() / expected.iter().map(|it| it * it).sum::<f64>()).sqrt()
 }
 
@@ -42,7 +47,7 @@ fn of_rows(nodes: &[Proto]) -> Proto {
 fn check(file: Proto, expected: impl Fn(&[f64]) -> Vec<f64>) -> Result<()> {
     let model = load(file)?;
     for options in each_target() {
-        let runner = Runner::new(&model, &RunnerOptions::new().session(options))?;
+        let runner = Runner::new(&model, &RunnerOptions::new().session_options(options))?;
         for rows in [1, 13, 9, 11] {
             let x = uniform(&[rows, INNER], 3.0, rows as u64);
             let prepared = runner.prepare(&[("x", &x)])?;
@@ -94,7 +99,9 @@ fn the_static_pattern_multiplies_bytes() -> Result<()> {
     let (w, scales) = (w.to_f64(), scales.to_f64());
     check(model(13, main), |x| {
         let level = |x: &f64| (x * 64.0).round_ties_even().clamp(-119.0, 136.0) / 64.0;
-        product(&Vec::from_iter(x.iter().map(level)), |k, column| w[column * INNER + k] * scales[column])
+        product(&Vec::from_iter(x.iter().map(level)), |k, column| {
+            w[column * INNER + k] * scales[column]
+        })
     })
 }
 
@@ -113,8 +120,10 @@ fn four_bit_model(product: Proto, scales: &Array) -> Proto {
 #[test]
 fn four_bits_are_read_from_the_low_half_first() -> Result<()> {
     let (w, scales) = (bytes(&[COLUMNS * INNER / 2], 1), uniform(&[COLUMNS * INNER / 32], 0.1, 2));
-    let (file, scales) = (four_bit_model(four_bit_node().with_int("block_size", 32), &scales), scales.to_f64());
-    let weight = |at: usize| (f64::from(w.as_bytes()[at / 2] >> (at % 2 * 4) & 15) - 8.0) * scales[at / 32];
+    let (file, scales) =
+        (four_bit_model(four_bit_node().with_int("block_size", 32), &scales), scales.to_f64());
+    let weight =
+        |at: usize| (f64::from(w.as_bytes()[at / 2] >> (at % 2 * 4) & 15) - 8.0) * scales[at / 32];
     check(file, |x| product(x, |k, column| weight(column * INNER + k)))
 }
 
@@ -140,7 +149,9 @@ fn a_quantised_graph_is_written_out_and_read_back() -> Result<()> {
     let (folder, x) = (tempfile::tempdir().unwrap(), uniform(&[5, INNER], 2.0, 1));
     let (path, inputs) = (folder.path().join("out.onnx"), [("x", &x)]);
     let scales = uniform(&[COLUMNS * INNER / 32], 0.1, 2);
-    for file in [dynamic_model(), four_bit_model(four_bit_node().with_int("block_size", 32), &scales)] {
+    for file in
+        [dynamic_model(), four_bit_model(four_bit_node().with_int("block_size", 32), &scales)]
+    {
         let first = graph_for(&load(file)?, &inputs)?;
         first.save_onnx(&path, &[])?;
         let [first, second] = [first, graph_for(&Model::load(&path)?, &inputs)?]
@@ -167,10 +178,13 @@ fn each_option_rounds_as_much_as_its_bits_say_and_each_row_alone() -> Result<()>
             (plain.clone().precision(DType::BF16), 4e-3),
             (plain.clone().precision(DType::F16), 5e-4),
         ] {
-            let runner = Runner::new(&model, &RunnerOptions::new().session(options))?;
+            let runner = Runner::new(&model, &RunnerOptions::new().session_options(options))?;
             let (all, alone) = (runner.run(&[("x", &x)])?, runner.run(&[("x", &first)])?);
             let measured = distance(&all["y"], &exact);
-            assert!((error / 8.0..error).contains(&measured), "{measured}, where the limit is {error}");
+            assert!(
+                (error / 8.0..error).contains(&measured),
+                "{measured}, where the limit is {error}"
+            );
             assert!(distance(&alone["y"], &all["y"].to_f64()[..COLUMNS]) < 1e-6);
         }
     }
@@ -183,9 +197,11 @@ fn quantised_weights_count_at_their_size_on_a_tile_machine() -> Result<()> {
     let main = graph(&[port("x", FLOAT, "1 1024")], &[node("y = MatMul(x, w)")], "y");
     let graph = graph_for(&load(model(17, main.initialised("w", &w)))?, &[])?;
     let plain = SessionOptions::new().target(Target::mk2().with_tiles_per_chip(16)?);
-    let ways = [plain.clone(), plain.clone().weights(WeightType::Int8), plain.weights(WeightType::Int4)];
+    let ways =
+        [plain.clone(), plain.clone().weights(WeightType::Int8), plain.weights(WeightType::Int4)];
     for (options, bytes) in ways.iter().zip([4.0, 1.125, 0.625]) {
-        let held = Session::new(&graph, options)?.executable().profile().total_memory().total() as f64;
+        let held =
+            Session::new(&graph, options)?.executable().profile().total_memory().total() as f64;
         assert!((1.0..1.4).contains(&(held / bytes / w.len() as f64)), "{held} for {bytes}");
     }
     Ok(())

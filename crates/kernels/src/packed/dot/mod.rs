@@ -8,6 +8,7 @@ pub(super) mod x86;
 
 use std::marker::PhantomData;
 
+use super::window::CHUNK;
 use crate::gemm::vector::{Vector, intrinsics};
 
 /// A register of `i32`s, whose arithmetic wraps. The rules are [`Vector`]'s.
@@ -48,6 +49,15 @@ pub(super) trait Isa {
 
     /// As [`Vector::enter`].
     unsafe fn enter(body: impl FnOnce());
+
+    /// The nearest place of each byte in the [window](super::window) from `low`, and a bit for each
+    /// that is outside it.
+    #[inline(always)]
+    unsafe fn confine(bytes: &[u8; CHUNK], low: u8) -> ([u8; CHUNK], u32) {
+        let outside =
+            bytes.iter().rfold(0, |all, it| all << 1 | u32::from(it.wrapping_sub(low) >> 7));
+        (bytes.map(|byte| byte.saturating_sub(low).min(127)), outside)
+    }
 }
 
 /// One way to add a step of products to a register of sums.
@@ -82,8 +92,8 @@ pub(super) trait Dots {
     const HAS_WINDOWS: bool = false;
     /// Activations up to 128, and any weights.
     type SevenBits: Dot;
-    /// Activations below 128, and weights without large quads.
-    type SmallQuads: Dot<Isa = <Self::SevenBits as Dot>::Isa>;
+    /// Activations below 128. A turn with [large quads](super::hazards) may come out wrong.
+    type Quads: Dot<Isa = <Self::SevenBits as Dot>::Isa>;
 }
 
 /// An instruction that adds four products of a `u8` and an `i8` to each lane, as VNNI's does.
@@ -101,7 +111,7 @@ impl<F: FourWay> Dots for F {
     type Symmetric = UnsignedWeights<F>;
     type Nibbles = Nibbles<F>;
     type SevenBits = UnsignedInputs<F>;
-    type SmallQuads = UnsignedInputs<F>;
+    type Quads = UnsignedInputs<F>;
 }
 
 pub(super) struct UnsignedInputs<F>(PhantomData<F>);

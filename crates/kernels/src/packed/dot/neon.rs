@@ -83,7 +83,7 @@ impl Dots for Sdot {
     type Symmetric = Self;
     type Nibbles = Nibbles;
     type SevenBits = Self;
-    type SmallQuads = Self;
+    type Quads = Self;
 }
 
 impl Dot for Sdot {

@@ -108,6 +108,18 @@ macro_rules! isa {
             unsafe fn enter(body: impl FnOnce()) {
                 body();
             }
+
+            #[inline(always)]
+            unsafe fn confine(bytes: &[u8; 32], low: u8) -> ([u8; 32], u32) {
+                // SAFETY: each of these instruction sets includes AVX2.
+                unsafe {
+                    let (bytes, low) = (Ymm::load(bytes.as_ptr()).0, _mm256_set1_epi8(low as i8));
+                    let moved =
+                        _mm256_min_epu8(_mm256_subs_epu8(bytes, low), _mm256_set1_epi8(127));
+                    let outside = _mm256_movemask_epi8(_mm256_sub_epi8(bytes, low));
+                    (std::mem::transmute::<__m256i, [u8; 32]>(moved), outside as u32)
+                }
+            }
         }
     };
 }
@@ -179,7 +191,7 @@ impl Dots for Avx2Dots {
     type Nibbles = NibblePairs;
     const HAS_WINDOWS: bool = true;
     type SevenBits = Pairs;
-    type SmallQuads = Quads;
+    type Quads = Quads;
 }
 
 /// # Safety

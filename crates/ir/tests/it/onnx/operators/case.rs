@@ -55,8 +55,9 @@ impl Case {
         }
         let captured = if attributes.contains('@') { names.pop().unwrap() } else { String::new() };
         let output_names = Vec::from_iter((0..count).map(|index| format!("y{index}")));
-        let mut proto =
-            node(&format!("{} = {operator}({})", output_names.join(","), names.join(",")));
+        let (domain, name) = operator.rsplit_once('.').unwrap_or(("", operator));
+        let call = format!("{} = {name}({})", output_names.join(","), names.join(","));
+        let mut proto = node(&call).in_domain(domain);
         for (name, value) in attributes.split_whitespace().map(|a| a.split_once('=').unwrap()) {
             proto = if let Some(operator) = value.strip_prefix('@') {
                 let inner = node(&format!("{name} = {operator}({captured})"));
@@ -108,7 +109,9 @@ impl Case {
         let (ports, nodes) = (Vec::from_iter(inputs.iter().map(declare)), [self.node.clone()]);
         let held = self.operands.iter().filter(|x| inputs.iter().all(|input| input.0 != x.0));
         let graph = graph(&ports, &nodes, &self.output_names.join(" "));
-        model(self.opset, graph.each(5, held.map(|x| stored(&x.0, &x.1))))
+        let model = model(self.opset, graph.each(5, held.map(|x| stored(&x.0, &x.1))));
+        let domain = self.operator.rsplit_once('.').map(|(domain, _)| domain);
+        model.each(8, domain.map(|domain| Proto::default().bytes(1, domain).int(2, 1)))
     }
 }
 
