@@ -5,8 +5,9 @@ use ops_elementwise::{BinaryOp, Expr, UnaryOp};
 use tilegraph::DType;
 
 use crate::error::require;
+use crate::graph::Values;
 use crate::graph::op::exactly;
-use crate::{Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
+use crate::{Backward, Builder, Graph, Lowering, Op, Result, Value, ValueInfo};
 
 /// The least and the greatest finite value of a type that can be quantised to.
 pub(crate) fn bounds(dtype: DType) -> Option<[f64; 2]> {
@@ -114,6 +115,14 @@ pub(crate) struct DequantiseBlocks {
 }
 
 impl DequantiseBlocks {
+    pub(crate) fn spell_out_all(graph: &mut Graph) -> Result<()> {
+        graph.rewrite(|b, id| {
+            let Some(&op) = b.graph()[id].op_as::<Self>() else { return Ok(None) };
+            let inputs = b.graph()[id].inputs.clone();
+            Ok(Some(Values::from_slice(&[op.spell_out(b, &inputs)?])))
+        })
+    }
+
     /// The same function, as views and formulas. The operands may have any rank.
     pub(crate) fn spell_out(&self, b: &mut Builder, inputs: &[Value]) -> Result<Value> {
         let (&Self { dim, block, len, bits, .. }, mut values) = (self, inputs[0]);

@@ -54,7 +54,9 @@ impl Graph {
             opsets: IndexMap::from([(String::new(), OPSET)]),
             functions: IndexMap::new(),
         };
-        let graph = Some(exporter.main(self)?.into());
+        let mut plain = self.clone();
+        crate::ops::quantise::DequantiseBlocks::spell_out_all(&mut plain)?;
+        let graph = Some(exporter.main(&plain)?.into());
         let opset = |(domain, version)| OpsetFields { domain, version }.into();
         let opset_import = Vec::from_iter(exporter.opsets.into_iter().map(opset));
         let function =

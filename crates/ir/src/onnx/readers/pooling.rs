@@ -9,7 +9,8 @@ use crate::onnx::{Operator, Reader};
 use crate::ops::pool::Pool;
 use crate::{BinaryOp, Builder, DType, ReduceOp, Result, UnaryOp, Update, Value};
 
-const NOTE: &str = "One to three spatial dimensions, and no `f64`. `auto_pad` never pads by less than 0.";
+const NOTE: &str =
+    "One to three spatial dimensions, and no `f64`. `auto_pad` never pads by less than 0.";
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("AveragePool", 1, average).note(NOTE),

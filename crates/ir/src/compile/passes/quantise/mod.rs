@@ -49,11 +49,7 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     if graph.node_bound() > nodes {
         prune::run(graph, options)?;
     }
-    graph.rewrite(|b, id| {
-        let Some(&op) = b.graph()[id].op_as::<DequantiseBlocks>() else { return Ok(None) };
-        let inputs = b.graph()[id].inputs.clone();
-        Ok(Some(Values::from_slice(&[op.spell_out(b, &inputs)?])))
-    })
+    DequantiseBlocks::spell_out_all(graph)
 }
 
 struct Pass<'a> {
