@@ -8,8 +8,10 @@ use tilegraph::DType;
 
 use super::Training;
 use crate::graph::provenance::{Repeats, Role};
+use crate::ops::elementwise::{Binary, Cast};
+use crate::ops::quantise::{Dequantise, DequantiseBlocks, Quantise};
 use crate::ops::shape::Detach;
-use crate::{Data, Error, Graph, Result, Value};
+use crate::{BinaryOp, Data, Error, Graph, Result, Value};
 
 /// An error lists this many tensors of each kind.
 const LISTED: usize = 12;
@@ -52,6 +54,7 @@ impl Selection {
             [&training.frozen, &training.pruned, &training.only].map(|it| select(it, &candidates));
         let (frozen, pruned, chosen) = (frozen?, pruned?, chosen?);
         let (reaching, mut trained) = (reaching(graph, output), Vec::new());
+        let scales = scales(graph);
         let mut doubts = IndexMap::<Doubt, BTreeSet<String>>::new();
         for (place, Candidate { names, data }) in candidates.iter().enumerate() {
             if frozen[place] || !(training.only.is_empty() || chosen[place]) {
@@ -61,6 +64,7 @@ impl Selection {
             let is_named = |names: &[String]| training.only.iter().any(|it| names.contains(it));
             let doubt = match (data, &facts.role) {
                 (None, _) => Some((Doubt::Lost, format!("`{name}`"))),
+                _ if scales.contains(&graph.value(name)?) && !is_named(names) => continue,
                 (_, Role::Buffer) if is_named(names) => None,
                 (_, Role::Buffer | Role::RunningStatistic) => continue,
                 (_, Role::Parameter) => None,
@@ -186,6 +190,29 @@ fn reaching(graph: &Graph, output: Value) -> HashSet<Value> {
         }
     }
     reached
+}
+
+/// The scales and zero points of quantised tensors, which are no parameters.
+fn scales(graph: &Graph) -> HashSet<Value> {
+    let (mut scales, nodes) = (HashSet::new(), || graph.main().nodes.iter().map(|&id| &graph[id]));
+    for node in nodes().rev() {
+        let is_arranged = node.is_view() || node.op_as::<Cast>().is_some();
+        if node.op_as::<Quantise>().is_some()
+            || node.op_as::<Dequantise>().is_some()
+            || node.op_as::<DequantiseBlocks>().is_some()
+        {
+            scales.extend(&node.inputs[1..]);
+        } else if is_arranged && scales.contains(&node.outputs[0]) {
+            scales.extend(&node.inputs);
+        }
+    }
+    // Dynamic quantising multiplies the activations' scale by that of the weights.
+    for node in nodes().filter(|it| it.op_as::<Binary>().is_some_and(|op| op.0 == BinaryOp::Mul)) {
+        if node.inputs.iter().any(|&it| graph.producer(it).is_some() && scales.contains(&it)) {
+            scales.extend(&node.inputs);
+        }
+    }
+    scales
 }
 
 /// For each candidate, whether one of `patterns` stands for it.

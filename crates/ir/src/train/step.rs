@@ -31,7 +31,7 @@ pub(super) fn differentiate(graph: &mut Graph, plan: &Plan) -> Result<Vec<Traina
         let changes = gradients::changes(b, &sweep, &plan.weights)?;
         if changes.is_empty() {
             let problem = "the loss is taken of this, and no trained weight reaches it; \
-                           give it a float weight that is not frozen";
+                           give it a float weight that is not frozen, and that no rounding to integers follows";
             return Err(Error::invalid(problem).in_node(&plan.prediction));
         }
         statistics::update(b, &plan.observations)?;

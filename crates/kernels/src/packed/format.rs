@@ -144,7 +144,7 @@ impl PackedFormat {
     ///
     /// # Panics
     /// If they are outside the matrix.
-    pub fn write_floats(&self, matrix: &mut [u8], [first, column]: [usize; 2], values: &[f32]) {
+    pub fn write_bf16(&self, matrix: &mut [u8], [first, column]: [usize; 2], values: &[f32]) {
         let panel =
             &mut matrix[column / PANEL_COLUMNS * self.panel_bytes()..][..self.panel_bytes()];
         for (place, &value) in (first..).zip(values) {

@@ -26,7 +26,7 @@ impl Weights {
         for (column, elements) in elements.iter_mut().enumerate() {
             if format.elements == PackedElements::Bf16 {
                 let values = c.numbers(&[format.inner]);
-                format.write_floats(&mut bytes, [0, column], &values);
+                format.write_bf16(&mut bytes, [0, column], &values);
                 elements.extend(values.iter().map(|&it| [bf16::from_f32(it).to_f64(), 1.0]));
                 continue;
             }

@@ -190,6 +190,7 @@ impl<D: Dot, O: Dot<Isa = D::Isa>> Finish<D> for Exact<'_, O> {
         let (scales, summaries) = (format.header_bytes(), &rows.summaries[first..][..ROWS]);
         let offset = scales + format.scales_bytes();
         // SAFETY: the panels have the format's parts, each row has its steps, and an outlier is in one.
+        // A listed turn comes from the caller's bytes, and so is clamped.
         unsafe {
             let mut sums = [[Sums::<D>::splat(0); MOST_VECTORS]; ROWS];
             if const { D::STEPS == 2 } {

@@ -155,7 +155,7 @@ impl QuantisedFormat {
     #[doc(hidden)] // For `ir`, which reads a file a part at a time into bytes that start as zeros.
     pub fn write_floats(&self, bytes: &mut [u8], [row, column]: [usize; 2], values: &[f32]) {
         if self.packed.elements == PackedElements::Bf16 {
-            return self.packed.write_floats(bytes, [row, column], values);
+            return self.packed.write_bf16(bytes, [row, column], values);
         }
         let len = self.packed.block_len();
         let mut integers = vec![0; len.min(values.len())];

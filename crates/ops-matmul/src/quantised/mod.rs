@@ -24,7 +24,8 @@ use crate::{Epilogue, Error, Result};
 ///
 /// A left operand of `f32` gives `f32`. One of `u8` or `i8` needs 8-bit weights without blocks, and gives
 /// exact sums as `i32` unless it has a [scale](QuantisedOptions::scale). Its rows may have a run-time
-/// extent. Sums of integers never saturate, and are the same on every CPU.
+/// extent. Sums of integers never saturate, and are the same on every CPU. They are `i32`s, so one of more
+/// than 33,025 terms may wrap.
 ///
 /// ```
 /// use ops_matmul::{Activations, QuantisedFormat, QuantisedOptions, quantised_matmul};

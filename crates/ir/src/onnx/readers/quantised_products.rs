@@ -66,9 +66,11 @@ fn integer_convolution(r: &mut Reader<'_>) -> Result<Value> {
     let (conv, along, shape) = (convolution::read(r, w)?, by_output(r, w)?, r.shape(w)?);
     let operands =
         [from_bytes(r, "x", x, [None, of_x], WHOLE)?, from_bytes(r, "w", w, [None, of_w], along)?];
-    // A depthwise layer has a kernel for floats, and so few terms.
-    if conv.groups > 1 && shape[1] == 1 && shape[2..].iter().product::<usize>() <= MOST_EXACT_TERMS
-    {
+    // Groups have no kernel for bytes, nor have weights so few that they are a constant by now. Floats
+    // serve if Winograd's method, which rounds, will not be chosen.
+    let terms: usize = shape[1..].iter().product();
+    let lacks_kernel = conv.groups > 1 || r.graph().constant(operands[1]).is_some();
+    if lacks_kernel && terms <= MOST_EXACT_TERMS && (shape[1] < 16 || terms == shape[1]) {
         let operands = [r.cast(operands[0], DType::F32)?, r.cast(operands[1], DType::F32)?];
         return r.apply_one(conv, &operands).and_then(|y| r.cast(y, DType::I32));
     }

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use ir::{
-    Array, DType, Data, Model, Result, Runner, RunnerOptions, Session, SessionOptions, Target,
-    WeightType,
+    Array, Builder, DType, Data, Loss, Model, Optimizer, Result, Runner, RunnerOptions, Session,
+    SessionOptions, Target, Trainer, Training, WeightType,
 };
 
 use super::wire::{FLOAT, Proto, graph, header, model, node, port};
@@ -158,6 +158,59 @@ fn a_quantised_graph_is_written_out_and_read_back() -> Result<()> {
             .map(|graph| Session::new(&graph, &SessionOptions::new())?.run(&inputs));
         assert!(distance(&second?["y"], &first?["y"].to_f64()) < 1e-6);
     }
+    Ok(())
+}
+
+#[test]
+fn scales_are_not_trained() -> Result<()> {
+    let scales = uniform(&[COLUMNS * INNER / 32], 0.1, 2);
+    for file in
+        [dynamic_model(), four_bit_model(four_bit_node().with_int("block_size", 32), &scales)]
+    {
+        let graph = graph_for(&load(file)?, &[("x", &uniform(&[2, INNER], 1.0, 1))])?;
+        let training = Training::new(Loss::l1(), Optimizer::sgd(0.1));
+        let refusal = Trainer::new(&graph, &training, &SessionOptions::new()).err().unwrap();
+        assert!(refusal.to_string().contains("no trained weight reaches it"), "{refusal}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_sum_too_long_for_integers_is_one_of_floats() -> Result<()> {
+    const TERMS: usize = 40_000;
+    let nodes = [
+        node("q = QuantizeLinear(x, one)"),
+        node("rounded = DequantizeLinear(q, one)"),
+        node("wide = DequantizeLinear(w, one)"),
+        node("y = MatMul(rounded, wide)"),
+    ];
+    let main =
+        graph(&[port("x", FLOAT, "1 terms")], &nodes, "y").initialised("one", &floats(&[], &[1.0]));
+    let model =
+        load(model(13, main.initialised("w", &Array::from_vec(&[TERMS, 1], vec![255u8; TERMS])?)))?;
+    let inputs = [("x", &floats(&[1, TERMS], &vec![255.0; TERMS]))];
+    let outputs =
+        Session::new(&graph_for(&model, &inputs)?, &SessionOptions::new())?.run(&inputs)?;
+    assert!(distance(&outputs["y"], &[255.0 * 255.0 * TERMS as f64]) < 1e-3);
+    Ok(())
+}
+
+#[test]
+fn only_a_finite_table_of_words_is_rounded() -> Result<()> {
+    let look_up = |shape: [usize; 2], first: f32| {
+        let (mut b, mut table) = (Builder::new(), uniform(&shape, 1.0, 1));
+        table.as_mut_slice()?[0] = first;
+        let (table, ids) = (b.weight("table", table)?, b.input("ids", DType::I64, [1])?);
+        b.gather(table, ids, 0).and_then(|y| b.output("y", y))?;
+        let mut session =
+            Session::new(&b.finish()?, &SessionOptions::new().weights(WeightType::Int8))?;
+        Ok::<_, ir::Error>(session.run(&[("ids", &super::ints(&[1], &[0]))])?["y"].to_f64()[0])
+    };
+    assert!((1e-5..4e-3).contains(&(look_up([2048, 256], 0.3)? - 0.3).abs()));
+    assert_eq!(look_up([8192, 64], 0.3)?, f64::from(0.3f32));
+    assert_eq!(look_up([768, 768], f32::NEG_INFINITY)?, f64::NEG_INFINITY);
+    let refusal = look_up([2048, 256], f32::INFINITY).unwrap_err().to_string();
+    assert!(refusal.contains("row 0 of the table `table` is not finite"), "{refusal}");
     Ok(())
 }
 

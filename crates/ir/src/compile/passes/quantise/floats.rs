@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use formats::Array;
+use indexmap::IndexSet;
 use ops_matmul::{Activations, QuantisedFormat};
 use tilegraph::DType;
 
@@ -15,7 +16,7 @@ use crate::ops::elementwise::Cast;
 use crate::ops::matmul::MatMul;
 use crate::ops::quantised_product::QuantisedProduct;
 use crate::ops::view::{Concat, Permute};
-use crate::{Builder, Data, Graph, Result, Value};
+use crate::{Builder, Data, Graph, Result, SessionOptions, Value};
 
 /// The weights that share a scale, as do as many activations.
 const INT8_BLOCK: usize = 64;
@@ -26,26 +27,32 @@ const LEAST_ELEMENTS: usize = 1 << 12;
 const PART_ELEMENTS: usize = 1 << 16;
 
 pub(super) fn replace(pass: &Pass<'_>, b: &mut Builder, node: &Node) -> Result<Option<Value>> {
-    let (options, result) = (pass.options, b.info(node.outputs[0])?.clone());
-    let (dtype, is_host) = (result.dtype(), options.target.is_host());
-    if let (Some(narrow), Some(conv), DType::F32, false) =
-        (options.precision, node.op_as::<Conv>(), dtype, is_host)
-    {
-        let inputs = node
-            .inputs
-            .iter()
-            .map(|&it| narrowed(pass, b, it, narrow))
-            .collect::<Result<Vec<_>>>()?;
-        return b.apply_one(conv.clone(), &inputs).and_then(|y| b.cast(y, dtype)).map(Some);
+    let (options, dtype) = (pass.options, b.info(node.outputs[0])?.dtype());
+    match (node.op_as::<MatMul>(), node.op_as::<Conv>(), options.precision, dtype) {
+        (Some(&product), _, _, DType::F32 | DType::F16 | DType::BF16) => {
+            match packed_product(pass, b, node, product)? {
+                None => mixed_product(pass, b, node, product),
+                packed => Ok(packed),
+            }
+        }
+        (_, Some(conv), Some(narrow), DType::F32) if !options.target.is_host() => {
+            let inputs = node.inputs.iter().map(|&it| narrowed(pass, b, it, narrow));
+            let inputs = inputs.collect::<Result<Vec<_>>>()?;
+            b.apply_one(conv.clone(), &inputs).and_then(|y| b.cast(y, dtype)).map(Some)
+        }
+        _ => Ok(None),
     }
-    let (Some(&product), DType::F32 | DType::F16 | DType::BF16) = (node.op_as::<MatMul>(), dtype)
-    else {
-        return Ok(None);
-    };
-    let (graph, [x, weights]) = (b.graph(), [node.inputs[0], node.inputs[1]]);
+}
+
+/// How a matrix of this shape and type is to be packed, if at all.
+fn format_for(
+    options: &SessionOptions,
+    shape: [usize; 2],
+    dtype: DType,
+) -> Option<(QuantisedFormat, Activations)> {
     let wants_bf16 = options.precision == Some(DType::BF16)
         || dtype == DType::BF16 && QuantisedFormat::is_bf16_fast(&options.target);
-    let choice = |shape| match options.weights {
+    match options.weights {
         Some(WeightType::Int8) => Some((
             QuantisedFormat::int8(shape).blocks(INT8_BLOCK).totals(true),
             Activations::Blocks(INT8_BLOCK),
@@ -53,46 +60,68 @@ pub(super) fn replace(pass: &Pass<'_>, b: &mut Builder, node: &Node) -> Result<O
         Some(WeightType::Int4) => {
             Some((QuantisedFormat::int4(shape).blocks(INT4_BLOCK), Activations::Blocks(INT4_BLOCK)))
         }
-        None => {
-            (wants_bf16 && is_host).then_some((QuantisedFormat::bf16(shape), Activations::Floats))
-        }
-    };
-    let info = &graph[weights].info;
-    if let (&[rows, columns], false) = (info.shape(), product.transposed[0])
-        && let Some((format, activations)) =
-            choice(if product.transposed[1] { [columns, rows] } else { [rows, columns] })
-        && info.len() >= LEAST_ELEMENTS
-        && let Some(sources) = pass
-            .sources(graph, weights)
-            .filter(|all| !all.iter().any(|&it| graph.is_quantised_matrix(it)))
-    {
-        let parts = parts(pass, graph, weights, product.transposed[1]);
-        let data = packed(format, move |bytes| pack(format, &parts, bytes))?;
-        let form = format!("{format} along {}", usize::from(!product.transposed[1]));
-        let (x, weights) = (b.cast(x, DType::F32)?, derived(b, &sources, &form, data)?);
-        let result = result.with_dtype(DType::F32);
-        let op = QuantisedProduct {
-            format,
-            activations,
-            bytes: None,
-            window: None,
-            epilogue: None,
-            result,
-        };
-        return b.apply_one(op, &[x, weights]).and_then(|y| b.cast(y, dtype)).map(Some);
+        None => (wants_bf16 && options.target.is_host())
+            .then_some((QuantisedFormat::bf16(shape), Activations::Floats)),
     }
-    let is_fixed = pass.sources(graph, weights).is_some();
-    let operands =
-        match (options.precision.filter(|_| dtype == DType::F32), widened_from(graph, weights)) {
-            // The host has no faster instruction for them, and gains only by reading fewer bytes.
-            (Some(narrow), None) if is_host && is_fixed => [x, narrowed(pass, b, weights, narrow)?],
-            (Some(narrow), _) if !is_host => {
-                [narrowed(pass, b, x, narrow)?, narrowed(pass, b, weights, narrow)?]
-            }
-            (_, Some(narrow)) if is_fixed && options.fusion => [x, narrow],
-            _ => return Ok(None),
-        };
+}
+
+fn packed_product(
+    pass: &Pass<'_>,
+    b: &mut Builder,
+    node: &Node,
+    product: MatMul,
+) -> Result<Option<Value>> {
+    let (graph, [x, weights], is_by_columns) =
+        (b.graph(), [node.inputs[0], node.inputs[1]], product.transposed[1]);
+    let (info, result) = (&graph[weights].info, graph[node.outputs[0]].info.clone());
+    let (&[rows, columns], false, LEAST_ELEMENTS..) =
+        (info.shape(), product.transposed[0], info.len())
+    else {
+        return Ok(None);
+    };
+    let (shape, dtype) =
+        (if is_by_columns { [columns, rows] } else { [rows, columns] }, result.dtype());
+    let (Some((format, activations)), Some(sources)) =
+        (format_for(pass.options, shape, dtype), float_sources(pass, graph, weights))
+    else {
+        return Ok(None);
+    };
+    let parts = parts(pass, graph, weights, is_by_columns);
+    let data = packed(format, move |bytes| pack(format, &parts, bytes))?;
+    let form = format!("{format} along {}", usize::from(!is_by_columns));
+    let (x, weights) = (b.cast(x, DType::F32)?, derived(b, &sources, &form, data)?);
+    let result = result.with_dtype(DType::F32);
+    let op =
+        QuantisedProduct { format, activations, bytes: None, window: None, epilogue: None, result };
+    b.apply_one(op, &[x, weights]).and_then(|y| b.cast(y, dtype)).map(Some)
+}
+
+/// A product of `f32` that reads one or both operands in 16 bits.
+fn mixed_product(
+    pass: &Pass<'_>,
+    b: &mut Builder,
+    node: &Node,
+    product: MatMul,
+) -> Result<Option<Value>> {
+    let (graph, options, [x, weights]) =
+        (b.graph(), pass.options, [node.inputs[0], node.inputs[1]]);
+    let (is_fixed, is_host) = (pass.sources(graph, weights).is_some(), options.target.is_host());
+    let precision = options.precision.filter(|_| graph[node.outputs[0]].info.dtype() == DType::F32);
+    let operands = match (precision, widened_from(graph, weights)) {
+        // The host has no faster instruction for them, and gains only by reading fewer bytes.
+        (Some(narrow), None) if is_host && is_fixed => [x, narrowed(pass, b, weights, narrow)?],
+        (Some(narrow), _) if !is_host => {
+            [narrowed(pass, b, x, narrow)?, narrowed(pass, b, weights, narrow)?]
+        }
+        (_, Some(narrow)) if is_fixed && options.fusion => [x, narrow],
+        _ => return Ok(None),
+    };
     b.apply_one(MatMul { is_mixed: true, ..product }, &operands).map(Some)
+}
+
+/// The sources of a fixed value, unless it is quantised already.
+fn float_sources(pass: &Pass<'_>, graph: &Graph, value: Value) -> Option<IndexSet<Value>> {
+    pass.sources(graph, value).filter(|all| !all.iter().any(|&it| graph.is_quantised_matrix(it)))
 }
 
 /// The 16-bit floats that `value` is a cast of to `f32`.
@@ -104,9 +133,7 @@ fn widened_from(graph: &Graph, value: Value) -> Option<Value> {
 /// `value` in 16 bits. If it is stored, it is stored so.
 fn narrowed(pass: &Pass<'_>, b: &mut Builder, value: Value, dtype: DType) -> Result<Value> {
     let graph = b.graph();
-    let sources = pass
-        .sources(graph, value)
-        .filter(|all| !all.iter().any(|&it| graph.is_quantised_matrix(it)));
+    let sources = float_sources(pass, graph, value);
     let (Some(sources), false) = (sources, graph[value].info.is_empty()) else {
         return b.cast(value, dtype);
     };

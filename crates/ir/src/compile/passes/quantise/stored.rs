@@ -18,6 +18,9 @@ use crate::ops::quantised_product::QuantisedProduct;
 use crate::ops::view::{Concat, Permute};
 use crate::{Builder, Data, Graph, Result, Value};
 
+/// No sum of so many products of bytes overflows an `i32`.
+const MOST_TERMS: usize = i32::MAX as usize / (255 * 255);
+
 pub(super) fn replace(pass: &Pass<'_>, b: &mut Builder, node: &Node) -> Result<Option<Value>> {
     if !pass.options.fusion {
         return Ok(None);
@@ -60,8 +63,10 @@ fn multiply(
     };
     let (sums_type, format) =
         (if result.dtype().is_float() { DType::F32 } else { DType::I32 }, matrix.format);
-    let bytes =
-        Bytes::of(graph, x).filter(|it| matrix.takes_bytes && it.op.result_type() == sums_type);
+    // A model that asks for sums of `i32` accepts that they may wrap.
+    let may_be_integers = sums_type == DType::I32 || format.shape()[0] <= MOST_TERMS;
+    let bytes = Bytes::of(graph, x)
+        .filter(|it| matrix.takes_bytes && may_be_integers && it.op.result_type() == sums_type);
     if bytes.is_none() && (window.is_some() || sums_type == DType::I32)
         || result.dtype() == DType::F64
     {

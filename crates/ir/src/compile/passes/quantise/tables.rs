@@ -7,6 +7,7 @@ use super::floats::floats;
 use super::stored::uncast;
 use super::{Pass, derived};
 use crate::compile::passes::fixed::deferred;
+use crate::error::require;
 use crate::graph::Node;
 use crate::ops::lookup::Gather;
 use crate::ops::quantise::{Dequantise, DequantiseBlocks};
@@ -14,6 +15,14 @@ use crate::{Builder, Data, Result, Value, ValueInfo};
 
 /// A smaller table, such as one of positions, saves little memory and reaches every token.
 const LEAST_ELEMENTS: usize = 1 << 19;
+/// A narrower table is more likely to hold rotations than words.
+const LEAST_WIDTH: usize = 129;
+
+/// Whether a table has the shape of a vocabulary's embeddings. A mask would be square.
+fn is_vocabulary(info: &ValueInfo) -> bool {
+    matches!(*info.shape(), [rows, width] if width >= LEAST_WIDTH && rows / 2 >= width)
+        && info.len() >= LEAST_ELEMENTS
+}
 
 pub(super) fn replace(pass: &Pass<'_>, b: &mut Builder, node: &Node) -> Result<Option<Value>> {
     let Some(&Gather { dim: 0, groups: 0 }) = node.op_as() else { return Ok(None) };
@@ -43,11 +52,14 @@ pub(super) fn replace(pass: &Pass<'_>, b: &mut Builder, node: &Node) -> Result<O
                     None => b.apply_shared(maker.op, &inputs)?[0],
                 }
             }
-            None if !graph.is_stored(table) || info.rank() != 2 || info.len() < LEAST_ELEMENTS => {
+            None if !graph.is_stored(table) || !is_vocabulary(&info) => {
                 return Ok(None);
             }
             None if options.weights.is_some() && info.dtype().is_float() => {
-                let [values, scales] = quantised_rows(deferred(graph, &sources));
+                let [values, scales] = quantised_rows(
+                    deferred(graph, &sources),
+                    graph[table].name.as_deref().unwrap_or("a constant"),
+                );
                 let (values, scales) = (
                     derived(b, &sources, "rows of int8", values)?,
                     derived(b, &sources, "scales of rows", scales)?,
@@ -61,11 +73,11 @@ pub(super) fn replace(pass: &Pass<'_>, b: &mut Builder, node: &Node) -> Result<O
 }
 
 /// A matrix as bytes, and the scale of each row. Both are read a part at a time.
-fn quantised_rows(table: Data) -> [Data; 2] {
+fn quantised_rows(table: Data, name: &str) -> [Data; 2] {
     const PART_ELEMENTS: usize = 1 << 16;
     let [rows, width] = [0, 1].map(|dim| table.info().shape()[dim]);
     let make = |dtype: DType, len: usize, of_row: fn(&[f32], f32, &mut [u8])| {
-        let (table, row_bytes) = (table.clone(), len * dtype.size());
+        let (table, name, row_bytes) = (table.clone(), name.to_owned(), len * dtype.size());
         Data::readable(ValueInfo::new(dtype, [rows, len]), move |start, bytes| {
             let whole = table
                 .reader()
@@ -82,6 +94,10 @@ fn quantised_rows(table: Data) -> [Data; 2] {
                     table.elements(first * width..needed.end.min(first + at_once) * width)?;
                 for (number, values) in (first..).zip(floats(&part)?.chunks_exact(width)) {
                     let reach = values.iter().fold(0, |most, it| most.max(it.abs().to_bits()));
+                    require!(
+                        f32::from_bits(reach).is_finite(),
+                        "row {number} of the table `{name}` is not finite, so it cannot be quantised; leave the weights as floats"
+                    );
                     of_row(values, f32::from_bits(reach) / 127.0, &mut row);
                     let (at, end) = (number * row_bytes, start + bytes.len());
                     let shared = at.max(start)..end.min(at + row_bytes);

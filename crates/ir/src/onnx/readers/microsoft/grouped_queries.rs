@@ -10,7 +10,7 @@ use crate::{BinaryOp, Builder, DType, Result, Size, UnaryOp, Value};
 
 pub(in crate::onnx::readers) const OPERATORS: &[Operator] =
     &[several("GroupQueryAttention", attention)
-        .note("Not with sinks, a smooth softmax or a quantised cache. Each run copies the cache.")
+        .note("Not with sinks, a smooth softmax or a quantised cache. Each run copies the cache. Results at padding differ from onnxruntime's.")
         .without_gradient()];
 
 /// Where the new keys and values go.
