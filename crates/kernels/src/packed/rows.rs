@@ -118,9 +118,13 @@ pub(super) fn settle(row: &mut [u8], inner: usize, flip: u8, sums_are_signed: Op
 fn summarise(from: &[f32], may_offset: bool, to: &mut [i8]) -> Summary {
     // As integers in this order floats compare as they should, with NaN at the ends.
     let ordered = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
-    let keys = from.iter().map(|value| ordered(value.to_bits() as i32));
-    let ends = keys.fold([i32::MAX, i32::MIN], |[low, high], key| [low.min(key), high.max(key)]);
-    let [low, high] = ends.map(|key| f32::from_bits(ordered(key) as u32) / 2.0);
+    // A fold over a pair is not vectorised.
+    let (mut low, mut high) = (i32::MAX, i32::MIN);
+    for value in from {
+        let key = ordered(value.to_bits() as i32);
+        (low, high) = (low.min(key), high.max(key));
+    }
+    let [low, high] = [low, high].map(|key| f32::from_bits(ordered(key) as u32) / 2.0);
     let offset = if may_offset { low + high } else { 0.0 };
     let reach = (2.0 * high - offset).max(offset - 2.0 * low) + (high - low) * 0.0;
     let factor = 127.0 / reach;
@@ -128,13 +132,10 @@ fn summarise(from: &[f32], may_offset: bool, to: &mut [i8]) -> Summary {
         to.fill(0);
         return Summary { scale: reach * 0.0, offset, ..Summary::default() };
     }
-    let mut sum = 0i32;
     for (to, value) in to.iter_mut().zip(from) {
-        let rounded =
-            ((value - offset) * factor + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
-        (*to, sum) = (rounded as i8, sum.wrapping_add(rounded));
+        *to = ((value - offset) * factor + ROUNDER).to_bits() as i8;
     }
-    Summary { scale: reach * (1.0 / 127.0), sum, offset, ..Summary::default() }
+    Summary { scale: reach * (1.0 / 127.0), sum: sum(to), offset, ..Summary::default() }
 }
 
 #[inline(always)]
