@@ -21,7 +21,15 @@ PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium
 SENTENCES = ["həlˈoʊ wˈɜːld.", "ðə kˈæt sˈæt ɔnðə mˈæt.", "ɪt wɪl ɹˈeɪn təmˈɑːɹoʊ, aɪ θˈɪŋk."]  # noqa: RUF001
 # The lengths of each batch's sequences, and the length that they are padded to.
 BATCHES = [([128], 128), ([1], 1), ([7, 3], 7), ([33, 12, 1, 20, 32], 37), ([100, 61, 9], 100)]
-ELEMENT_TYPES = {"float32": 1, "int32": 6, "int64": 7, "bool": 9, "float16": 10, "float64": 11}
+ELEMENT_TYPES = {
+    "float32": 1,
+    "int8": 3,
+    "int32": 6,
+    "int64": 7,
+    "bool": 9,
+    "float16": 10,
+    "float64": 11,
+}
 
 Tensor = npt.NDArray[np.generic]
 

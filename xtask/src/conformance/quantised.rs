@@ -8,7 +8,7 @@ use super::Case;
 use super::onnx::relative_error_within;
 use crate::process;
 
-const MINILM_TOOLS: &str = "published optimised saved optimised-dynamic static 4-bit 4-bit-rounded";
+const MINILM_TOOLS: &str = "published optimised saved optimised-dynamic 4-bit 4-bit-rounded";
 const TEXT_TOOLS: &str = "optimised saved dynamic dynamic-unsigned dynamic-saved optimised-dynamic static \
                           static-by-channel static-operators 4-bit 4-bit-rounded";
 const IMAGE_TOOLS: &str = "dynamic-unsigned static static-by-channel static-operators";

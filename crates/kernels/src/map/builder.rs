@@ -162,7 +162,7 @@ impl MapBuilder {
     /// |---|---|
     /// | to a float | rounds once, to nearest and ties to even; overflows to infinity, or to NaN in a type that has none |
     /// | float to integer | rounds towards zero and saturates; NaN gives 0 |
-    /// | to 4 bits | keeps the low bits of a cast to 8 bits |
+    /// | to 4 bits | keeps the low bits of a cast to `i8` |
     /// | integer to integer | keeps the low bits |
     /// | to `bool` | anything but zero is true, NaN included |
     pub fn cast(&mut self, x: MapValue, to: DType) -> Result<MapValue> {
@@ -189,6 +189,9 @@ impl MapBuilder {
         let (wide, mut from) = (computed_in(to), x);
         if ![x.dtype, to].contains(&computed_in(x.dtype)) {
             from = self.step(Opcode::Cast(computed_in(x.dtype)), &[from], 0.0)?;
+        }
+        if to == DType::U4 && from.dtype.is_float() {
+            from = self.step(Opcode::Cast(DType::I8), &[from], 0.0)?;
         }
         if wide != to && wide != from.dtype {
             // An integer that `f32` rounds is too large for `f16` either way.

@@ -134,7 +134,7 @@ from_scalar!(i8, u8, i16, u16, i32, u32, i64, u64, f32, f64 => |value| match val
 });
 from_scalar!(f16, bf16 => |value| Self::from_f32(value.round_to_odd()));
 from_scalar!(F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz => |value| Self::new(value.round_to_odd()));
-from_scalar!(I4, U4 => |value| Self::new(FromScalar::from_scalar(value)));
+from_scalar!(I4, U4 => |value| Self::new(i8::from_scalar(value) as _));
 from_scalar!(Bool => |value| Bool::from(match value.0 {
     Number::Integer(value) => value != 0,
     Number::Float(bits) => f64::from_bits(bits) != 0.0,

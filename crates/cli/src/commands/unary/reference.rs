@@ -54,8 +54,9 @@ fn is_exact(op: UnaryOp) -> bool {
 }
 
 fn cast(x: Scalar, to: DType) -> Scalar {
-    // As in ONNX, a float saturates to a byte before it loses the upper half.
-    let (bits, is_signed, float) = (8 * to.size(), bits_and_sign(to).1, x.to_f64());
+    // As in ONNX, a float saturates to an `i8` before it loses the upper half.
+    let (bits, is_signed, float) =
+        (8 * to.size(), to.is_signed_integer() || to.is_stored_only(), x.to_f64());
     let least = if is_signed { -1 << (bits - 1) } else { 0 };
     match x.to_integer() {
         _ if to.is_float() || to.is_fp8() => x,

@@ -34,10 +34,20 @@ const DIRECTIONS: &[(&str, Direction)] = &[
 ];
 
 fn recurrent(r: &mut Reader<'_>, layer: Recurrent) -> Result<Vec<Value>> {
+    let operands = r.inputs()?;
+    with_operands(r, layer, operands)
+}
+
+/// The same for this input, and these weights of the input and of the state.
+pub(super) fn with_operands(
+    r: &mut Reader<'_>,
+    layer: Recurrent,
+    [x, input_weights, recurrent_weights]: [Value; 3],
+) -> Result<Vec<Value>> {
     let mut layer = layer.direction(r.choice("direction", DIRECTIONS)?);
     layer.clip = r.optional_attribute::<f32>("clip")?.map(f64::from);
     layer.activations = activations(r, &layer)?;
-    let ([x, input_weights, recurrent_weights], is_lstm) = (r.inputs()?, layer.cell == Cell::Lstm);
+    let is_lstm = layer.cell == Cell::Lstm;
     if let Some(hidden) = r.optional_attribute::<usize>("hidden_size")? {
         let weights = r.info(recurrent_weights)?;
         require!(

@@ -162,6 +162,38 @@ fn a_quantised_graph_is_written_out_and_read_back() -> Result<()> {
 }
 
 #[test]
+fn a_quantised_lstm_is_the_lstm_of_its_dequantised_weights() -> Result<()> {
+    let (x, scales) = (uniform(&[4, 2, 3], 1.0, 1), uniform(&[2, 12], 0.01, 2));
+    let (w, zero_points) = (bytes(&[2, 3, 12], 3), bytes(&[2, 12], 4));
+    let [all, zeros, steps] = [&w, &zero_points, &scales].map(Array::to_f64);
+    let wide = (0..72).map(|at| {
+        let (column, input) = (at / 3, at % 3);
+        ((all[column / 12 * 36 + input * 12 + column % 12] - zeros[column]) * steps[column]) as f32
+    });
+    let quantised =
+        node("y = DynamicQuantizeLSTM(x, w, w, , , , , , scales, zeros, scales, zeros)");
+    let ways = [
+        (quantised.in_domain("com.microsoft"), w),
+        (node("y = LSTM(x, w, w)"), floats(&[2, 12, 3], &Vec::from_iter(wide))),
+    ];
+    let [got, expected] = ways.map(|(layer, w)| {
+        let main = graph(
+            &[port("x", FLOAT, "4 2 3")],
+            &[layer.with_string("direction", "bidirectional")],
+            "y",
+        );
+        let main = main
+            .initialised("w", &w)
+            .initialised("scales", &scales)
+            .initialised("zeros", &zero_points);
+        let file = model(17, main).bytes(8, Proto::default().bytes(1, "com.microsoft").int(2, 1));
+        Session::new(&graph_for(&load(file)?, &[])?, &SessionOptions::new())?.run(&[("x", &x)])
+    });
+    assert!(distance(&got?["y"], &expected?["y"].to_f64()) < 1e-6);
+    Ok(())
+}
+
+#[test]
 fn scales_are_not_trained() -> Result<()> {
     let scales = uniform(&[COLUMNS * INNER / 32], 0.1, 2);
     for file in

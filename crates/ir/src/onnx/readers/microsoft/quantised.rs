@@ -1,14 +1,14 @@
 //! Operators on bytes with one scale, or one for each column.
 
 use ops_conv::Pooling;
-use ops_nn::Activation;
+use ops_nn::{Activation, Recurrent};
 
-use super::super::pooling;
 use super::super::quantised_products::{
     BY_COLUMN, BY_ROW, WHOLE, integer_bias, requantised, scaled,
 };
-use super::super::quantize::{dequantize, dynamically, from_bytes, quantize};
-use super::{one, require_defaults, with_bias};
+use super::super::quantize::{check_zero_point, dequantize, dynamically, from_bytes, quantize};
+use super::super::{pooling, recurrent};
+use super::{one, require_defaults, several, with_bias};
 use crate::error::require;
 use crate::onnx::{Operator, Reader};
 use crate::{BinaryOp, Builder, Result, UnaryOp, Value};
@@ -22,6 +22,7 @@ const LIKE_OPSET: i64 = 13;
 
 pub(in crate::onnx::readers) const OPERATORS: &[Operator] = &[
     of_bytes("DequantizeLinear", |r| dequantize(r, LIKE_OPSET)),
+    several("DynamicQuantizeLSTM", lstm).note("Its activations stay floats.").without_gradient(),
     of_bytes("DynamicQuantizeMatMul", |r| {
         let ([x, weights, scale], [zero_point, bias]) =
             (r.inputs()?, [3, 4].map(|it| r.optional_input(it)));
@@ -98,6 +99,30 @@ fn dynamic_product(
     let [bytes, scale, zero_point] = dynamically(b, x)?;
     let x = from_bytes(b, "A", bytes, [Some(scale), Some(zero_point)], WHOLE)?;
     from_bytes(b, "B", weights, numbers, BY_COLUMN).and_then(|weights| b.matmul(x, weights))
+}
+
+/// Its weights are transposed, with a scale and a zero point for each direction, or for each column too.
+fn lstm(r: &mut Reader<'_>) -> Result<Vec<Value>> {
+    let mut operands = r.inputs::<3>()?;
+    for (weights, first) in operands[1..].iter_mut().zip([8, 10]) {
+        let (info, given) = (r.info(*weights)?.clone(), [r.input(first)?, r.input(first + 1)?]);
+        require!(info.rank() == 3, "its weights must be [directions, inputs, gates], not {info}");
+        check_zero_point(r, Some(given[1]), info.dtype())?;
+        let each = [info.dim(0)?, info.dim(2)?];
+        let [scale, zero_point] = given.map(|numbers| match r.shape(numbers)? {
+            shape if *shape == each[..1] => r.reshape(numbers, [each[0], 1, 1]),
+            shape if *shape == each => r.reshape(numbers, [each[0], 1, each[1]]),
+            shape => Err(crate::Error::invalid(format_args!(
+                "the scales and zero points of {info} must have the shape {:?} or {each:?}, not {shape:?}",
+                &each[..1]
+            ))),
+        });
+        *weights = r
+            .dequantise(*weights, Some(zero_point?), Some(scale?))
+            .and_then(|it| r.transpose(it))?;
+    }
+    let layer = Recurrent::lstm().coupled_gates(r.attribute_or("input_forget", false)?);
+    recurrent::with_operands(r, layer, operands)
 }
 
 fn unary(
