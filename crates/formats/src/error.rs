@@ -19,6 +19,11 @@ pub enum Error {
     #[non_exhaustive]
     Read { path: PathBuf, cause: io::Error },
 
+    /// A file was overwritten while its tensors were still needed.
+    #[error("`{}` has changed since it was opened; load it again", path.display())]
+    #[non_exhaustive]
+    FileChanged { path: PathBuf },
+
     /// A file could not be written.
     #[error("cannot write `{}`: {}", path.display(), describe(cause, "no such folder"))]
     #[non_exhaustive]
@@ -119,7 +124,7 @@ fn at_line(line: Option<u64>) -> String {
     line.map(|line| format!(", line {line}")).unwrap_or_default()
 }
 
-fn list(names: &[String]) -> String {
+pub(crate) fn list(names: &[String]) -> String {
     const SHOWN: usize = 12;
     let shown = names.iter().take(SHOWN).map(|name| format!("`{}`", name.escape_debug()));
     let shown = Vec::from_iter(shown).join(", ");

@@ -2,7 +2,8 @@
 //!
 //! An [`Array`] owns row-major elements whose type is known at run time, and [`npy`] reads and
 //! writes one in NumPy's format. [`npz`] reads NumPy's archives of several, and [`mtx`] sparse
-//! matrices in Matrix Market's format. Files are written whole or not at all, by
+//! matrices in Matrix Market's format. [`safetensors`] and [`gguf`] list a model's weights, which are read when
+//! they are wanted, and [`texts`] reads tables of text. Files are written whole or not at all, by
 //! [`write_atomically`]. What is read counts against the [`memory`] limit.
 //!
 //! ```
@@ -22,24 +23,34 @@
 
 mod array;
 mod atomic;
+mod blocks;
 mod convert;
 mod error;
+mod file;
 mod foreign;
+pub mod gguf;
 mod identity;
 pub mod mtx;
 pub mod npy;
 pub mod npz;
+pub mod safetensors;
+mod stored;
+pub mod texts;
 mod view;
 
 pub use array::Array;
 pub use atomic::{check_writable, write_atomically};
 #[doc(hidden)]
 pub use atomic::{check_writable_in_place_of_link, write_in_place_of_link};
+pub use blocks::{BlockFormat, Blocks};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use file::OpenFile;
 #[doc(hidden)]
 pub use foreign::ForeignFormat;
 pub use identity::{WriteLock, is_same_file};
 pub use kernels::{
     Bool, DType, Element, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, I4, U4, bf16, f16, memory,
 };
+pub use stored::{Encoding, StoredTensor};
 pub use view::ArrayView;

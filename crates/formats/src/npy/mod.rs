@@ -55,6 +55,32 @@ pub fn write(path: impl AsRef<Path>, array: &Array) -> Result<()> {
     })
 }
 
+/// Writes a matrix of `f32`, [whole or not at all](write_atomically), from rows that need not all be in
+/// memory. `next` gives some whole rows each time, and then nothing.
+pub fn write_rows<E: From<Error>>(
+    path: impl AsRef<Path>,
+    shape: [usize; 2],
+    mut next: impl FnMut() -> Result<Option<Vec<f32>>, E>,
+) -> Result<(), E> {
+    let (mut failure, mut given) = (None, 0);
+    let written = write_atomically(path, |writer| {
+        writer.write_all(&header::encode(DType::F32, &shape)?)?;
+        while let Some(rows) =
+            next().map_err(|it| failure = Some(it)).or(Err(io::ErrorKind::Other))?
+        {
+            writer.write_all(bytemuck::cast_slice(&rows))?;
+            given += rows.len();
+        }
+        match shape[0].checked_mul(shape[1]) == Some(given) {
+            true => Ok(()),
+            false => {
+                Err(io::Error::other(format!("{given} values were given for the shape {shape:?}")))
+            }
+        }
+    });
+    failure.map_or_else(|| Ok(written?), Err)
+}
+
 /// Reads the bytes of a file, of which there are `len` if that is known.
 pub(crate) fn decode(file: &mut dyn Read, len: Option<u64>) -> Result<Array, Failure> {
     let (header, header_len) = read_header(file)?;

@@ -5,3 +5,4 @@ mod atomic;
 mod mtx;
 mod npy;
 mod npz;
+mod texts;

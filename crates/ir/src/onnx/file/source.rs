@@ -1,13 +1,11 @@
-//! An open file, whose parts are read when they are wanted.
-//!
-//! Reading, unlike mapping, leaves none of the file resident, and cannot fault if the file shrinks.
+//! The bytes of a model, in a file or in memory, and decoding them without reading the large tensors.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use bytes::{Buf, Bytes};
+use formats::OpenFile;
 use prost::Message;
 
 use crate::onnx::OnnxError;
@@ -25,19 +23,8 @@ pub(crate) struct FileReader {
 
 #[derive(Debug)]
 enum Contents {
-    /// While it is open, a file that is replaced under its name stays readable.
-    Open(File, Stamp),
-    Closed(Stamp),
+    File(OpenFile),
     Memory(Bytes),
-}
-
-#[derive(Debug, PartialEq)]
-struct Stamp(u64, Option<SystemTime>);
-
-impl Stamp {
-    fn of(file: &File) -> io::Result<Self> {
-        file.metadata().map(|metadata| Self(metadata.len(), metadata.modified().ok()))
-    }
 }
 
 impl FileReader {
@@ -50,9 +37,9 @@ impl FileReader {
                 (&mut file).take(1 << 31).read_to_end(&mut bytes)?;
                 return Ok(Self { path: path.into(), ..Self::from_bytes(bytes.into()) });
             }
-            let stamp = Stamp::of(&file)?;
-            let len = usize::try_from(stamp.0).map_err(io::Error::other)?;
-            Ok(Self { path: path.into(), len, contents: Contents::Open(file, stamp) })
+            let file = OpenFile::new(path, file)?;
+            let len = usize::try_from(file.bytes()).map_err(io::Error::other)?;
+            Ok(Self { path: path.into(), len, contents: Contents::File(file) })
         };
         open().map_err(|cause| OnnxError::Read { path: path.into(), cause })
     }
@@ -64,7 +51,7 @@ impl FileReader {
     /// Gives up the descriptor. Each read then opens the file anew.
     pub(super) fn closed(self) -> Self {
         match self.contents {
-            Contents::Open(_, stamp) => Self { contents: Contents::Closed(stamp), ..self },
+            Contents::File(file) => Self { contents: Contents::File(file.closed()), ..self },
             _ => self,
         }
     }
@@ -79,17 +66,11 @@ impl FileReader {
 
     /// Fills `bytes` from `offset`, which the caller has checked against the length.
     pub(crate) fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<(), OnnxError> {
-        let unreadable = |cause| OnnxError::Read { path: self.path.clone(), cause };
-        let mut read = |file: &File, stamp: &Stamp| {
-            let outcome = read_at(file, offset as u64, bytes);
-            if Stamp::of(file).map_err(unreadable)? != *stamp {
-                return Err(OnnxError::FileChanged { path: self.path.clone() });
-            }
-            outcome.map_err(unreadable)
-        };
         match &self.contents {
-            Contents::Open(file, stamp) => read(file, stamp),
-            Contents::Closed(stamp) => read(&File::open(&self.path).map_err(unreadable)?, stamp),
+            Contents::File(file) => file.read(offset as u64, bytes).map_err(|error| match error {
+                formats::Error::Read { path, cause, .. } => OnnxError::Read { path, cause },
+                _ => OnnxError::FileChanged { path: self.path.clone() },
+            }),
             Contents::Memory(all) => {
                 bytes.copy_from_slice(&all[offset..][..bytes.len()]);
                 Ok(())
@@ -104,23 +85,6 @@ impl FileReader {
         let message = M::decode(&mut window).map_err(|error| error.to_string());
         window.failure.map_or(Ok(message), Err)
     }
-}
-
-#[cfg(unix)]
-fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-    std::os::unix::fs::FileExt::read_exact_at(file, bytes, offset)
-}
-
-#[cfg(not(unix))]
-use seek_and_read as read_at;
-
-#[cfg(any(test, not(unix)))]
-fn seek_and_read(mut file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-    use std::sync::{Mutex, PoisonError};
-    static CURSOR: Mutex<()> = Mutex::new(());
-    let _held = CURSOR.lock().unwrap_or_else(PoisonError::into_inner);
-    io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
-    file.read_exact(bytes)
 }
 
 /// A file as a `Buf`. What is stepped over is never read.
@@ -154,20 +118,5 @@ impl Buf for Window<'_> {
                 self.failure.get_or_insert(error);
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::Write;
-
-    #[test]
-    fn the_portable_read_starts_at_its_offset() {
-        let mut file = tempfile::tempfile().unwrap();
-        file.write_all(b"abcdef").unwrap();
-        let mut bytes = [0; 3];
-        super::seek_and_read(&file, 2, &mut bytes).unwrap();
-        assert_eq!(&bytes, b"cde");
-        assert!(super::seek_and_read(&file, 4, &mut bytes).is_err());
     }
 }
