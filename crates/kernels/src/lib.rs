@@ -64,8 +64,9 @@ pub mod internal {
         ScoreRules,
     };
     pub use crate::packed::{
-        BLOCK_GRAIN, PANEL_COLUMNS, PackedBytes, PackedElements, PackedFormat, PackedLhs,
-        PackedProduct, Patches, integer_products_at_peak, quantise_symmetric,
+        BLOCK_GRAIN, FITTED_BLOCK, PANEL_COLUMNS, PackedBytes, PackedElements, PackedFormat,
+        PackedLhs, PackedProduct, Patches, fit_levels, integer_products_at_peak,
+        quantise_symmetric,
     };
     pub use crate::reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
     pub use crate::rows::{RowOp, Rows};

@@ -47,6 +47,8 @@ pub use plan::cost::product_cycles;
 pub use product::{
     matmul, matmul_accumulate, matmul_accumulate_with, matmul_into, matmul_into_with, matmul_with,
 };
+#[doc(hidden)]
+pub use quantised::quantised_columns;
 pub use quantised::{
     Activations, QuantisedFormat, QuantisedOptions, quantised_matmul, value_range,
 };

@@ -30,6 +30,7 @@ macro_rules! with_elements {
                 const $N: usize = PackedElements::$kind.in_step();
                 $I::enter(#[inline(always)] || $body)
             })*
+            PackedElements::Int6 => unreachable!("a compact format meets no floats"),
         }
     };
 }

@@ -7,6 +7,8 @@
 //! panel = [sums, hazards] block  block  …       only 8-bit columns of one block have the first part
 //! block = scales  [zero points]  [totals]  step  step  …   bf16 has only steps
 //! ```
+//!
+//! A [compact](super::compact) format has its own blocks.
 
 use half::bf16;
 
@@ -26,6 +28,8 @@ pub enum PackedElements {
     Int8,
     /// From -8 to 7, stored with 8 added. A step's low nibbles come before its high ones.
     Int4,
+    /// From 0 to 63, in a compact format only.
+    Int6,
     /// Floats, with no scales.
     Bf16,
 }
@@ -43,16 +47,25 @@ pub struct PackedFormat {
     pub has_zero_points: bool,
     /// Whether each block has the total of its weights, so that rounded activations may have an offset.
     pub has_totals: bool,
+    /// Whether it has 16-bit scales, and offsets in place of zero points. Its blocks are then of 16 or
+    /// 32 elements and fill the columns, it has no totals, and it meets only rounded activations.
+    pub is_compact: bool,
 }
 
 impl PackedElements {
-    /// Elements of one column in a step.
-    pub(super) const fn in_step(self) -> usize {
+    /// The bits of each.
+    pub const fn bits(self) -> usize {
         match self {
-            Self::Int8 => 4,
-            Self::Int4 => 8,
-            Self::Bf16 => 2,
+            Self::Int8 => 8,
+            Self::Int6 => 6,
+            Self::Int4 => 4,
+            Self::Bf16 => 16,
         }
+    }
+
+    /// Elements of one column in a step, unless they have 6 bits.
+    pub(super) const fn in_step(self) -> usize {
+        32 / self.bits()
     }
 }
 
@@ -69,7 +82,22 @@ impl PackedFormat {
 
     /// Bytes in a panel.
     pub fn panel_bytes(&self) -> usize {
-        self.header_bytes() + self.blocks() * self.block_bytes()
+        match self.is_compact {
+            true => self.compact_place(self.blocks() - 1)[1] + self.steps_bytes(),
+            false => self.header_bytes() + self.blocks() * self.block_bytes(),
+        }
+    }
+
+    /// Whether its fields agree with each other.
+    pub fn is_consistent(&self) -> bool {
+        match (self.is_compact, self.elements, self.block) {
+            (_, PackedElements::Bf16, block) => block.is_none() && !self.is_compact,
+            (true, _, Some(block @ (16 | 32))) => {
+                self.inner > 0 && self.inner.is_multiple_of(block) && !self.has_totals
+            }
+            (true, ..) | (_, PackedElements::Int6, _) => false,
+            (_, _, block) => block.is_none_or(|it| it > 0 && it.is_multiple_of(BLOCK_GRAIN)),
+        }
     }
 
     /// Whether it can meet activations that are integers already.
@@ -94,7 +122,38 @@ impl PackedFormat {
     }
 
     pub(super) fn block_bytes(&self) -> usize {
-        self.scales_bytes() + self.block_len() / self.elements.in_step() * STEP
+        self.scales_bytes() + self.steps_bytes()
+    }
+
+    /// The bytes of a block's steps.
+    pub(super) fn steps_bytes(&self) -> usize {
+        self.block_len() * self.elements.bits() / 8 * PANEL_COLUMNS
+    }
+
+    /// The values of the column that is number `lane` in `panel`.
+    ///
+    /// # Panics
+    /// If the panel is too short, or the format is not of integers.
+    pub fn read_column(&self, panel: &[u8], lane: usize, values: &mut [f32]) {
+        if self.is_compact {
+            return self.read_compact(panel, lane, values);
+        }
+        let blocks = panel[self.header_bytes()..].chunks_exact(self.block_bytes());
+        for (block, values) in blocks.zip(values.chunks_mut(self.block_len())) {
+            let word = |line: usize| block[line * STEP..].as_chunks::<4>().0[lane];
+            let scale = f32::from_ne_bytes(word(0));
+            let zero_point = if self.has_zero_points { f32::from_ne_bytes(word(1)) } else { 0.0 };
+            let steps = values.chunks_mut(self.elements.in_step());
+            for (values, bytes) in steps.zip((self.scales_bytes() / STEP..).map(word)) {
+                for (at, value) in values.iter_mut().enumerate() {
+                    let integer = match self.elements {
+                        PackedElements::Int4 => (bytes[at % 4] >> (at / 4 * 4) & 15) as i8 - 8,
+                        _ => bytes[at] as i8,
+                    };
+                    *value = (f32::from(integer) - zero_point) * scale;
+                }
+            }
+        }
     }
 
     /// Writes one block of one column of `matrix`, whose bytes start as zeros. Each of `values`

@@ -3,8 +3,10 @@
 //! Lanes are columns, and a few activations of a row are broadcast. Sums of integers are exact and
 //! the same on every CPU.
 
+mod compact;
 mod dot;
 mod expand;
+mod fit;
 mod format;
 mod hazards;
 mod peak;
@@ -14,7 +16,10 @@ mod tests;
 mod tile;
 mod window;
 
+use std::marker::PhantomData;
+
 use dot::{Dot, Dots, Isa, with_dots};
+pub use fit::{FITTED_BLOCK, fit_levels};
 pub use format::{BLOCK_GRAIN, PANEL_COLUMNS, PackedElements, PackedFormat, quantise_symmetric};
 use hazards::Hazards;
 pub use peak::integer_products_at_peak;
@@ -147,6 +152,9 @@ impl<'a> PackedProduct<'a> {
                     )?;
                     Job { first: output.as_mut_ptr().cast(), ..job }.add_bias();
                 }
+                (PackedLhs::Rounded(floats, _), _) if self.format.is_compact => {
+                    compact::multiply::<D>(&job, floats, scratch);
+                }
                 (PackedLhs::Rounded(floats, block), PackedElements::Int4) => {
                     job.rounded::<D::Nibbles>(floats, block, scratch);
                 }
@@ -227,11 +235,8 @@ impl<'a> PackedProduct<'a> {
             }
         };
         let is_exact = dtype == DType::I32 && matches!(lhs, PackedLhs::Integers(_));
-        if !suits
-            || format
-                .block
-                .is_some_and(|it| !is_block(it) || format.elements == PackedElements::Bf16)
-        {
+        let suits = suits && (!format.is_compact || matches!(lhs, PackedLhs::Rounded(..)));
+        if !suits || !format.is_consistent() {
             return refuse("the left operand or its blocks do not suit the weights");
         } else if columns.div_ceil(PANEL_COLUMNS).checked_mul(format.panel_bytes())
             != Some(weights.len())
@@ -297,7 +302,7 @@ impl Job<'_> {
                 #[inline(always)]
                 || rows.quantise(floats, self.format.inner, block, self.format.has_totals),
             );
-            tile::multiply::<D>(self, &rows, &tile::Scaled(block));
+            tile::multiply(self, &rows, &tile::Scaled::<D>(block, PhantomData));
         }
     }
 
@@ -306,7 +311,7 @@ impl Job<'_> {
         let mut rows = Rows::new(self.rows, 2 * self.padded_inner, 1, scratch);
         rows.narrow(level, floats, self.format.inner);
         // SAFETY: the rows are of `bf16`, and padded with zeros.
-        unsafe { tile::multiply::<D>(self, &rows, &tile::Unscaled) }
+        unsafe { tile::multiply(self, &rows, &tile::Unscaled::<D>(PhantomData)) }
     }
 
     /// For the kernels that do not add it themselves.
@@ -386,14 +391,14 @@ impl Job<'_> {
                     }
                 },
             );
-            let finish = tile::Exact::<O> {
+            let finish = tile::Exact::<D, O> {
                 zero_point: if D::UNSIGNED_INPUTS { held.into() } else { (held as i8).into() },
                 scales: (!scales.is_empty()).then_some(scales),
                 outliers: if confined { outliers } else { &[] },
-                dot: std::marker::PhantomData,
+                dot: PhantomData,
             };
             if fits {
-                tile::multiply::<D>(self, &rows, &finish);
+                tile::multiply(self, &rows, &finish);
             }
         }
         fits

@@ -25,7 +25,7 @@ pub struct Patches {
 pub(super) struct Summary {
     pub(super) scale: f32,
     pub(super) sum: i32,
-    /// What a byte of 0 stands for.
+    /// What a byte of 0 stands for. For compact weights, what to add to a scaled sum.
     pub(super) offset: f32,
     /// The range of the row's [outliers](super::window).
     pub(super) outliers: [u32; 2],

@@ -81,6 +81,15 @@ impl Weights {
         y
     }
 
+    fn assert_columns(&self) {
+        let mut values = vec![0.0; self.format.inner];
+        for (column, elements) in self.elements.iter().enumerate() {
+            let panel = &self.bytes[column / PANEL_COLUMNS * self.format.panel_bytes()..];
+            self.format.read_column(panel, column % PANEL_COLUMNS, &mut values);
+            assert!(values.iter().zip(elements).all(|(&got, it)| got == (it[0] * it[1]) as f32));
+        }
+    }
+
     #[track_caller]
     fn assert_product(&self, lhs: &[f64], got: &[f32]) {
         for (position, &got) in got.iter().enumerate() {
@@ -118,6 +127,7 @@ unsafe fn check_integers<D: Dots>(level: SimdLevel, seed: u64) {
         block: None,
         has_zero_points: c.below(2) == 0,
         has_totals: false,
+        is_compact: false,
     };
     let weights = Weights::new(
         c,
@@ -202,7 +212,14 @@ unsafe fn check_floats<D: Dots>(level: SimdLevel, seed: u64) {
     let has_zero_points = is_scaled && c.below(2) == 0;
     let own_block = (is_scaled && c.below(3) > 0).then_some(block);
     let has_totals = own_block.is_some() && c.below(2) == 0;
-    let format = PackedFormat { elements, inner, block: own_block, has_zero_points, has_totals };
+    let format = PackedFormat {
+        elements,
+        inner,
+        block: own_block,
+        has_zero_points,
+        has_totals,
+        is_compact: false,
+    };
     let weights = Weights::new(c, format, range);
     // Integers that span each block's range lose nothing, either to quantising or to `bf16`.
     let is_extreme = c.below(4) == 0;
@@ -218,6 +235,7 @@ unsafe fn check_floats<D: Dots>(level: SimdLevel, seed: u64) {
     weights.assert_product(&wide(&x), &multiply(PackedLhs::Floats(&x), rows));
     weights.assert_product(&wide(&x), &multiply(PackedLhs::Vector(&x[..inner]), 1));
     if is_scaled {
+        weights.assert_columns();
         if rows > 2 && inner > 0 {
             x[..inner].fill(0.0);
             x[inner + c.below(inner)] = [f32::INFINITY, f32::NAN][c.below(2)];
@@ -238,6 +256,58 @@ unsafe fn check_floats<D: Dots>(level: SimdLevel, seed: u64) {
     // SAFETY: the job was checked, and plain Rust needs no instructions.
     unsafe { job.narrowed::<PlainBf16>(level, &x, scratch) };
     weights.assert_product(&wide(&x), &y);
+}
+
+/// # Safety
+/// The CPU must have `D`'s instructions.
+unsafe fn check_compact<D: Dots>(level: SimdLevel, seed: u64) {
+    let c = &mut Choices(seed);
+    let elements = [PackedElements::Int8, PackedElements::Int6, PackedElements::Int4][c.below(3)];
+    let (block, blocks, rows, columns) =
+        (16 << c.below(2), 1 + c.below(5), 1 + c.below(14), 1 + c.below(90));
+    let format = PackedFormat {
+        elements,
+        inner: block * blocks,
+        block: Some(block),
+        has_zero_points: c.below(2) == 0,
+        has_totals: false,
+        is_compact: true,
+    };
+    let (span, extreme) = (1 << elements.bits(), c.below(4));
+    let mut bytes = vec![0; columns.div_ceil(PANEL_COLUMNS) * format.panel_bytes()];
+    let elements = Vec::from_iter((0..columns).map(|column| {
+        let levels = (0..format.inner).map(|_| [0, span - 1, c.below(span)][extreme.min(2)] as u8);
+        let levels = Vec::from_iter(levels);
+        let [scales, offsets] = [0; 2].map(|_| {
+            Vec::from_iter(
+                (0..blocks).map(|_| half::f16::from_f32(c.below(65) as f32 / 32.0 - 1.0)),
+            )
+        });
+        let panel = &mut bytes[column / PANEL_COLUMNS * format.panel_bytes()..];
+        format.write_compact(panel, [0, column % PANEL_COLUMNS], &levels, [&scales, &offsets]);
+        Vec::from_iter(levels.iter().enumerate().map(|(at, &level)| {
+            let (level, scale) = (f64::from(level), scales[at / block].to_f64());
+            match format.has_zero_points {
+                true => [level * scale + offsets[at / block].to_f64(), 1.0],
+                false => [level - (span / 2) as f64, scale],
+            }
+        }))
+    }));
+    let len = columns * c.below(2);
+    let weights = Weights { format, columns, bytes, bias: c.numbers(&[len]), elements };
+    weights.assert_columns();
+    let extreme = [Some(127.0), Some(-127.0), None, None][c.below(4)];
+    let x = Vec::from_iter((0..rows * format.inner).map(|at| {
+        let value = if at % block == 0 { 127.0 } else { c.below(255) as f32 - 127.0 };
+        extreme.unwrap_or(value) / (1 << (at / block % 3)) as f32
+    }));
+    // SAFETY: the caller's promise is the same.
+    let multiply = |x: &[f32], rows| unsafe {
+        weights.multiply::<D, f32>(level, PackedLhs::Rounded(x, block), rows)
+    };
+    let all = multiply(&x, rows);
+    weights.assert_product(&Vec::from_iter(x.iter().map(|&it| f64::from(it))), &all);
+    assert_eq!(multiply(&x[..format.inner], 1), all[..columns], "a row depends on the others");
 }
 
 /// AVX-512's instruction for `bf16`, in plain Rust.
@@ -284,4 +354,9 @@ fn sums_of_bytes_equal_plain_loops() {
 #[test]
 fn products_with_floats_agree_with_plain_loops() {
     check_everywhere!(check_floats);
+}
+
+#[test]
+fn compact_blocks_agree_with_plain_loops() {
+    check_everywhere!(check_compact);
 }

@@ -15,32 +15,32 @@ pub(super) const STREAM_LEAD: usize = 1024;
 /// More bytes than this at once would stall the core.
 const MOST_FETCHED: usize = 32 * LINE;
 /// The most vectors across a tile.
-const MOST_VECTORS: usize = 4;
+pub(super) const MOST_VECTORS: usize = 4;
 
-type Floats<D> = <Sums<D> as Integers>::Floats;
-type Tile<T, const ROWS: usize> = [[T; MOST_VECTORS]; ROWS];
+pub(super) type Floats<I> = <<I as Isa>::Integers as Integers>::Floats;
+pub(super) type Tile<T, const ROWS: usize> = [[T; MOST_VECTORS]; ROWS];
 
 /// What is done with the sums. Each is a type, so that a kernel holds only its own.
-pub(super) trait Finish<D: Dot> {
+pub(super) trait Finish<I: Isa> {
     /// The results of the rows and columns from `corner` on, against the vectors that start at `weights`.
     ///
     /// # Safety
-    /// The CPU must have `D`'s instructions, and those rows and vectors must be the job's.
+    /// The CPU must have `I`'s instructions, and those rows and vectors must be the job's.
     unsafe fn tile<const ROWS: usize>(
         &self,
         job: &Job<'_>,
         rows: &Rows<'_>,
         corner: [usize; 2],
         weights: [*const u8; MOST_VECTORS],
-    ) -> Tile<Floats<D>, ROWS>;
+    ) -> Tile<Floats<I>, ROWS>;
 }
 
 /// Multiplies every row by every panel.
 ///
 /// # Safety
-/// The CPU must have `D`'s instructions, and `rows` must be as `D` and `finish` read them.
-pub(super) unsafe fn multiply<D: Dot>(job: &Job<'_>, rows: &Rows<'_>, finish: &impl Finish<D>) {
-    let width = D::Isa::TILE_VECTORS * Floats::<D>::LANES;
+/// The CPU must have `I`'s instructions, and `rows` must be as `finish` reads them.
+pub(super) unsafe fn multiply<I: Isa>(job: &Job<'_>, rows: &Rows<'_>, finish: &impl Finish<I>) {
+    let width = I::TILE_VECTORS * Floats::<I>::LANES;
     for column in (0..job.columns).step_by(width) {
         let mut first = 0;
         // Each strip fetches a share of the next tile's weights.
@@ -48,20 +48,18 @@ pub(super) unsafe fn multiply<D: Dot>(job: &Job<'_>, rows: &Rows<'_>, finish: &i
         let next = &job.weights
             [next..job.weights.len().min(next + width.div_ceil(PANEL_COLUMNS) * job.panel_bytes)];
         let mut shares = next.chunks(
-            (next.len() * D::Isa::TILE_ROWS / job.rows + 1)
-                .next_multiple_of(LINE)
-                .min(MOST_FETCHED),
+            (next.len() * I::TILE_ROWS / job.rows + 1).next_multiple_of(LINE).min(MOST_FETCHED),
         );
         macro_rules! strips_of {
             ($($height:literal)*) => {$(
-                if const { $height <= 2 || $height == D::Isa::TILE_ROWS } && job.rows - first >= $height {
+                if const { $height <= 2 || $height == I::TILE_ROWS } && job.rows - first >= $height {
                     // SAFETY: the strips are within the rows.
                     unsafe {
-                        D::Isa::enter(#[inline(always)] || {
+                        I::enter(#[inline(always)] || {
                             while job.rows - first >= $height {
-                                let share = shares.next().filter(|_| $height > 2).unwrap_or_default();
+                                let share = shares.next().filter(|_| $height > 2 && !job.format.is_compact).unwrap_or_default();
                                 share.chunks(LINE).for_each(|line| prefetch_far(line.as_ptr()));
-                                strip::<D, $height>(job, rows, [first, column], finish);
+                                strip::<I, $height>(job, rows, [first, column], finish);
                                 first += $height;
                             }
                         });
@@ -75,14 +73,14 @@ pub(super) unsafe fn multiply<D: Dot>(job: &Job<'_>, rows: &Rows<'_>, finish: &i
 
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
-unsafe fn strip<D: Dot, const ROWS: usize>(
+unsafe fn strip<I: Isa, const ROWS: usize>(
     job: &Job<'_>,
     rows: &Rows<'_>,
     [first, column]: [usize; 2],
-    finish: &impl Finish<D>,
+    finish: &impl Finish<I>,
 ) {
-    let (lanes, mut weights) = (Floats::<D>::LANES, [job.weights.as_ptr(); MOST_VECTORS]);
-    for vector in 0..D::Isa::TILE_VECTORS {
+    let (lanes, mut weights) = (Floats::<I>::LANES, [job.weights.as_ptr(); MOST_VECTORS]);
+    for vector in 0..I::TILE_VECTORS {
         // A tile that is wider than what is left repeats the last panel.
         let panel = column / PANEL_COLUMNS + vector * lanes / PANEL_COLUMNS;
         let panel = panel.min((job.columns - 1) / PANEL_COLUMNS);
@@ -92,7 +90,7 @@ unsafe fn strip<D: Dot, const ROWS: usize>(
     // SAFETY: the caller vouches for the rows, and only the job's own columns are written.
     unsafe {
         let mut results = finish.tile::<ROWS>(job, rows, [first, column], weights);
-        for vector in 0..D::Isa::TILE_VECTORS {
+        for vector in 0..I::TILE_VECTORS {
             let at = column + vector * lanes;
             if !job.bias.is_empty() {
                 let bias = by_column(job.bias, at);
@@ -133,7 +131,8 @@ unsafe fn accumulate<D: Dot, const ROWS: usize>(
             for vector in 0..D::Isa::TILE_VECTORS {
                 for step in 0..D::STEPS {
                     let from = weights[vector].add(offset + (turn * D::STEPS + step) * STEP);
-                    if ROWS == 1 && (vector * Floats::<D>::LANES).is_multiple_of(PANEL_COLUMNS) {
+                    if ROWS == 1 && (vector * Floats::<D::Isa>::LANES).is_multiple_of(PANEL_COLUMNS)
+                    {
                         prefetch(from.wrapping_add(STREAM_LEAD));
                     }
                     held[vector][step] = Sums::<D>::load(from);
@@ -167,16 +166,16 @@ unsafe fn add<D: Dot, const ROWS: usize>(
 }
 
 /// One exact sum of each whole column, less what the zero points account for. `O` multiplies outliers.
-pub(super) struct Exact<'a, O> {
+pub(super) struct Exact<'a, D, O> {
     /// Of the activations, as the rows hold them.
     pub(super) zero_point: i32,
     /// Of the activations, if the results are floats: one, or one for each column.
     pub(super) scales: Option<&'a [f32]>,
     pub(super) outliers: &'a [Outlier],
-    pub(super) dot: PhantomData<O>,
+    pub(super) dot: PhantomData<(D, O)>,
 }
 
-impl<D: Dot, O: Dot<Isa = D::Isa>> Finish<D> for Exact<'_, O> {
+impl<D: Dot, O: Dot<Isa = D::Isa>> Finish<D::Isa> for Exact<'_, D, O> {
     #[inline(always)]
     unsafe fn tile<const ROWS: usize>(
         &self,
@@ -184,7 +183,7 @@ impl<D: Dot, O: Dot<Isa = D::Isa>> Finish<D> for Exact<'_, O> {
         rows: &Rows<'_>,
         [first, column]: [usize; 2],
         weights: [*const u8; MOST_VECTORS],
-    ) -> Tile<Floats<D>, ROWS> {
+    ) -> Tile<Floats<D::Isa>, ROWS> {
         let (format, inputs) =
             (&job.format, (rows.bytes[first * rows.pitch..].as_ptr(), rows.pitch));
         let (scales, summaries) = (format.header_bytes(), &rows.summaries[first..][..ROWS]);
@@ -196,7 +195,8 @@ impl<D: Dot, O: Dot<Isa = D::Isa>> Finish<D> for Exact<'_, O> {
             if const { D::STEPS == 2 } {
                 const {
                     assert!(
-                        D::STEPS == 1 || D::Isa::TILE_VECTORS * Floats::<D>::LANES == PANEL_COLUMNS
+                        D::STEPS == 1
+                            || D::Isa::TILE_VECTORS * Floats::<D::Isa>::LANES == PANEL_COLUMNS
                     )
                 };
                 // A turn that will come out wrong is taken away in advance, and added in the safe way.
@@ -228,7 +228,7 @@ impl<D: Dot, O: Dot<Isa = D::Isa>> Finish<D> for Exact<'_, O> {
                 }
                 add::<D, ROWS>(&mut sums, &lacking, 1);
             }
-            let mut results = [[Floats::<D>::splat(0.0); MOST_VECTORS]; ROWS];
+            let mut results = [[Floats::<D::Isa>::splat(0.0); MOST_VECTORS]; ROWS];
             for vector in 0..D::Isa::TILE_VECTORS {
                 let number = |offset: usize| Sums::<D>::load(weights[vector].add(offset));
                 let of_column = number(0).mul(Integers::splat(-self.zero_point));
@@ -247,7 +247,7 @@ impl<D: Dot, O: Dot<Isa = D::Isa>> Finish<D> for Exact<'_, O> {
                 };
                 let scale = number(scales)
                     .as_floats()
-                    .mul(by_column(own_scales, column + vector * Floats::<D>::LANES));
+                    .mul(by_column(own_scales, column + vector * Floats::<D::Isa>::LANES));
                 for row in 0..ROWS {
                     results[row][vector] = sums[row][vector].add(of_column).to_floats().mul(scale);
                 }
@@ -273,9 +273,9 @@ unsafe fn by_column<V: Vector>(numbers: &[f32], column: usize) -> V {
 }
 
 /// An exact sum of each block of this many activations, scaled and added up as floats.
-pub(super) struct Scaled(pub(super) usize);
+pub(super) struct Scaled<D>(pub(super) usize, pub(super) PhantomData<D>);
 
-impl<D: Dot> Finish<D> for Scaled {
+impl<D: Dot> Finish<D::Isa> for Scaled<D> {
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
     unsafe fn tile<const ROWS: usize>(
@@ -284,7 +284,7 @@ impl<D: Dot> Finish<D> for Scaled {
         rows: &Rows<'_>,
         [first, _]: [usize; 2],
         weights: [*const u8; MOST_VECTORS],
-    ) -> Tile<Floats<D>, ROWS> {
+    ) -> Tile<Floats<D::Isa>, ROWS> {
         let (format, inputs) = (&job.format, rows.bytes[first * rows.pitch..].as_ptr());
         let summaries = rows.summaries[first * rows.blocks..][..ROWS * rows.blocks].as_ptr();
         let (mut scales, own_scales) =
@@ -293,7 +293,7 @@ impl<D: Dot> Finish<D> for Scaled {
             (scales + format.scales_bytes(), job.padded_inner / D::INPUT_BYTES);
         // SAFETY: the panels have the format's parts, and each row has its steps and summaries.
         unsafe {
-            let mut results = [[Floats::<D>::splat(0.0); MOST_VECTORS]; ROWS];
+            let mut results = [[Floats::<D::Isa>::splat(0.0); MOST_VECTORS]; ROWS];
             for block in 0..rows.blocks {
                 let summary = |row: usize| &*summaries.add(row * rows.blocks + block);
                 let mut sums = [[Sums::<D>::splat(0); MOST_VECTORS]; ROWS];
@@ -311,7 +311,7 @@ impl<D: Dot> Finish<D> for Scaled {
                 for vector in 0..D::Isa::TILE_VECTORS {
                     let number =
                         |offset: usize| Sums::<D>::load(weights[vector].add(offset)).as_floats();
-                    let mut floats = [Floats::<D>::splat(0.0); ROWS];
+                    let mut floats = [Floats::<D::Isa>::splat(0.0); ROWS];
                     for row in 0..ROWS {
                         floats[row] = sums[row][vector].to_floats();
                     }
@@ -345,10 +345,10 @@ impl<D: Dot> Finish<D> for Scaled {
 
 /// Sums of `bf16` products, which are the results.
 #[cfg(any(test, target_arch = "x86_64"))]
-pub(super) struct Unscaled;
+pub(super) struct Unscaled<D>(pub(super) PhantomData<D>);
 
 #[cfg(any(test, target_arch = "x86_64"))]
-impl<D: Dot> Finish<D> for Unscaled {
+impl<D: Dot> Finish<D::Isa> for Unscaled<D> {
     #[inline(always)]
     unsafe fn tile<const ROWS: usize>(
         &self,
@@ -356,13 +356,13 @@ impl<D: Dot> Finish<D> for Unscaled {
         rows: &Rows<'_>,
         [first, _]: [usize; 2],
         weights: [*const u8; MOST_VECTORS],
-    ) -> Tile<Floats<D>, ROWS> {
+    ) -> Tile<Floats<D::Isa>, ROWS> {
         let inputs = (rows.bytes[first * rows.pitch..].as_ptr(), rows.pitch);
         // SAFETY: the panels and the rows have those steps.
         unsafe {
             let mut sums = [[Sums::<D>::splat(0); MOST_VECTORS]; ROWS];
             accumulate::<D, ROWS>(&mut sums, inputs, (weights, 0), job.format.inner.div_ceil(2));
-            let mut results = [[Floats::<D>::splat(0.0); MOST_VECTORS]; ROWS];
+            let mut results = [[Floats::<D::Isa>::splat(0.0); MOST_VECTORS]; ROWS];
             for row in 0..ROWS {
                 for vector in 0..D::Isa::TILE_VECTORS {
                     results[row][vector] = sums[row][vector].as_floats();

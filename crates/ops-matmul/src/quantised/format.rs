@@ -3,9 +3,10 @@
 use std::fmt;
 
 use kernels::internal::{
-    BLOCK_GRAIN, PANEL_COLUMNS, PackedElements, PackedFormat, PackedProduct, quantise_symmetric,
+    BLOCK_GRAIN, FITTED_BLOCK, PANEL_COLUMNS, PackedElements, PackedFormat, PackedProduct,
+    fit_levels, quantise_symmetric,
 };
-use tilegraph::Target;
+use tilegraph::{Target, f16};
 
 use crate::{Error, Result};
 
@@ -41,6 +42,26 @@ impl QuantisedFormat {
         Self::new(PackedElements::Bf16, shape)
     }
 
+    /// Levels of 4, 6 or 8 `bits`, with an `f16` scale for each `block` of 16 or 32, and perhaps an `f16`
+    /// offset. That is the room which a GGUF file's weights take. It needs activations in the same blocks.
+    #[doc(hidden)] // For `ir`, as is `write_levels`.
+    pub fn compact(shape: [usize; 2], bits: usize, block: usize, has_offsets: bool) -> Self {
+        let elements = match bits {
+            4 => PackedElements::Int4,
+            6 => PackedElements::Int6,
+            _ => PackedElements::Int8,
+        };
+        let format = Self::new(elements, shape).blocks(block).zero_points(has_offsets);
+        Self { packed: PackedFormat { is_compact: true, ..format.packed }, ..format }
+    }
+
+    /// Blocks of 32 weights of 4 bits, each with a 16-bit scale and offset that are fitted to its floats. There
+    /// is none unless the blocks fill the columns.
+    #[doc(hidden)] // As above.
+    pub fn fitted(shape: [usize; 2]) -> Option<Self> {
+        Some(Self::compact(shape, 4, FITTED_BLOCK, true)).filter(|it| it.packed.is_consistent())
+    }
+
     /// Whether this target's CPU multiplies [`bf16`](Self::bf16) weights faster than `f32` ones.
     pub fn is_bf16_fast(target: &Target) -> bool {
         target.is_host() && PackedProduct::has_fast_bf16(target.simd())
@@ -54,6 +75,7 @@ impl QuantisedFormat {
                 block: None,
                 has_zero_points: false,
                 has_totals: false,
+                is_compact: false,
             },
             columns,
         }
@@ -75,6 +97,9 @@ impl QuantisedFormat {
         Self { packed: PackedFormat { has_totals, ..self.packed }, ..self }
     }
 
+    /// The columns in each row of the [packed tensor](Self::packed_shape).
+    pub const PANEL_COLUMNS: usize = PANEL_COLUMNS;
+
     /// `[inner, columns]`.
     pub fn shape(&self) -> [usize; 2] {
         [self.packed.inner, self.columns]
@@ -82,7 +107,7 @@ impl QuantisedFormat {
 
     /// The shape of the tensor of `u8` that holds such a matrix.
     pub fn packed_shape(&self) -> Result<[usize; 2]> {
-        let PackedFormat { elements, inner, block, has_zero_points, has_totals } = self.packed;
+        let PackedFormat { elements, inner, block, has_zero_points, has_totals, .. } = self.packed;
         if let Some(block) = block.filter(|&it| !is_block(it)) {
             return self.refuse(format!(
                 "the block size is {block}; give a multiple of {BLOCK_GRAIN} up to {MAX_INNER}"
@@ -91,6 +116,9 @@ impl QuantisedFormat {
             return self.refuse("bf16 has neither blocks nor zero points".into());
         } else if has_totals && block.is_none() {
             return self.refuse("only blocks have totals".into());
+        } else if !self.packed.is_consistent() {
+            return self
+                .refuse("compact blocks have 16 or 32 elements, and fill the columns".into());
         } else if inner > MAX_INNER || self.columns > MAX_INNER {
             return self.refuse(format!("a side may be at most {MAX_INNER}"));
         }
@@ -156,6 +184,23 @@ impl QuantisedFormat {
     pub fn write_floats(&self, bytes: &mut [u8], [row, column]: [usize; 2], values: &[f32]) {
         if self.packed.elements == PackedElements::Bf16 {
             return self.packed.write_bf16(bytes, [row, column], values);
+        } else if self.packed.is_compact {
+            assert_eq!(
+                Some(*self),
+                Self::fitted(self.shape()),
+                "only that format is made from floats"
+            );
+            let panel = &mut bytes[column / PANEL_COLUMNS * self.packed.panel_bytes()..];
+            for (block, values) in (row / FITTED_BLOCK..).zip(values.as_chunks().0) {
+                let (levels, [scale, offset]) = fit_levels(values);
+                self.packed.write_compact(
+                    panel,
+                    [block, column % PANEL_COLUMNS],
+                    &levels,
+                    [&[scale], &[offset]],
+                );
+            }
+            return;
         }
         let len = self.packed.block_len();
         let mut integers = vec![0; len.min(values.len())];
@@ -178,6 +223,19 @@ impl QuantisedFormat {
         for (block, values) in values.chunks(self.packed.block_len()).enumerate() {
             self.packed.write_block(bytes, [block, column], values, numbers(block));
         }
+    }
+
+    /// Writes a whole column of a [compact](Self::compact) matrix, from its scales and any offsets.
+    #[doc(hidden)]
+    pub fn write_levels(
+        &self,
+        bytes: &mut [u8],
+        column: usize,
+        levels: &[u8],
+        numbers: [&[f16]; 2],
+    ) {
+        let panel = &mut bytes[column / PANEL_COLUMNS * self.packed.panel_bytes()..];
+        self.packed.write_compact(panel, [0, column % PANEL_COLUMNS], levels, numbers);
     }
 
     /// How many rows [`write_floats`](Self::write_floats) must be given at once.
@@ -234,6 +292,13 @@ impl fmt::Display for QuantisedFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}{:?}", self.packed.elements, self.shape())?;
         self.packed.block.iter().try_for_each(|block| write!(f, " in blocks of {block}"))?;
+        if self.packed.is_compact {
+            return f.write_str(if self.packed.has_zero_points {
+                ", compact, with offsets"
+            } else {
+                ", compact"
+            });
+        }
         f.write_str(if self.packed.has_totals { " with totals" } else { "" })?;
         f.write_str(if self.packed.has_zero_points { " with zero points" } else { "" })
     }

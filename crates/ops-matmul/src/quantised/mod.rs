@@ -1,6 +1,7 @@
 //! Products with weights of 8, 4 or 16 bits.
 
 mod codelet;
+mod columns;
 mod format;
 mod options;
 mod plan;
@@ -10,6 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use codelet::{Lhs, QuantisedMatMul};
+pub use columns::quantised_columns;
 pub use format::QuantisedFormat;
 use kernels::MapProgram;
 use kernels::internal::{PANEL_COLUMNS, PackedElements, Patches};
@@ -213,7 +215,7 @@ fn check_operands(
             (DType::I8 | DType::U8, _) => {
                 return Err("bytes need 8-bit weights without blocks".into());
             }
-            (DType::F32, Activations::Floats) => {
+            (DType::F32, Activations::Floats) if !packed.is_compact => {
                 if rows == 1 {
                     Lhs::Vector
                 } else {

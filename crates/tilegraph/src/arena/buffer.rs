@@ -49,18 +49,14 @@ impl Buffer {
     /// Counts the buffer against the memory limit, unless it already is. Call it before any use.
     #[inline]
     pub(super) fn count(&self, what: impl fmt::Display) -> Result<()> {
-        if self.counted.get().is_none() {
-            let counted = memory::reserve(self.len).map_err(|cause| no_memory(what, cause))?;
-            self.counted.get_or_init(|| counted);
-        }
-        Ok(())
+        count(&self.counted, self.len, what)
     }
 
     /// Like [`Self::untouched`], but made of whole huge pages unless it is far smaller than one.
-    pub(crate) fn for_arena(len: usize) -> Result<Self> {
+    pub(crate) fn in_huge_pages(len: usize, what: impl fmt::Display) -> Result<Self> {
         let alignment = if len >= HUGE_PAGE / 8 { HUGE_PAGE } else { ALIGNMENT };
         let whole = len.checked_next_multiple_of(alignment).unwrap_or(len);
-        Self::aligned(whole, alignment, "temporaries")
+        Self::aligned(whole, alignment, what)
     }
 
     fn aligned(len: usize, alignment: usize, what: impl fmt::Display) -> Result<Self> {
@@ -109,6 +105,20 @@ impl Buffer {
         // SAFETY: as in `bytes`, and the borrow is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start(), self.len) }
     }
+}
+
+/// Reserves `len` bytes of the memory limit in `counted`, unless that has been done.
+#[inline]
+pub(super) fn count(
+    counted: &OnceLock<Reservation>,
+    len: usize,
+    what: impl fmt::Display,
+) -> Result<()> {
+    if counted.get().is_none() {
+        let reserved = memory::reserve(len).map_err(|cause| no_memory(what, cause))?;
+        counted.get_or_init(|| reserved);
+    }
+    Ok(())
 }
 
 /// Asks for huge pages wherever a whole one fits. They spare the TLB, take far fewer faults to fill,

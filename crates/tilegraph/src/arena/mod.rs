@@ -22,7 +22,7 @@ mod vertex;
 pub use binding::Binding;
 pub(crate) use buffer::{ALIGNMENT, Buffer, zeroed_vec};
 pub(crate) use frame::{Frame, Memory, panic_message};
-pub(crate) use shared::SharedBuffer;
+pub(crate) use shared::{SharedBuffer, Slabs};
 pub use vertex::Vertex;
 
 use kernels::{SimdLevel, View, ViewMut};

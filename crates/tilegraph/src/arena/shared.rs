@@ -1,18 +1,24 @@
 //! A buffer that many engines read, and one at a time writes.
 
 use std::fmt;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::ops::Range;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use kernels::SimdLevel;
+use kernels::memory::Reservation;
 
-use super::Buffer;
+use super::{ALIGNMENT, Buffer};
 use crate::Result;
 use crate::graph::Transfer;
 
 /// The lock is not `RwLock`, since a run holds any number of these and cannot allocate for guards.
 #[derive(Debug)]
 pub(crate) struct SharedBuffer {
-    buffer: Buffer,
+    /// It has `len` bytes of the slab from `offset` on, which no other buffer has.
+    slab: Arc<Buffer>,
+    offset: usize,
+    len: usize,
+    counted: OnceLock<Reservation>,
     holders: Mutex<Holders>,
     released: Condvar,
 }
@@ -25,23 +31,45 @@ struct Holders {
     waiting_writers: usize,
 }
 
-impl SharedBuffer {
-    pub(crate) fn zeroed(len: usize, what: impl fmt::Display) -> Result<Self> {
-        Ok(Self {
-            buffer: Buffer::untouched(len, what)?,
-            holders: Mutex::default(),
-            released: Condvar::new(),
-        })
-    }
+/// Where a graph's shared buffers come from. Large ones lie end to end, so that huge pages cover them
+/// all. A slab is freed with the last of its buffers.
+#[derive(Debug, Default)]
+pub(crate) struct Slabs {
+    /// The newest slab, and the bytes of it that are taken.
+    open: Option<(Arc<Buffer>, usize)>,
+}
 
+impl Slabs {
+    /// A buffer of zeros.
+    pub(crate) fn take(&mut self, len: usize, what: impl fmt::Display) -> Result<SharedBuffer> {
+        const POOLED: Range<usize> = 256 << 10..16 << 20;
+        const LARGEST: usize = 1 << 30;
+        let (slab, offset) = match self.open.as_mut().filter(|it| it.0.len() - it.1 >= len) {
+            _ if !POOLED.contains(&len) => (Arc::new(Buffer::untouched(len, what)?), 0),
+            Some((slab, taken)) => {
+                (slab.clone(), std::mem::replace(taken, *taken + len.next_multiple_of(ALIGNMENT)))
+            }
+            None => {
+                let size = self.open.as_ref().map_or(POOLED.end, |it| LARGEST.min(4 * it.0.len()));
+                let slab = Arc::new(Buffer::in_huge_pages(size, what)?);
+                self.open = Some((slab.clone(), len.next_multiple_of(ALIGNMENT)));
+                (slab, 0)
+            }
+        };
+        let (counted, holders, released) = Default::default();
+        Ok(SharedBuffer { slab, offset, len, counted, holders, released })
+    }
+}
+
+impl SharedBuffer {
     /// The first byte, which only a holder of the lock may use.
     pub(super) fn start(&self) -> *mut u8 {
-        self.buffer.start()
+        self.slab.start().wrapping_add(self.offset)
     }
 
     /// Counts the buffer against the memory limit, before it is first used.
     pub(super) fn count(&self, what: impl fmt::Display) -> Result<()> {
-        self.buffer.count(what)
+        super::buffer::count(&self.counted, self.len, what)
     }
 
     /// Waits for the lock. Whoever takes several takes them in order of address.

@@ -51,7 +51,7 @@ impl Runtime {
         };
         let mut arena = match idle.filter(|arena| arena.len() >= bytes) {
             Some(arena) => arena,
-            None => Buffer::for_arena(bytes)?,
+            None => Buffer::in_huge_pages(bytes, "temporaries")?,
         };
         let result = run(&mut arena);
         lock(&self.idle_arenas).push(arena);

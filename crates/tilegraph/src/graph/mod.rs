@@ -21,7 +21,7 @@ pub(crate) use transfer::{Place, Transfer};
 pub(crate) use variable::{Storage, Variable};
 
 use crate::algebra::Meter;
-use crate::arena::Buffer;
+use crate::arena::{Buffer, Slabs};
 use crate::engine::default_threads;
 use crate::tensor::{VariableId, element_count};
 use crate::{DebugName, Error, Result, Target, Tensor};
@@ -37,6 +37,7 @@ pub struct Graph {
     variables: Vec<Variable>,
     /// The variable of each shared buffer, by the buffer's address.
     shared: HashMap<usize, usize>,
+    slabs: Slabs,
     /// Values that variables have when an engine is made.
     initial_values: Vec<(Arc<Transfer>, Arc<Buffer>)>,
     /// How many host reads and writes have been made.
@@ -90,6 +91,7 @@ impl Graph {
             target: Arc::new(target),
             variables: Vec::new(),
             shared: HashMap::new(),
+            slabs: Default::default(),
             initial_values: Vec::new(),
             ports: 0,
             streams: Vec::new(),

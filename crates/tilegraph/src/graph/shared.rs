@@ -68,9 +68,9 @@ impl Graph {
         let id =
             transfer.variables().next().filter(|&id| transfer.variables().all(|other| other == id));
         let id = id.ok_or_else(|| refuse("a view of exactly one variable"))?;
-        let variable = self.variable_mut(id);
+        let variable = &mut self.variables[id.index()];
         let buffer = match &variable.storage {
-            Storage::Automatic => Arc::new(SharedBuffer::zeroed(variable.bytes(), tensor.name())?),
+            Storage::Automatic => Arc::new(self.slabs.take(variable.bytes(), tensor.name())?),
             Storage::Shared(buffer) => buffer.clone(),
             _ => return Err(refuse("a variable that is not yet bound or given to the host")),
         };

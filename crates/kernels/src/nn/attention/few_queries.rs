@@ -236,7 +236,7 @@ impl Job for Parts<'_, '_> {
                 .copy_from_slice(&statistics);
         }
 
-        mix(a, rows, &scores, &v, &mut results, &mut reader)?;
+        mix(a, rows, &mut scores, &v, &mut results, &mut reader)?;
         copy(level, View::new(results.elements, parts.shape())?, parts)
     }
 }

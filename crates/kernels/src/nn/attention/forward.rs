@@ -45,13 +45,13 @@ impl Job for Forward<'_, '_, '_> {
             let (seen, hidden) = work.opposite_tokens(attention, Side::Queries);
             // The hidden keys come last, when the maxima tell whether they can matter.
             let mut hidden = hidden.into_iter().filter(|keys| !keys.is_empty());
-            let mut blocks = cut(seen, ROWS);
+            let mut blocks = cut_on_grid(seen);
             loop {
                 let Some(keys) = blocks.next() else {
                     let Some(keys) = hidden.next() else { break };
                     let maxima = work.statistics[..queries.len()].iter().map(|&it| it.into());
                     if !attention.may_skip(&queries, &keys, maxima.fold(f64::INFINITY, f64::min))? {
-                        blocks = cut(keys, ROWS);
+                        blocks = cut_on_grid(keys);
                     }
                     continue;
                 };
@@ -109,6 +109,12 @@ impl Job for Forward<'_, '_, '_> {
         }
         Ok(())
     }
+}
+
+/// Cuts keys at multiples of [`ROWS`], so that no query's sums depend on where its block's window starts.
+fn cut_on_grid(keys: std::ops::Range<usize>) -> impl Iterator<Item = std::ops::Range<usize>> {
+    let blocks = cut(keys.start / ROWS * ROWS..keys.end, ROWS);
+    blocks.map(move |it| it.start.max(keys.start)..it.end).filter(|it| !it.is_empty())
 }
 
 /// Raises `so_far` to the vector at `column` of each row. Two chains hide the latency.

@@ -4,14 +4,15 @@
 //! along rows. So a softmax needs no sums across lanes, and the other side is never staged: it is
 //! the left operand of each product, which [`Gemm`](crate::Gemm) reads where it lies.
 //!
-//! A few queries cannot fill the lanes, so `few_queries`, with the products of `streamed`, and
-//! `merge` are a second forward pass.
+//! A few queries cannot fill the lanes, so `few_queries`, with the products of `streamed` or
+//! `in_place`, and `merge` are a second forward pass.
 
 mod backward;
 mod band;
 mod blocks;
 mod few_queries;
 mod forward;
+mod in_place;
 mod merge;
 mod rules;
 mod streamed;

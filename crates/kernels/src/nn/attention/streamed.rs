@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::blocks::cut;
+use super::in_place;
 use crate::nn::arithmetic::{Arithmetic, Real, for_vectors};
 use crate::nn::staging::Stager;
 use crate::view::DenseRows;
@@ -33,6 +34,13 @@ macro_rules! in_groups {
 pub(super) struct Pitched<'a, S> {
     pub(super) elements: &'a mut [S],
     pub(super) pitch: usize,
+}
+
+impl<S: Real> Pitched<'_, S> {
+    /// They must be of `f32`.
+    fn floats(&mut self) -> Pitched<'_, f32> {
+        Pitched { elements: bytemuck::cast_slice_mut(self.elements), pitch: self.pitch }
+    }
 }
 
 /// Brings rows of any float type and strides into the type of the arithmetic.
@@ -106,6 +114,14 @@ pub(super) fn pair<A: Arithmetic>(
     for key in 0..CHUNK {
         first.fetch_row(a, key);
     }
+    if in_place::suits(k) {
+        in_place::pair(reader.stager.level, rows, bytemuck::cast_slice(q), k, &mut scores.floats());
+        let values = Upcoming::new(v, 0);
+        for key in 0..CHUNK {
+            values.fetch_row(a, key);
+        }
+        return Ok(());
+    }
     for keys in cut(0..count, CHUNK) {
         let next = if keys.end < count { Upcoming::new(k, keys.end) } else { Upcoming::new(v, 0) };
         let chunk = reader.read(k.slice(0, keys.clone())?)?;
@@ -149,11 +165,15 @@ fn pair_group<A: Arithmetic, const ROWS: usize>(
 pub(super) fn mix<A: Arithmetic>(
     a: A,
     rows: usize,
-    weights: &Pitched<A::Scalar>,
+    weights: &mut Pitched<A::Scalar>,
     v: &View,
     mixed: &mut Pitched<A::Scalar>,
     reader: &mut RowReader<A::Scalar>,
 ) -> Result<()> {
+    if in_place::suits(v) {
+        in_place::mix(reader.stager.level, rows, &weights.floats(), v, &mut mixed.floats());
+        return Ok(());
+    }
     for keys in cut(0..v.shape()[0], CHUNK) {
         let (chunk, next) = (reader.read(v.slice(0, keys.clone())?)?, Upcoming::new(v, keys.end));
         in_groups!(rows, mix_group(a, weights, chunk, next, mixed, &keys));

@@ -8,6 +8,8 @@ pub(super) mod x86;
 
 use std::marker::PhantomData;
 
+use super::compact::GROUP;
+use super::format::ROUNDER;
 use super::window::CHUNK;
 use crate::gemm::vector::{Vector, intrinsics};
 
@@ -29,6 +31,12 @@ pub(super) trait Integers: Copy {
     unsafe fn from_floats(whole: Self::Floats) -> Self;
     /// The same bits.
     unsafe fn as_floats(self) -> Self::Floats;
+
+    /// The same value. It stops the compiler from regrouping a chain of sums, which would spill its terms.
+    #[inline(always)]
+    unsafe fn settled(self) -> Self {
+        self
+    }
 
     intrinsics! {
         fn broadcast(from: *const u8) -> Self {
@@ -58,6 +66,22 @@ pub(super) trait Isa {
             bytes.iter().rfold(0, |all, it| all << 1 | u32::from(it.wrapping_sub(low) >> 7));
         (bytes.map(|byte| byte.saturating_sub(low).min(127)), outside)
     }
+
+    /// The largest size of some floats, as its bits. Those of NaN are larger than any others.
+    #[inline(always)]
+    unsafe fn reach(floats: &[[f32; GROUP]]) -> u32 {
+        floats.as_flattened().iter().fold(0, |most, it| most.max(it.abs().to_bits()))
+    }
+
+    /// Rounds each float times `factor` to a byte, which it must fit, and gives the sum of those.
+    #[inline(always)]
+    unsafe fn round(floats: &[[f32; GROUP]], factor: f32, bytes: &mut [[u8; GROUP]]) -> i32 {
+        let pairs = floats.as_flattened().iter().zip(bytes.as_flattened_mut());
+        pairs.fold(0, |sum, (value, byte)| {
+            *byte = (value * factor + ROUNDER).to_bits() as u8;
+            sum + i32::from(*byte as i8)
+        })
+    }
 }
 
 /// One way to add a step of products to a register of sums.
@@ -76,6 +100,38 @@ pub(super) trait Dot {
     unsafe fn add(sums: Sums<Self>, inputs: *const u8, weights: [Sums<Self>; 2]) -> Sums<Self>;
 }
 
+/// One way to add the products of a word of weights in each lane with four signed activations.
+pub(super) trait LevelDot {
+    type Isa: Isa;
+    /// What each weight has added when it is multiplied.
+    const WEIGHT_BIAS: i32 = 0;
+    /// Whether each partial sum is two halves of 16 bits.
+    const IS_NARROW: bool = false;
+
+    unsafe fn add_word(
+        partial: <Self::Isa as Isa>::Integers,
+        inputs: *const u8,
+        weights: <Self::Isa as Isa>::Integers,
+    ) -> <Self::Isa as Isa>::Integers;
+
+    #[inline(always)]
+    unsafe fn widen(partial: <Self::Isa as Isa>::Integers) -> <Self::Isa as Isa>::Integers {
+        partial
+    }
+}
+
+/// It suits those that take one step of bytes.
+impl<D: Dot> LevelDot for D {
+    type Isa = D::Isa;
+    const WEIGHT_BIAS: i32 = D::WEIGHT_BIAS;
+
+    intrinsics! {
+        fn add_word(partial: Sums<D>, inputs: *const u8, weights: Sums<D>) -> Sums<D> {
+            D::add(partial, inputs, [weights; 2])
+        }
+    }
+}
+
 pub(super) type Sums<D> = <<D as Dot>::Isa as Isa>::Integers;
 
 /// The ways that a CPU has, by the operands that each takes.
@@ -88,6 +144,8 @@ pub(super) trait Dots {
     type Symmetric: Dot;
     /// Signed activations, and 4-bit weights.
     type Nibbles: Dot;
+    /// Signed activations other than -128, and weights from 0 to 63.
+    type Levels: LevelDot;
     /// Whether it pays to keep activations [within 7 bits](super::window), for the next two.
     const HAS_WINDOWS: bool = false;
     /// Activations up to 128, and any weights.
@@ -110,6 +168,7 @@ impl<F: FourWay> Dots for F {
     type SmallPairs = UnsignedInputs<F>;
     type Symmetric = UnsignedWeights<F>;
     type Nibbles = Nibbles<F>;
+    type Levels = Levels<F>;
     type SevenBits = UnsignedInputs<F>;
     type Quads = UnsignedInputs<F>;
 }
@@ -136,6 +195,18 @@ impl<F: FourWay> Dot for UnsignedWeights<F> {
     intrinsics! {
         fn add(sums: F::Integers, inputs: *const u8, [weights, _]: [F::Integers; 2]) -> F::Integers {
             F::dot(sums, weights.xor(Integers::splat(TOP_BITS)), Integers::broadcast(inputs))
+        }
+    }
+}
+
+pub(super) struct Levels<F>(PhantomData<F>);
+
+impl<F: FourWay> Dot for Levels<F> {
+    type Isa = F;
+
+    intrinsics! {
+        fn add(sums: F::Integers, inputs: *const u8, [weights, _]: [F::Integers; 2]) -> F::Integers {
+            F::dot(sums, weights, Integers::broadcast(inputs))
         }
     }
 }

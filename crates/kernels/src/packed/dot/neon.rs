@@ -82,6 +82,7 @@ impl Dots for Sdot {
     type SmallPairs = Self;
     type Symmetric = Self;
     type Nibbles = Nibbles;
+    type Levels = Self;
     type SevenBits = Self;
     type Quads = Self;
 }

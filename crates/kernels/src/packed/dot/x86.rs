@@ -3,9 +3,10 @@
 //! AVX2's `vpmaddubsw` adds two products of a `u8` and an `i8` in 16 bits, and saturates. Each way
 //! here that uses it keeps those sums in range.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::{Dot, Dots, FourWay, Integers, Isa, UnsignedInputs};
+use super::{Dot, Dots, FourWay, GROUP, Integers, Isa, UnsignedInputs};
 use crate::gemm::vector::{Avx2, Avx512, intrinsics};
 
 #[derive(Clone, Copy)]
@@ -13,6 +14,16 @@ pub(in crate::packed) struct Ymm(__m256i);
 
 impl Integers for Ymm {
     type Floats = Avx2;
+
+    #[inline]
+    #[target_feature(enable = "avx")]
+    unsafe fn settled(mut self) -> Self {
+        // SAFETY: there is no instruction.
+        unsafe {
+            asm!("/* {} */", inout(ymm_reg) self.0, options(nomem, nostack, preserves_flags))
+        };
+        self
+    }
 
     intrinsics! {
         fn splat(value: i32) -> Self {
@@ -120,6 +131,32 @@ macro_rules! isa {
                     (std::mem::transmute::<__m256i, [u8; 32]>(moved), outside as u32)
                 }
             }
+
+            intrinsics! {
+                fn reach(floats: &[[f32; GROUP]]) -> u32 {
+                    let mut most = Ymm::splat(0).0;
+                    for eight in floats.as_flattened().as_chunks::<8>().0 {
+                        let sizes = Ymm::load(eight.as_ptr().cast()).and(Ymm::splat(i32::MAX));
+                        most = _mm256_max_epi32(most, sizes.0);
+                    }
+                    let four = _mm_max_epi32(_mm256_castsi256_si128(most), _mm256_extracti128_si256::<1>(most));
+                    let two = _mm_max_epi32(four, _mm_shuffle_epi32::<0b1110>(four));
+                    _mm_cvtsi128_si32(_mm_max_epi32(two, _mm_shuffle_epi32::<1>(two))) as u32
+                }
+                fn round(floats: &[[f32; GROUP]], factor: f32, bytes: &mut [[u8; GROUP]]) -> i32 {
+                    let (factor, mut sums) = (_mm256_set1_ps(factor), _mm_setzero_si128());
+                    for (floats, bytes) in floats.iter().zip(bytes) {
+                        let first = _mm256_cvtps_epi32(_mm256_mul_ps(_mm256_loadu_ps(floats.as_ptr()), factor));
+                        let last = _mm256_cvtps_epi32(_mm256_mul_ps(_mm256_loadu_ps(floats[8..].as_ptr()), factor));
+                        let mixed = _mm256_packs_epi32(first, last);
+                        let mixed = _mm_packs_epi16(_mm256_castsi256_si128(mixed), _mm256_extracti128_si256::<1>(mixed));
+                        _mm_storeu_si128(bytes.as_mut_ptr().cast(), _mm_shuffle_epi32::<0b1101_1000>(mixed));
+                        let unsigned = _mm_xor_si128(mixed, _mm_set1_epi8(i8::MIN));
+                        sums = _mm_add_epi32(sums, _mm_sad_epu8(unsigned, _mm_setzero_si128()));
+                    }
+                    _mm_cvtsi128_si32(sums) + _mm_extract_epi32::<2>(sums) - (128 * GROUP * floats.len()) as i32
+                }
+            }
         }
     };
 }
@@ -189,6 +226,7 @@ impl Dots for Avx2Dots {
     type SmallPairs = Pairs;
     type Symmetric = MovedSign;
     type Nibbles = NibblePairs;
+    type Levels = NarrowLevels;
     const HAS_WINDOWS: bool = true;
     type SevenBits = Pairs;
     type Quads = Quads;
@@ -262,6 +300,23 @@ impl Dot for NibblePairs {
             let first = _mm256_maddubs_epi16(low.0, Ymm::broadcast(inputs).0);
             let second = _mm256_maddubs_epi16(high.0, Ymm::broadcast(inputs.add(4)).0);
             add_pairs(sums, _mm256_add_epi16(first, second))
+        }
+    }
+}
+
+/// Eight words of 4 bits, or two of 6, share one widening: no sum passes 16 × 15 × 127, or 4 × 63 × 127.
+pub(in crate::packed) struct NarrowLevels;
+
+impl super::LevelDot for NarrowLevels {
+    type Isa = PlainAvx2;
+    const IS_NARROW: bool = true;
+
+    intrinsics! {
+        fn add_word(partial: Ymm, inputs: *const u8, weights: Ymm) -> Ymm {
+            Ymm(_mm256_add_epi16(partial.0, _mm256_maddubs_epi16(weights.0, Ymm::broadcast(inputs).0)))
+        }
+        fn widen(partial: Ymm) -> Ymm {
+            add_pairs(Ymm::splat(0), partial.0)
         }
     }
 }

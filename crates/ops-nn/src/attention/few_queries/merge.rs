@@ -3,6 +3,7 @@
 use kernels::internal::{MergeParts, NanRows};
 use tilegraph::{Codelet, CodeletError, DType, Field, Vertex, VertexInfo};
 
+use super::cut::KeyCut;
 use crate::attention::codelet::{UNATTENDED, fill_tokens};
 use crate::attention::sequences::{Entry, Span};
 use crate::call::computed_in;
@@ -16,9 +17,8 @@ const LOG_SUM_EXP: usize = 3;
 #[derive(Debug)]
 pub(super) struct Merge {
     pub(super) nan_rows: NanRows,
-    /// The key tokens in a range.
-    pub(super) range_len: usize,
-    /// No sequence meets more ranges.
+    pub(super) cut: KeyCut,
+    /// No sequence has more slots.
     pub(super) most_parts: usize,
     pub(super) output_type: DType,
 }
@@ -52,11 +52,7 @@ impl Codelet for Merge {
             };
             fill_tokens(level, &mut results, done..tokens.start, UNATTENDED)?;
             done = tokens.end;
-            let ranges = match entry.opposite() {
-                keys if keys.is_empty() => 0..0,
-                keys => keys.start / self.range_len..keys.end.div_ceil(self.range_len),
-            };
-            let parts = parts.slice(0, ranges)?;
+            let parts = parts.slice(0, self.cut.slots(entry.number(), &entry.opposite()))?;
             for token in tokens {
                 let [output, log_sum_exp] =
                     results.each_mut().map(|it| it.reborrow().index(0, token));

@@ -1,23 +1,25 @@
 //! The forward pass for sequences of a few queries each, as in decoding from a cache.
 //!
-//! The queries are too few to share out, so the key tokens are cut into fixed ranges. A vertex of
-//! `partial` takes one key head's range, and writes a part for each query whose sequence meets it.
-//! A vertex of `merge` then joins each query's parts in the order of the ranges.
+//! The queries are too few to share out, so the keys are [cut](cut) into slots. A vertex of `partial`
+//! takes one key head's slot, and writes a part for each query whose sequence has keys there. A vertex
+//! of `merge` then joins each query's parts in order. On a tile machine the slots are fixed ranges:
 //!
 //! ```text
 //! key tokens     |a a a a|a a . b|b b . .|. . . .|
 //! parts written   a       a, b    b       none
 //! ```
 //!
-//! The parts are `[ranges, query tokens, heads, value_size + 2]`. Both steps know from the sequences
+//! The parts are `[slots, query tokens, heads, value_size + 2]`. Both steps know from the sequences
 //! which of them exist, so the others are neither written nor read.
 
+mod cut;
 mod merge;
 mod partial;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use cut::KeyCut;
 use kernels::internal::FewQueries;
 use merge::Merge;
 use partial::Partial;
@@ -30,9 +32,9 @@ use crate::rows::map_in_memory_order;
 
 /// With more queries in a sequence, it pays to lay them along the lanes.
 const MOST_QUERIES: usize = 4;
-/// On the host, a range has a multiple of this many keys.
-const HOST_KEYS: usize = 128;
-/// On the host there are at most this many ranges, and blocks of queries to merge.
+/// On the host there are about this many vertices that write parts.
+const HOST_VERTICES: usize = 32;
+/// On the host there are at most this many blocks of queries to merge.
 const HOST_BLOCKS: usize = 64;
 /// On a tile, fewer keys than this would be all overhead.
 const LEAST_KEYS: usize = 8;
@@ -40,8 +42,7 @@ const LEAST_KEYS: usize = 8;
 /// How the work is cut. It depends on the shapes and the target, and never on the threads.
 pub(super) struct KeySplit<'a> {
     problem: &'a Problem<'a>,
-    /// The key tokens in a range.
-    range_len: usize,
+    cut: KeyCut,
     /// The query tokens and the heads that one vertex merges.
     merged: [usize; 2],
 }
@@ -56,25 +57,24 @@ impl<'a> KeySplit<'a> {
         }
         let ([tokens, heads], [keys, key_heads]) =
             ([q.shape()[0], q.shape()[1]], [k.shape()[0], k.shape()[1]]);
-        let rows = tokens * (heads / key_heads);
         if graph.target().is_host() {
-            // The second bound keeps the parts from outgrowing the keys and values.
-            let range_len = keys.div_ceil(HOST_BLOCKS).max(rows / 2).next_multiple_of(HOST_KEYS);
+            let most = problem.sides[1].longest.div_ceil(cut::LEAST_KEYS).max(tokens);
+            let cut = KeyCut::Sequences((HOST_VERTICES / key_heads).clamp(2, 16).min(most));
             let merged = [tokens.div_ceil(HOST_BLOCKS).max(MOST_QUERIES), heads];
-            return Some(Self { problem, range_len, merged });
+            return Some(Self { problem, cut, merged });
         }
 
         // One tile merges all of a query's parts, which outweighs the gain from shorter ranges.
         let shortest = (keys.isqrt() / 2).max(LEAST_KEYS);
         let range_len = keys.div_ceil((graph.tiles() / key_heads).max(1)).max(shortest);
         let merged = [tokens.div_ceil((graph.tiles() / heads).max(1)), 1];
-        let split = Self { problem, range_len, merged };
+        let split = Self { problem, cut: KeyCut::Ranges(range_len), merged };
         let room = graph.target().bytes_per_tile().map_or(usize::MAX, |bytes| bytes / 2);
         (split.tile_bytes() <= room).then_some(split)
     }
 
-    fn ranges(&self) -> usize {
-        self.problem.k.shape()[0].div_ceil(self.range_len)
+    fn slots(&self) -> usize {
+        self.cut.count(self.problem.k.shape()[0])
     }
 
     fn part_len(&self) -> usize {
@@ -87,15 +87,15 @@ impl<'a> KeySplit<'a> {
         let [query, key, value] = [q, k, v].map(|it| it.shape()[2] * it.dtype().size());
         let part = self.part_len() * computed_in(q.dtype()).size();
         let rows = q.shape()[0] * (q.shape()[1] / k.shape()[1]);
-        let partial = self.range_len * (key + value) + rows * (query + part);
-        partial.max(self.ranges() * self.merged[0] * part)
+        let partial = self.cut.most_keys(k.shape()[0]) * (key + value) + rows * (query + part);
+        partial.max(self.slots() * self.merged[0] * part)
     }
 
     /// Adds both steps, which fill the unmapped output and log-sum-exp, and returns those with
     /// their extents.
     pub(super) fn emit(&self, call: &mut Call, results: [Tensor; 2]) -> Result<[Tensor; 2]> {
         let q = self.problem.q;
-        let shape = [self.ranges(), q.shape()[0], q.shape()[1], self.part_len()];
+        let shape = [self.slots(), q.shape()[0], q.shape()[1], self.part_len()];
         let parts = call.variable(computed_in(q.dtype()), &shape, "parts")?;
         if call.graph.target().is_host() {
             for tensor in results.iter().chain([&parts]) {
@@ -112,18 +112,21 @@ impl<'a> KeySplit<'a> {
             scale: problem.scale,
             causal: problem.causal,
             rules: problem.rules,
+            cut: self.cut,
+            most_keys: self.cut.most_keys(problem.sides[1].longest),
             most_queries: problem.most_queries,
             types: [q, k, v].map(|operand| operand.dtype()),
             masks: masks.fields(),
         });
         let mut set = call.graph.compute_set("parts");
-        // The heads of a range follow each other, since they tend to share pages of memory.
-        for (range, keys) in cut(k.shape()[0], self.range_len).enumerate() {
+        // The heads of a slot follow each other, since they tend to share pages of memory.
+        for slot in 0..self.slots() {
+            let keys = self.cut.window(slot, k.shape()[0]);
             for (key_head, heads) in cut(q.shape()[1], q.shape()[1] / k.shape()[1]).enumerate() {
                 let tile = set.len() % call.graph.tiles();
-                let written = parts.index(0, range)?.slice(1, heads.clone())?;
+                let written = parts.index(0, slot)?.slice(1, heads.clone())?;
                 map_on_tile_machine(call.graph, &written, tile)?;
-                let mut args = vec![keys.start as i64, keys.end as i64];
+                let mut args = vec![keys.start as i64, keys.end as i64, slot as i64];
                 let own = [keys.clone(), key_head..key_head + 1];
                 let mut fields = vec![problem.tables[1].clone(), written];
                 fields.extend([q.slice(1, heads.clone())?, k.block(&own)?, v.block(&own)?]);
@@ -146,8 +149,8 @@ impl<'a> KeySplit<'a> {
         let results = [results[0].with_extents_of(&live)?, results[1].with_extents_of(&live)?];
         let codelet = Arc::new(Merge {
             nan_rows: rules.nan_rows,
-            range_len: self.range_len,
-            most_parts: sides[1].longest.div_ceil(self.range_len) + 1,
+            cut: self.cut,
+            most_parts: self.cut.count(sides[1].longest) + 1,
             output_type: q.dtype(),
         });
         let mut set = call.graph.compute_set("merge");

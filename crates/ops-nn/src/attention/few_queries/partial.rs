@@ -3,6 +3,7 @@
 use kernels::internal::{FewQueries, ScoreRules};
 use tilegraph::{Codelet, CodeletError, DType, Field, Vertex, VertexInfo};
 
+use super::cut::KeyCut;
 use crate::attention::causality::Causality;
 use crate::attention::masks::{MaskFields, ScoreBlock};
 use crate::attention::sequences::{Entry, Span};
@@ -15,13 +16,16 @@ const K: usize = 3;
 const V: usize = 4;
 const MASKS: usize = 5;
 
-/// One key head's work on a range of key tokens, whose start and end are the arguments. It has all
+/// One key head's work on a slot. The arguments are the start and end of its window, and the slot. It has all
 /// the query tokens of the heads that share the key head.
 #[derive(Debug)]
 pub(super) struct Partial {
     pub(super) scale: f64,
     pub(super) causal: Option<Causality>,
     pub(super) rules: ScoreRules,
+    pub(super) cut: KeyCut,
+    /// The most keys in a part.
+    pub(super) most_keys: usize,
     /// The most queries in a sequence.
     pub(super) most_queries: usize,
     /// Of `q`, `k` and `v`.
@@ -33,7 +37,7 @@ impl Partial {
     /// The most rows of scores for one sequence, the keys, and the sizes of a key and a value.
     fn measure(&self, vertex: &VertexInfo<'_>) -> (usize, usize, [usize; 2]) {
         let sizes = [K, V].map(|field| vertex.shape(field)[2]);
-        (self.most_queries * vertex.shape(Q)[1], vertex.shape(K)[0], sizes)
+        (self.most_queries * vertex.shape(Q)[1], vertex.shape(K)[0].min(self.most_keys), sizes)
     }
 }
 
@@ -55,21 +59,25 @@ impl Codelet for Partial {
     fn run(&self, vertex: &Vertex<'_>) -> Result<(), CodeletError> {
         let table: &[Entry] = bytemuck::cast_slice(vertex.read::<u32>(TABLE)?);
         let range = vertex.args()[0] as usize..vertex.args()[1] as usize;
-        let mut entries = Entry::meeting(table, range.clone()).peekable();
-        // Most of a cache is dead, and this is all that its ranges cost.
+        let part =
+            |entry: &Entry| self.cut.keys(vertex.args()[2] as usize, entry.number(), &entry.own());
+        let mut entries =
+            Entry::meeting(table, range.clone()).filter_map(|it| Some((it, part(it)?))).peekable();
+        // This is all that an empty slot costs.
         if entries.peek().is_none() {
             return Ok(());
         }
         let (q, k, v) = (vertex.view(Q)?, vertex.view(K)?, vertex.view(V)?);
         let (mut parts, scratch) = (vertex.view_mut(PARTS)?, vertex.scratch()?);
-        for entry in entries {
+        for (entry, part) in entries {
             let queries = Span::new(entry.opposite(), &(0..parts.shape()[0]));
-            let Some((queries, keys)) = queries.zip(Span::new(entry.own(), &range)) else {
+            let Some((queries, keys)) = queries.zip(Span::new(entry.own(), &part)) else {
                 continue;
             };
             let block = ScoreBlock::new(entry.number(), q.shape()[1], [&queries, &keys]);
             let [mask, erased] = self.masks.views(vertex, MASKS, &block)?;
-            let [k, v] = [k, v].map(|view| view.slice(0, keys.in_field.clone())?.index(1, 0));
+            let in_window = part.start - range.start..part.end - range.start;
+            let [k, v] = [k, v].map(|view| view.slice(0, in_window.clone())?.index(1, 0));
             let q = q.slice(0, queries.in_field.clone())?;
             FewQueries::new(vertex.simd(), q, k?, v?, self.scale)?
                 .masks(mask, erased)?
