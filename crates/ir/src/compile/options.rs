@@ -112,6 +112,11 @@ impl SessionOptions {
         Self { precision: (dtype != DType::F32).then_some(dtype), ..self }
     }
 
+    /// Whether [`weights`](Self::weights) or [`precision`](Self::precision) has asked for fewer bits.
+    pub fn asks_for_fewer_bits(&self) -> bool {
+        self.weights.is_some() || self.precision.is_some()
+    }
+
     /// Whether training chooses forward values to compute again in the backward pass, in place of
     /// keeping them. That costs up to one more forward pass and changes no bit. It is off by
     /// default, and what a builder [marks](crate::Builder::recompute) takes its place.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use formats::Array;
+use formats::{Array, BlockFormat, Blocks};
 use ops_elementwise::Scalar;
 use tilegraph::{DType, with_element};
 
@@ -20,9 +20,10 @@ enum Storage {
     Array(Array),
     Zeros,
     Deferred(Box<dyn Fn() -> Result<Array> + Send + Sync>),
-    Readable(Box<ReadBytes>),
+    Readable(Box<ReadBytes>, Option<(BlockFormat, Arc<ReadBlocks>)>),
 }
 
+type ReadBlocks = dyn Fn(Range<usize>) -> Result<Blocks> + Send + Sync;
 type ReadBytes = dyn Fn(usize, &mut [u8]) -> Result<()> + Send + Sync;
 
 impl Data {
@@ -63,13 +64,51 @@ impl Data {
         }))
     }
 
-    /// Values that can be read a part at a time: `read` fills a slice with whole elements, from a
-    /// byte offset on.
-    pub(crate) fn readable(
+    /// Values that can be read a part at a time, and so are never in memory twice. `read` fills a slice
+    /// with whole elements, from a byte offset on. Several threads may call it at once.
+    pub fn readable(
         info: ValueInfo,
         read: impl Fn(usize, &mut [u8]) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(info, Storage::Readable(Box::new(read)))
+        Self::new(info, Storage::Readable(Box::new(read), None))
+    }
+
+    /// A matrix of `f32` whose rows are stored in blocks, which `read` gives for a range of rows.
+    ///
+    /// Where inference looks its rows up, or multiplies by its transpose, it stays in its bits, and the
+    /// activations are rounded to bytes in the same blocks. Any other use gets floats.
+    pub fn quantised(
+        format: BlockFormat,
+        shape: [usize; 2],
+        read: impl Fn(Range<usize>) -> Result<Blocks> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (width, block) = (shape[1], format.block());
+        require!(
+            width > 0 && width.is_multiple_of(block),
+            "rows of {width} are not whole blocks of {block}"
+        );
+        let blocks: Arc<ReadBlocks> = Arc::new(move |rows| {
+            let blocks = read(rows.clone())?;
+            let (len, given) =
+                (rows.len() * width, [blocks.scales().len(), blocks.offsets().len()]);
+            require!(
+                blocks.levels().len() == len
+                    && given == [1, format.has_offsets().into()].map(|it| it * len / block),
+                "the rows {rows:?} of a quantised matrix {shape:?} were read in another format or shape"
+            );
+            Ok(blocks)
+        });
+        let (source, row_bytes) = (blocks.clone(), width * size_of::<f32>());
+        let floats = move |start: usize, bytes: &mut [u8]| {
+            let floats =
+                source(start / row_bytes..(start + bytes.len()).div_ceil(row_bytes))?.to_floats();
+            bytes.copy_from_slice(
+                &bytemuck::cast_slice(&floats)[start % row_bytes..][..bytes.len()],
+            );
+            Ok(())
+        };
+        let storage = Storage::Readable(Box::new(floats), Some((format, blocks)));
+        Ok(Self::new(ValueInfo::new(DType::F32, shape), storage))
     }
 
     /// One number of rank 0, cast to `dtype`.
@@ -90,7 +129,7 @@ impl Data {
         match &self.0.1 {
             Storage::Array(array) => Ok(Cow::Borrowed(array)),
             Storage::Zeros => Ok(Cow::Owned(Array::zeros(info.dtype(), info.shape())?)),
-            Storage::Readable(read) => {
+            Storage::Readable(read, _) => {
                 let mut array = Array::zeros(info.dtype(), info.shape())?;
                 read(0, array.as_mut_bytes())?;
                 Ok(Cow::Owned(array))
@@ -127,7 +166,7 @@ impl Data {
             (Array::zeros(dtype, &[positions.len()])?, positions.start * dtype.size());
         let bytes = part.as_mut_bytes();
         match &self.0.1 {
-            Storage::Readable(read) => read(start, bytes)?,
+            Storage::Readable(read, _) => read(start, bytes)?,
             Storage::Zeros => {}
             _ => bytes.copy_from_slice(&self.load()?.as_bytes()[start..][..bytes.len()]),
         }
@@ -137,7 +176,15 @@ impl Data {
     /// What reads a part of the values, if they are [readable](Self::readable).
     pub(crate) fn reader(&self) -> Option<&ReadBytes> {
         match &self.0.1 {
-            Storage::Readable(read) => Some(read),
+            Storage::Readable(read, _) => Some(read),
+            _ => None,
+        }
+    }
+
+    /// The format and the reader of a [quantised](Self::quantised) matrix.
+    pub(crate) fn blocks(&self) -> Option<(BlockFormat, &ReadBlocks)> {
+        match &self.0.1 {
+            Storage::Readable(_, Some((format, read))) => Some((*format, &**read)),
             _ => None,
         }
     }
@@ -165,7 +212,7 @@ impl Data {
             let start = (len - sample.len() / size) / (2 * SAMPLES) * (2 * index + 1) * size;
             found += match &self.0.1 {
                 Storage::Array(array) => count(&array.as_bytes()[start..][..sample.len()]),
-                Storage::Readable(read) => read(start, &mut sample).map(|()| count(&sample))?,
+                Storage::Readable(read, _) => read(start, &mut sample).map(|()| count(&sample))?,
                 Storage::Zeros => return Ok(Some(0)),
                 Storage::Deferred(_) => return Ok(None),
             };

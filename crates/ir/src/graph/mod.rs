@@ -73,6 +73,13 @@ impl Graph {
         inputs.map(|input| (input.name.as_deref().unwrap_or_default(), &input.info))
     }
 
+    /// Those of the inputs that are [states](crate::Builder::state).
+    pub fn states(&self) -> impl Iterator<Item = (&str, &ValueInfo)> {
+        let is_state =
+            self.main().inputs.iter().map(|&it| matches!(self[it].origin, Origin::State));
+        self.inputs().zip(is_state).filter(|it| it.1).map(|it| it.0)
+    }
+
     /// The outputs, in the order in which they were made.
     pub fn outputs(&self) -> impl Iterator<Item = (&str, &ValueInfo)> {
         let outputs = self.output_names.iter().zip(&self.main().outputs);

@@ -179,9 +179,10 @@ impl Op for Attention {
             return Err(Error::invalid("q, k and v must each be [tokens, heads, size]"));
         };
         let dtype = q.dtype();
+        let is_narrower = dtype == DType::F32 && matches!(k.dtype(), DType::F16 | DType::BF16);
         require!(
-            dtype.is_float() && [k.dtype(), v.dtype()] == [dtype; 2],
-            "q, k and v must be floats of one type"
+            dtype.is_float() && k.dtype() == v.dtype() && (k.dtype() == dtype || is_narrower),
+            "q, k and v must be floats of one type, but that k and v may have 16 bits where q is f32"
         );
         require!(size.equals(key_size), "queries and keys must have one size");
         require!(

@@ -4,8 +4,9 @@ use ops_slice::{OutOfRange, SliceOptions};
 use tilegraph::Tensor;
 
 use super::lookup::Gather;
+use crate::error::require;
 use crate::graph::op::exactly;
-use crate::{Aliasing, Lowering, Op, Result, ValueInfo};
+use crate::{Aliasing, Builder, Lowering, Op, Result, Value, ValueInfo};
 
 /// Takes a tensor and a number of rows, and shows only that many. Every result that is made from
 /// them then has the same run-time extent.
@@ -44,5 +45,24 @@ impl Op for TakeRows {
         let (table, indices) = (cx.input(0)?, cx.input(1)?);
         let options = SliceOptions::new().out_of_range(OutOfRange::Zero);
         Gather { dim: 0, groups: 0 }.emit(cx, &table, &indices, &options)
+    }
+}
+
+impl Builder {
+    /// `x`, of which a run uses only the first `count` rows. So one program of a [`Session`](crate::Session)
+    /// serves any number of rows, with the same arithmetic for each, and its time follows that number.
+    ///
+    /// What is computed from it has as many rows, and the rest of an output is not written. It may meet
+    /// attention, [`write_rows`](Self::write_rows), and operators that treat each row alone. Any other is
+    /// refused when the graph is compiled. For sizes that vary in other ways, use a [`Runner`](crate::Runner).
+    pub fn first_rows(&mut self, x: Value, count: Value) -> Result<Value> {
+        let (rows, number) = (self.info(x)?, self.info(count)?);
+        require!(rows.rank() > 0 && !rows.varies(), "{rows} must have a fixed number of rows");
+        require!(
+            number.dtype().is_integer() && number.len() == 1,
+            "the count must be one integer, not {number}"
+        );
+        let count = self.reshape(count, [1])?;
+        self.apply_one(Live, &[x, count])
     }
 }

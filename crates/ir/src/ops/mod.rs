@@ -40,3 +40,4 @@ pub(crate) mod softmax;
 pub(crate) mod sparse;
 pub(crate) mod uniform;
 pub(crate) mod view;
+pub(crate) mod write_rows;

@@ -3,15 +3,14 @@
 use std::fmt;
 
 use ops_conv::Window;
-use ops_matmul::{Activations, QuantisedFormat, QuantisedOptions};
-
 use ops_elementwise::BinaryOp;
-use tilegraph::Tensor;
+use ops_matmul::{Activations, QuantisedFormat, QuantisedOptions};
+use tilegraph::{DType, Tensor};
 
 use super::elementwise::{Binary, Cast};
 use super::fused::{Argument, Chain};
 use super::quantise::Dequantise;
-use crate::{Lowering, Op, Result, ValueInfo};
+use crate::{Builder, Lowering, Op, Result, Value, ValueInfo};
 
 /// Takes the left operand and the packed weights; for a left operand of bytes, any zero point of its
 /// type and any scale; and then the inputs of any epilogue.
@@ -132,5 +131,42 @@ impl fmt::Debug for QuantisedProduct {
         self.window.iter().try_for_each(|window| write!(f, " {window:?}"))?;
         self.epilogue.iter().try_for_each(|epilogue| write!(f, " then {epilogue:?}"))?;
         write!(f, " as {}", self.result)
+    }
+}
+
+/// Takes indices of a packed matrix's columns, and the panel of each. Gives the columns, as rows of `f32`.
+#[derive(Debug)]
+pub(crate) struct QuantisedColumns(pub(crate) QuantisedFormat);
+
+impl QuantisedColumns {
+    /// Looks `indices` up as a gather from the matrix's transpose would.
+    pub(crate) fn look_up(self, b: &mut Builder, packed: Value, indices: Value) -> Result<Value> {
+        let (indices, columns) = (b.cast(indices, DType::I64)?, self.0.shape()[1] as i64);
+        let (is_negative, wrapped) = (
+            b.with_number(BinaryOp::Less, indices, 0)?,
+            b.with_number(BinaryOp::Add, indices, columns)?,
+        );
+        // An index that is out of range is refused by the second step, which knows the columns.
+        let (low, high) = (b.scalar(DType::I64, 0)?, b.scalar(DType::I64, columns - 1)?);
+        let column =
+            b.select(is_negative, wrapped, indices).and_then(|it| b.clamp(it, low, high))?;
+        let panel = b.with_number(BinaryOp::Div, column, QuantisedFormat::PANEL_COLUMNS as i64)?;
+        let panels = b.gather(packed, panel, 0)?;
+        b.apply_one(self, &[indices, panels])
+    }
+}
+
+impl Op for QuantisedColumns {
+    fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        Ok(vec![ValueInfo::new(DType::F32, [inputs[0].shape(), &self.0.shape()[..1]].concat())])
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let (indices, panels) = (cx.input(0)?, cx.input(1)?);
+        let panels = panels.reshape([indices.len(), self.0.packed_shape()?[1]])?;
+        let rows = ops_matmul::quantised_columns(
+            cx.graph, &panels, &indices, &self.0, cx.program, cx.name,
+        )?;
+        cx.set_output(0, rows.reshape(cx.output_info(0)?.shape())?)
     }
 }

@@ -78,7 +78,8 @@ impl Builder {
         self.permute(x, order)
     }
 
-    pub(crate) fn reverse(&mut self, x: Value, dim: usize) -> Result<Value> {
+    /// `x` with its positions along `dim` in the opposite order.
+    pub fn reverse(&mut self, x: Value, dim: usize) -> Result<Value> {
         match self.info(x)?.size(dim)? {
             len if len.is_at_most(1) => Ok(x),
             len => self.narrow_in_steps(x, dim, &len - 1, -1, len),

@@ -6,6 +6,7 @@ mod building;
 mod depth;
 mod extents;
 mod fusion;
+mod lent_rows;
 mod onnx;
 mod outlining;
 mod precompute;

@@ -12,8 +12,8 @@ use super::Lowerer;
 use crate::graph::{BodyId, Origin, SEED};
 use crate::{Error, Result};
 
-/// A run with up to this many inputs and outputs allocates nothing.
-pub(crate) const INLINE_PORTS: usize = 32;
+/// A run with up to this many inputs, outputs and states allocates nothing.
+pub(crate) const INLINE_PORTS: usize = 256;
 
 pub(crate) struct Ports {
     /// One for each input of the main body that is no state.

@@ -1,6 +1,6 @@
 //! The one copy of each weight.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use formats::Array;
 use indexmap::IndexMap;
@@ -14,6 +14,9 @@ use crate::{Data, Graph, Result, ValueInfo};
 
 /// How much of a weight is read from its file at once. It stays in cache until it is laid out.
 const PART_BYTES: usize = 256 << 10;
+
+/// Less than this is not worth starting a thread for.
+const BYTES_FOR_A_THREAD: usize = 4 << 20;
 
 /// Weights by name, in the layouts that their first users chose.
 #[derive(Default)]
@@ -74,8 +77,27 @@ impl WeightStore {
         }
     }
 
-    /// Gives every weight its first values, if it has none yet.
-    pub(crate) fn load(&mut self) -> Result<()> {
+    /// Gives every weight its first values, if it has none yet. Those that are read in parts are shared
+    /// among the threads. The others come one at a time, since each is in memory twice meanwhile.
+    pub(crate) fn load(&mut self, threads: usize) -> Result<()> {
+        let in_parts =
+            |it: &&mut Stored| it.unloaded.as_ref().is_some_and(|it| it.reader().is_some());
+        let mut waiting = Vec::from_iter(self.weights[self.loaded..].values_mut().filter(in_parts));
+        let bytes: usize = waiting.iter().map(|it| it.info.bytes()).sum();
+        let threads = threads.min(bytes / BYTES_FOR_A_THREAD);
+        if threads > 1 {
+            waiting.sort_by_key(|it| it.info.bytes());
+            let waiting = Mutex::new(waiting);
+            let next = || waiting.lock().ok()?.pop();
+            // A failure shows below, where that weight is tried again.
+            let work = || _ = std::iter::from_fn(next).try_for_each(Stored::load);
+            std::thread::scope(|scope| {
+                (1..threads)
+                    .for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, work));
+                work();
+            });
+            tilegraph::memory::release_free_pages();
+        }
         self.weights[self.loaded..].values_mut().try_for_each(Stored::load)?;
         self.loaded = self.weights.len();
         Ok(())

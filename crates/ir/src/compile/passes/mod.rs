@@ -9,6 +9,7 @@ mod fixed;
 mod fold;
 mod fuse;
 mod in_place;
+mod live_rows;
 mod outline;
 pub(crate) mod pack;
 mod pattern;
@@ -112,6 +113,7 @@ fn start(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
         !graph.is_finished,
         "this graph has been compiled already; use the one that the builder or the model made"
     );
+    live_rows::check(graph)?;
     fetch::add_known_outputs(graph, options)
 }
 

@@ -1,10 +1,10 @@
 //! Questions that simplifying, recognising and fusing ask about a value.
 
 use ops_elementwise::{BinaryOp, Scalar, UnaryOp};
-use tilegraph::with_element;
+use tilegraph::{DType, with_element};
 
 use crate::graph::Origin;
-use crate::ops::elementwise::{Binary, Unary};
+use crate::ops::elementwise::{Binary, Cast, Unary};
 use crate::ops::quantise::{Dequantise, DequantiseBlocks};
 use crate::ops::view::{Broadcast, Permute, Reshape};
 use crate::{Data, Graph, Op, Size, Value};
@@ -82,6 +82,12 @@ impl Graph {
             |values: Value| self[values].info.dtype().size() == 1 && self[values].info.rank() > 1;
         self.made_by::<DequantiseBlocks>(value).is_some()
             || self.made_by::<Dequantise>(value).is_some_and(|made| is_narrow(made.1[0]))
+    }
+
+    /// The 16-bit floats that `value` is a cast of to `f32`.
+    pub(super) fn widened_from(&self, value: Value) -> Option<Value> {
+        let (Cast(DType::F32), &[source]) = self.made_by::<Cast>(value)? else { return None };
+        matches!(self[source].info.dtype(), DType::F16 | DType::BF16).then_some(source)
     }
 
     /// The data of a constant that is small enough to look at.

@@ -73,6 +73,15 @@ impl Builder {
         Ok(input)
     }
 
+    /// An input that a run changes where it lies, with [`write_rows`](Self::write_rows), such as a cache of
+    /// keys. It is the caller's, who [lends](crate::BoundRun::state) it to each run of a [`Session`](crate::Session).
+    pub fn state(&mut self, name: &str, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Value> {
+        let state =
+            self.add_named(name, ValueInfo::new(dtype, shape), Origin::State, Some(BodyId::MAIN))?;
+        self.graph[BodyId::MAIN].inputs.push(state);
+        Ok(state)
+    }
+
     /// A tensor that keeps its value between runs. Training changes it, and so can the caller.
     pub fn weight(&mut self, name: &str, values: impl Into<Data>) -> Result<Value> {
         let data = values.into();

@@ -32,6 +32,10 @@ fn attention(w: &mut Writer<'_>, op: &Attention) -> Result<Wire> {
     let (inputs, y) = (w.all_inputs(), w.output_info(0)?);
     let (count, heads, dtype) = (w.input_info(3)?.len(), y.shape()[1], y.dtype());
     require!(count > 0 && !y.is_empty() && !w.input_info(1)?.is_empty(), "it has no tokens");
+    require!(
+        w.input_info(1)?.dtype() == dtype,
+        "its keys have another type than its queries; cast them"
+    );
     let queries = sequences(w, op, 0, 3)?;
     let keys = sequences(w, op, 1, if op.cross { 5 } else { 3 })?;
     let [q, k, v] = [(0, queries), (1, keys), (2, keys)].map(|(i, side)| pad(w, inputs[i], side));

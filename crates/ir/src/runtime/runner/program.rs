@@ -144,12 +144,12 @@ impl CompiledGraph {
         watch: Watch<'_>,
         run: impl FnOnce(&mut Engine) -> Result<()>,
     ) -> Result<()> {
-        if !self.has_weights.load(Ordering::Acquire) {
-            lock(&runner.weights).load()?;
-            self.has_weights.store(true, Ordering::Release);
-        }
         let idle = lock(&self.idle).pop();
         let mut engine = idle.map_or_else(|| self.compiled.engine(&runner.options.session), Ok)?;
+        if !self.has_weights.load(Ordering::Acquire) {
+            lock(&runner.weights).load(engine.threads())?;
+            self.has_weights.store(true, Ordering::Release);
+        }
         if self.draws_numbers {
             self.compiled.ports.seed(&mut engine, runner.seed.fetch_add(1, Ordering::Relaxed))?;
         }

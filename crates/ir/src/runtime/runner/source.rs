@@ -106,6 +106,10 @@ impl GraphSource {
             graph.values().flat_map(sizes_of).all(|size| symbols.owns(&size)),
             "the graph has a size that was kept from another; take each from this call's inputs"
         );
+        require!(
+            graph.states().next().is_none(),
+            "a graph with `Builder::state` needs a `Session`; a runner keeps pairs of inputs and outputs in a `State`"
+        );
         for (name, wanted) in graph.inputs() {
             let missing = || Error::invalid(format_args!("the input `{name}` {wanted} is missing"));
             let given = &given.iter().find(|input| input.0 == name).ok_or_else(missing)?.1;

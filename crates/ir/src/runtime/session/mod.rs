@@ -23,7 +23,9 @@ use crate::compile::lower::WeightStore;
 use crate::compile::passes;
 use crate::error::require;
 use crate::graph::{Origin, SEED};
-use crate::{AliasReport, Error, Graph, NamedArrays, Result, SessionOptions, ValueInfo};
+use crate::{
+    AliasReport, DType, Error, Graph, NamedArrays, Result, SessionOptions, ValueInfo, WeightType,
+};
 
 /// A graph of fixed shapes, compiled for a target, with its weights.
 ///
@@ -35,6 +37,9 @@ pub struct Session {
     /// What the caller gives to each run.
     inputs: IndexMap<Arc<str>, ValueInfo>,
     outputs: IndexMap<Arc<str>, Collector>,
+    states: IndexMap<Arc<str>, ValueInfo>,
+    /// The types that its weights were given, which a session beside it must give too.
+    fewer_bits: (Option<WeightType>, Option<DType>),
     batches: usize,
     lookups: Lookups,
     /// The seed of the next batch, if the graph draws random numbers and no trainer seeds it.
@@ -51,8 +56,9 @@ impl Session {
     /// A weight that both graphs use under one name exists once, and each sees the other's changes.
     pub fn beside(&self, graph: &Graph, options: &SessionOptions) -> Result<Self> {
         require!(
-            options.weights.is_none() && options.precision.is_none(),
-            "weights in fewer bits are copies, which would miss the other session's changes; use `Session::new`"
+            [(None, None), self.fewer_bits].contains(&(options.weights, options.precision)),
+            "weights in fewer bits are copies, which would miss the other session's changes; use `Session::new`, \
+             or give both sessions the same `weights` and `precision`"
         );
         lock(&self.weights).check_suits(graph)?;
         Self::with_weights(graph, &options.clone().shard(false), self.weights.clone())
@@ -69,7 +75,9 @@ impl Session {
         let seed = (graph.draws_numbers() && !options.is_training).then_some(0);
         passes::run(&mut graph, options, &mut |_, _, _| {})?;
         let (mut inputs, mut outputs) = (IndexMap::new(), IndexMap::new());
-        for (name, batch) in graph.inputs() {
+        let states =
+            IndexMap::from_iter(graph.states().map(|(name, it)| (Arc::from(name), it.clone())));
+        for (name, batch) in graph.inputs().filter(|input| !states.contains_key(input.0)) {
             inputs.insert(name.into(), fetch::stack(batch, options.batches)?);
         }
         for (name, batch) in graph.outputs() {
@@ -82,6 +90,8 @@ impl Session {
             weights,
             inputs,
             outputs,
+            states,
+            fewer_bits: (options.weights, options.precision),
             batches,
             lookups,
             seed,
@@ -135,6 +145,11 @@ impl Session {
     /// the weights, it allocates nothing either.
     pub fn bind(&mut self) -> BoundRun<'_> {
         BoundRun::new(self)
+    }
+
+    /// Reads the weights now, which the first run would otherwise do.
+    pub fn load_weights(&self) -> Result<()> {
+        lock(&self.weights).load(self.engine.threads())
     }
 
     /// A weight's present values.

@@ -14,7 +14,7 @@ use crate::{Error, Result, ValueInfo};
 
 /// The slices for one run of a [`Session`]. Each holds a tensor in row-major order.
 ///
-/// The program reads and writes them where they lie. With up to 32 of them, nothing is allocated.
+/// The program reads and writes them where they lie. With up to 256 of them, nothing is allocated.
 ///
 /// ```
 /// # use ir::{Builder, DType, Session, SessionOptions};
@@ -34,13 +34,15 @@ pub struct BoundRun<'a> {
     session: &'a mut Session,
     inputs: SmallVec<[Option<&'a [u8]>; INLINE_PORTS]>,
     outputs: SmallVec<[Option<&'a mut [u8]>; INLINE_PORTS]>,
+    states: SmallVec<[Option<&'a mut [u8]>; INLINE_PORTS]>,
 }
 
 impl<'a> BoundRun<'a> {
     pub(super) fn new(session: &'a mut Session) -> Self {
         let inputs = session.inputs.iter().map(|_| None).collect();
         let outputs = session.outputs.iter().map(|_| None).collect();
-        Self { session, inputs, outputs }
+        let states = session.states.iter().map(|_| None).collect();
+        Self { session, inputs, outputs, states }
     }
 
     /// Lends the values of an [input](Session::inputs).
@@ -60,17 +62,50 @@ impl<'a> BoundRun<'a> {
         Ok(self)
     }
 
-    /// Runs every batch. Each input and each output must have its slice.
+    /// Lends a [state](crate::Builder::state), which the run changes: all of it, or on the host as many of
+    /// its first rows as the run is told of.
+    pub fn state<T: Element>(&mut self, name: &str, values: &'a mut [T]) -> Result<&mut Self> {
+        let (index, info) = find("state", name, &self.session.states)?;
+        let may_be_short = self.session.executable().target().is_host();
+        check(
+            "state",
+            name,
+            info,
+            T::DTYPE,
+            values.len().max(if may_be_short { info.len() } else { 0 }),
+        )?;
+        let earlier = self.states[index].replace(bytemuck::cast_slice_mut(values));
+        require!(earlier.is_none(), "the state `{name}` is given twice");
+        Ok(self)
+    }
+
+    /// Runs every batch. Each input, output and state must have its slice.
     pub fn run(&mut self) -> Result<()> {
-        let Session { compiled, engine, weights, inputs, outputs, batches, lookups, seed } =
-            &mut *self.session;
+        let Session {
+            compiled,
+            engine,
+            weights,
+            inputs,
+            outputs,
+            states,
+            batches,
+            lookups,
+            seed,
+            ..
+        } = &mut *self.session;
         for ((name, info), given) in inputs.iter().zip(&self.inputs) {
             require!(given.is_some(), "the input `{name}` {info} is missing");
         }
         for ((name, collector), given) in outputs.iter().zip(&self.outputs) {
             require!(given.is_some(), "the output `{name}` {} needs a slice", collector.info);
         }
-        super::lock(weights).load()?;
+        for ((name, info), given) in states.iter().zip(&self.states) {
+            require!(
+                given.is_some(),
+                "the state `{name}` {info} is missing; lend it with `BoundRun::state`"
+            );
+        }
+        super::lock(weights).load(engine.threads())?;
         for batch in 0..*batches {
             let read = self.inputs.iter().flatten().map(|all| {
                 let len = all.len() / *batches;
@@ -78,6 +113,7 @@ impl<'a> BoundRun<'a> {
             });
             let written = outputs.values().zip(self.outputs.iter_mut().flatten());
             let written = written.map(|(collector, all)| collector.place(all, batch));
+            let written = written.chain(self.states.iter_mut().flatten().map(|it| &mut **it));
             if let Some(seed) = seed {
                 compiled.ports.seed(engine, std::mem::replace(seed, seed.wrapping_add(1)))?;
             }

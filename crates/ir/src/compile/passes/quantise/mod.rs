@@ -4,6 +4,7 @@
 //! graph of a model, and so are stored once.
 
 mod floats;
+mod packing;
 mod stored;
 mod tables;
 
@@ -16,6 +17,7 @@ use super::fixed::{fingerprint, fixed_values};
 use super::prune;
 use crate::error::require;
 use crate::graph::{BodyId, Origin, Values};
+use crate::ops::matmul::MatMul;
 use crate::ops::quantise::DequantiseBlocks;
 use crate::{Builder, Data, Graph, Result, SessionOptions, Value};
 
@@ -31,7 +33,13 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
             "the precision is {dtype}, but must be f16, bf16 or f32"
         );
     }
-    let (pass, nodes) = (Pass { options, is_fixed: fixed_values(graph) }, graph.node_bound());
+    let by_columns = graph.main().nodes.iter().map(|&id| &graph[id]).filter_map(|node| {
+        let matrix =
+            node.op_as::<MatMul>().filter(|it| it.transposed[1]).map(|_| node.inputs[1])?;
+        Some(graph.widened_from(matrix).unwrap_or(matrix))
+    });
+    let pass = Pass { options, is_fixed: fixed_values(graph), by_columns: by_columns.collect() };
+    let nodes = graph.node_bound();
     if !is_training {
         graph.rewrite(|b, id| {
             let node = b.graph()[id].clone();
@@ -55,6 +63,8 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
 struct Pass<'a> {
     options: &'a SessionOptions,
     is_fixed: Vec<bool>,
+    /// The matrices whose transposes are right operands.
+    by_columns: IndexSet<Value>,
 }
 
 impl Pass<'_> {

@@ -3,14 +3,15 @@
 use formats::Array;
 use tilegraph::DType;
 
-use super::floats::floats;
+use super::packing::{Packed, floats};
 use super::stored::uncast;
 use super::{Pass, derived};
 use crate::compile::passes::fixed::deferred;
 use crate::error::require;
-use crate::graph::Node;
+use crate::graph::{Node, Origin};
 use crate::ops::lookup::Gather;
 use crate::ops::quantise::{Dequantise, DequantiseBlocks};
+use crate::ops::quantised_product::QuantisedColumns;
 use crate::{Builder, Data, Result, Value, ValueInfo};
 
 /// A smaller table, such as one of positions, saves little memory and reaches every token.
@@ -31,6 +32,20 @@ pub(super) fn replace(pass: &Pass<'_>, b: &mut Builder, node: &Node) -> Result<O
     let (info, Some(sources)) = (graph[table].info.clone(), pass.sources(graph, table)) else {
         return Ok(None);
     };
+    // One packed copy serves as the table, and as the weights of a product that is tied to it.
+    let is_in_blocks =
+        matches!(&graph[table].origin, Origin::Weight(data) if data.blocks().is_some());
+    let is_tied =
+        options.weights.is_some() && is_vocabulary(&info) && pass.by_columns.contains(&table);
+    if (is_in_blocks && options.fusion || is_tied)
+        && let Some(Packed { format, weights, .. }) = Packed::new(pass, b, table, true)?
+    {
+        return QuantisedColumns(format)
+            .look_up(b, weights, indices)
+            .and_then(|it| b.cast(it, dtype))
+            .map(Some);
+    }
+    let graph = b.graph();
     let rows = |b: &mut Builder, operand: Value| match b.shape(operand)? {
         shape if shape.len() < info.rank() => Ok(operand),
         shape if shape[0] < info.shape()[0] => b.reshape(operand, &shape[1..]),

@@ -18,6 +18,7 @@ const MAX_PARTS: usize = 3;
 #[derive(Clone, Copy)]
 struct Projection {
     product: NodeId,
+    /// As it is stored, which may be in fewer bits than the product has.
     weight: Value,
     bias: Option<Value>,
     /// The product, or its sum with the bias.
@@ -30,7 +31,9 @@ pub(super) fn merge(graph: &mut Graph) -> Result<bool> {
     for &id in &graph.main().nodes {
         if let Some(projection) = Projection::at(graph, &uses, id) {
             let node = &graph[id];
-            let kind = (node.inputs[0], node.key.clone(), node.tags.chip);
+            let Origin::Weight(data) = &graph[projection.weight].origin else { continue };
+            let storage = (data.info().dtype(), data.blocks().map(|it| it.0));
+            let kind = (node.inputs[0], node.key.clone(), node.tags.chip, storage);
             siblings.entry(kind).or_default().push(projection);
         }
     }
@@ -55,13 +58,16 @@ impl Projection {
     fn at(graph: &Graph, uses: &Uses, product: NodeId) -> Option<Self> {
         let node = &graph[product];
         let transposed = node.op_as::<MatMul>()?.transposed[1];
-        let (weight, mut result, mut bias) = (node.inputs[1], node.outputs[0], None);
+        let weight = graph.widened_from(node.inputs[1]).unwrap_or(node.inputs[1]);
+        let (mut result, mut bias) = (node.outputs[0], None);
         let Origin::Weight(data) = &graph[weight].origin else { return None };
         let &[rows, columns] = data.info().shape() else { return None };
         let width = if transposed { rows } else { columns };
         if let (&[reader], false) = (uses.readers(result), uses.is_returned(result)) {
             let sum = graph[reader].outputs[0];
-            let is_bias = |&[_, x]: &[Value; 2]| graph.is_stored(x) && graph.shape_of(x) == [width];
+            let is_bias = |&[_, x]: &[Value; 2]| {
+                graph.is_stored(graph.widened_from(x).unwrap_or(x)) && graph.shape_of(x) == [width]
+            };
             if let Some([_, addend]) = graph.either_order(BinaryOp::Add, sum).find(is_bias) {
                 (result, bias) = (sum, Some(addend));
             }
@@ -85,6 +91,7 @@ fn join(b: &mut Builder, parts: &[Projection]) -> Result<Vec<Value>> {
     let (x, op) = (first.inputs[0], first.op_as::<MatMul>().copied().unwrap_or_default());
     let weights = Values::from_iter(parts.iter().map(|part| part.weight));
     let weights = b.concat(&weights, usize::from(!op.transposed[1]))?;
+    let weights = b.cast(weights, b.info(x)?.dtype())?;
     let mut joint = b.apply_one(op, &[x, weights])?;
 
     let info = b.info(joint)?.clone();
