@@ -8,7 +8,10 @@ mod flags;
 mod matrix;
 mod mutate;
 mod onnx;
+#[path = "../../crates/models/tests/it/seeded.rs"]
+mod seeded;
 mod stored;
+mod text_models;
 pub mod watchdog;
 
 use std::cell::RefCell;
@@ -42,6 +45,9 @@ pub const KINDS: &[Kind] = &[
     stored::TARGET,
     stored::PROFILE,
     flags::FLAGS,
+    text_models::GGUF,
+    text_models::SAFETENSORS,
+    text_models::TEXTS,
 ];
 
 struct Input<'a> {

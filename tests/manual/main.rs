@@ -1,6 +1,8 @@
 //! Every Rust sample in the README and in `docs/`, compiled and run. `build.rs` finds them.
 
-mod models;
+mod onnx;
+#[path = "../../crates/models/tests/it/seeded.rs"]
+mod seeded;
 
 use std::error::Error;
 use std::process::{ExitCode, Termination};
@@ -20,9 +22,12 @@ fn run(sample: fn() -> Result<(), Box<dyn Error>>) {
     let _alone = FOLDER.lock().unwrap_or_else(PoisonError::into_inner);
     let folder = tempfile::tempdir().unwrap();
     env::set_current_dir(&folder).unwrap();
-    fs::write("model.onnx", models::classifier()).unwrap();
-    fs::write("mlp.onnx", models::mlp()).unwrap();
-    fs::write("decoder.onnx", models::decoder()).unwrap();
+    fs::write("model.onnx", onnx::classifier()).unwrap();
+    fs::write("mlp.onnx", onnx::mlp()).unwrap();
+    fs::write("decoder.onnx", onnx::decoder()).unwrap();
+    // A folder comes before a name on the hub.
+    seeded::Seeded::named("llama").save("HuggingFaceTB/SmolLM2-135M-Instruct");
+    seeded::Seeded::named("bert").save("sentence-transformers/all-MiniLM-L6-v2");
     let result = sample();
     env::set_current_dir(env::temp_dir()).unwrap();
     result.unwrap_or_else(|error| panic!("the sample failed: {error}"));

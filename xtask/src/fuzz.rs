@@ -11,7 +11,7 @@ use crate::process;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The kinds of input [default: onnx, mtx, checkpoint, target and flags; all with --corruptions]
+    /// The kinds of input [default: onnx, mtx, checkpoint, target, flags and gguf; all with --corruptions]
     targets: Vec<Target>,
     /// The processor time of the search for each. It needs a C++ compiler, for libFuzzer.
     #[arg(long, value_name = "N", default_value_t = 600)]
@@ -29,16 +29,19 @@ enum Target {
     #[value(name = "target")]
     Machine,
     Flags,
+    Gguf,
     Npy,
     Npz,
     Profile,
     Pb,
+    Safetensors,
+    Texts,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let (program, usual) = match args.corruptions {
         Some(_) => (process::build_checked("--bin", "corrupt")?, Target::value_variants()),
-        None => (build_guided()?, &Target::value_variants()[..5]),
+        None => (build_guided()?, &Target::value_variants()[..6]),
     };
     let build_folder = program.ancestors().nth(2).context("the program is in no build folder")?;
     let mut failed = Vec::new();

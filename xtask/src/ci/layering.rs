@@ -14,6 +14,7 @@ const ROWS: &[&[&str]] = &[
     &["ops-sparse", "ops-conv"],
     &["ops-nn"],
     &["ir"],
+    &["models"],
     &["cli"],
 ];
 
