@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::fs;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -29,6 +29,7 @@ pub(crate) struct Job<'a> {
     profile: Option<Profile>,
     /// Whether to report the figures of a program that does not fit, even with no profile.
     pub(crate) answers_overflow: bool,
+    profile_dir: Option<PathBuf>,
 }
 
 impl<'a> Job<'a> {
@@ -43,7 +44,15 @@ impl<'a> Job<'a> {
     /// For a command that neither compiles nor runs.
     pub(crate) fn untimed(flags: &'a JobFlags, out: &'a mut dyn Write) -> Self {
         let (started, figures) = (Instant::now(), Map::new());
-        Self { flags, out, started, figures, profile: None, answers_overflow: false }
+        Self {
+            flags,
+            out,
+            started,
+            figures,
+            profile: None,
+            answers_overflow: false,
+            profile_dir: flags.profile_dir.clone(),
+        }
     }
 
     /// Prints a line of the text report.
@@ -82,7 +91,7 @@ impl<'a> Job<'a> {
             self.record("exchange_bytes", profile.exchange_bytes());
         }
         // A folder that cannot be made should not wait for the end of a long run.
-        if let Some(folder) = &self.flags.profile_dir {
+        if let Some(folder) = &self.profile_dir {
             fs::create_dir_all(folder)
                 .with_context(|| format!("cannot make the folder {}", folder.display()))?;
             PROFILE_FILES
@@ -106,6 +115,38 @@ impl<'a> Job<'a> {
             None => {}
         }
         self.say(format_args!("compiled {vertices} vertices for {target} in {elapsed:.1?}"))
+    }
+
+    /// Reports one of several programs under its name, and gives the error if it overflows a tile. The first also
+    /// stands for the whole, and each later one has a folder of its own for its profile.
+    pub(crate) fn part(
+        &mut self,
+        name: &str,
+        executable: &Executable,
+    ) -> Result<Option<anyhow::Error>> {
+        let (is_first, mut printed) = (self.figures["compile_seconds"].is_null(), Vec::new());
+        let mut part = Job::start(self.flags, &mut printed);
+        part.profile_dir =
+            self.profile_dir.clone().map(|it| if is_first { it } else { it.join(name) });
+        (part.started, part.answers_overflow) = (self.started, true);
+        let overflow = match part.compiled(executable) {
+            Ok(()) => part.finish().map(|()| None)?,
+            Err(error) if executable.profile().overflow().is_some() => {
+                Some(error.context(format!("the {name}")))
+            }
+            Err(error) => return Err(error),
+        };
+        if self.flags.json {
+            let figures: Map<_, _> = serde_json::from_slice(&printed)?;
+            self.figures
+                .extend(figures.clone().into_iter().filter(|it| is_first && it.0 != "profile"));
+            self.record(name, figures);
+        } else {
+            self.out.write_all(&printed)?;
+            self.record("compile_seconds", self.started.elapsed().as_secs_f64());
+        }
+        self.started = Instant::now();
+        Ok(overflow)
     }
 
     /// An engine, unless the flags say not to run. It times its steps if they ask for a profile.
@@ -162,7 +203,7 @@ impl<'a> Job<'a> {
 
     fn report(&mut self) -> Result<()> {
         if let Some(profile) = self.profile.take() {
-            if let Some(folder) = &self.flags.profile_dir {
+            if let Some(folder) = &self.profile_dir {
                 write_profile(folder, &profile)?;
                 self.say(format_args!("wrote the profile; open {}", folder.join(PAGE).display()))?;
             }

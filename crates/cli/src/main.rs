@@ -8,6 +8,7 @@ mod flags;
 mod job;
 mod output;
 mod packed_attention;
+mod texts;
 
 use std::process::ExitCode;
 

@@ -28,6 +28,11 @@ fn unless_unread<T>(result: io::Result<T>, done: T) -> io::Result<T> {
     )
 }
 
+/// A line that is no part of the result.
+pub(crate) fn note(note: impl Display) {
+    let _ = writeln!(io::stderr(), "{note}");
+}
+
 pub(crate) fn warn(warning: impl Display) {
     let _ = writeln!(io::stderr(), "warning: {warning}");
 }

@@ -1,7 +1,7 @@
 //! `tilegraph inspect`.
 
+use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -9,14 +9,16 @@ use ir::onnx::{Dim, LoadOptions, Port, Unsupported};
 use ir::{Graph, Model, Session};
 use serde_json::{Value, json};
 
-use crate::flags::{BitsFlags, FusionFlag, JobFlags, ShapeFlags, ensure_usage, hiding};
+use crate::flags::{
+    AnyModel, BitsFlags, FusionFlag, JobFlags, ShapeFlags, SourceFlags, ensure_usage, hiding,
+};
 use crate::job::Job;
 
 #[derive(Debug, clap::Args)]
 #[command(mut_args(hiding(&["threads", "compile_only", "allow_out_of_memory", "profile", "profile_dir"])))]
 pub(crate) struct Inspect {
-    /// The ONNX file
-    model: PathBuf,
+    #[command(flatten)]
+    source: SourceFlags,
     #[command(flatten)]
     shapes: ShapeFlags,
     /// Print the graph as it is imported, and after each pass that changes it
@@ -37,9 +39,12 @@ impl Inspect {
             "`inspect` compiles nothing; use `tilegraph profile`"
         );
         let options = self.bits.apply(self.job.session_options(self.job.target()?, &self.fusion));
-        let model = Model::load_with(&self.model, &LoadOptions::new().allow_unsupported(true))?;
+        let model = self.source.load_any(&LoadOptions::new().allow_unsupported(true), false)?;
         let mut job = Job::untimed(&self.job, out);
-        describe(&model, &mut job)?;
+        match &model {
+            AnyModel::Onnx(model) => describe(model, &mut job)?,
+            AnyModel::Defined(model) => describe_defined(model, &mut job)?,
+        }
         if self.passes || self.shapes.are_given() {
             let start = Instant::now();
             let graph = self.shapes.graph(&model)?;
@@ -88,6 +93,64 @@ fn describe(model: &Model, job: &mut Job<'_>) -> Result<()> {
         job.say("every operator and type is supported")?;
     }
     job.record("refusals", refusals);
+    Ok(())
+}
+
+fn describe_defined(model: &models::Model, job: &mut Job<'_>) -> Result<()> {
+    let (graph, Some(outline)) = (model.graph(1, 1)?, model.outline()) else { return Ok(()) };
+    let models::Outline { width, vocabulary, context, is_decoder, .. } = outline;
+    let (name, kind) = (
+        model.config().text("model_type")?.unwrap_or_default(),
+        if is_decoder { "a decoder" } else { "an encoder" },
+    );
+    job.say(format_args!("architecture: {name}, {kind} of width {width}, with {vocabulary} tokens and a context of {context}"))?;
+    for (key, value) in [("architecture", json!(name)), ("decoder", json!(is_decoder))] {
+        job.record(key, value);
+    }
+    for (key, size) in [("width", width), ("vocabulary", vocabulary), ("context", context)] {
+        job.record(key, size);
+    }
+    for (title, ports) in
+        [("inputs", Vec::from_iter(graph.inputs())), ("outputs", graph.outputs().collect())]
+    {
+        job.say(format_args!("{title}:"))?;
+        let mut records = Vec::new();
+        for (name, info) in ports {
+            let free = if title == "inputs" { 2 } else { info.rank() - 1 };
+            let sizes = info.shape()[free..].iter().map(|it| json!(it));
+            let shape = Value::from_iter(
+                ["batch", "sequence"][..free].iter().map(|it| json!(it)).chain(sizes),
+            );
+            job.say(format_args!(
+                "  {name}: {} {}",
+                info.dtype(),
+                shape.to_string().replace('"', "").replace(',', ", ")
+            ))?;
+            records.push(json!({"name": name, "type": info.dtype().name(), "shape": shape}));
+        }
+        job.record(title, records);
+    }
+    if let Some(models::Head::Sequence(_) | models::Head::Token(_)) = model.head()? {
+        job.say(format_args!("labels: {}", model.labels()?.join(", ")))?;
+        job.record("labels", model.labels()?);
+    }
+
+    let (mut types, mut elements) = (BTreeMap::<_, u64>::new(), 0);
+    for (name, data) in graph.weights() {
+        let (stored, info) = (model.tensors().find(|it| it.name() == name), data.info());
+        *types.entry(stored.map_or(info.dtype().name(), |it| it.type_name())).or_default() +=
+            stored.map_or(info.bytes() as u64, |it| it.bytes());
+        elements += info.len();
+    }
+    let (count, bytes) = (graph.weights().count(), types.values().sum::<u64>());
+    job.say(format_args!("weights: {count}, of {elements} elements and {bytes} bytes in all"))?;
+    types
+        .iter()
+        .try_for_each(|(name, bytes)| job.say(format_args!("{bytes:14} bytes of {name}")))?;
+    job.record(
+        "weights",
+        json!({"tensors": count, "elements": elements, "bytes": bytes, "types": types}),
+    );
     Ok(())
 }
 

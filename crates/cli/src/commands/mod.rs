@@ -2,10 +2,14 @@
 
 mod attention;
 mod check;
+mod classify;
 mod completions;
 mod conv;
+mod embed;
+mod generate;
 mod inspect;
 mod matmul;
+mod perplexity;
 mod profile;
 mod run;
 mod spmm;
@@ -22,6 +26,14 @@ use crate::flags::JobFlags;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
+    /// Answer or continue prompts with a language model, or chat with it
+    Generate(Box<generate::Generate>),
+    /// Turn texts into vectors, or search them for a query
+    Embed(embed::Embed),
+    /// Label texts or pairs, or rank texts for a query
+    Classify(classify::Classify),
+    /// Measure how well a language model predicts a text
+    Perplexity(perplexity::Perplexity),
     /// List the built-in targets, or print one as a file to start from
     Targets(targets::Targets),
     /// Run attention over packed sequences, check it and time it
@@ -34,11 +46,11 @@ pub(crate) enum Command {
     Spmm(spmm::Spmm),
     /// Run one element-wise operation or cast on any shape and tile mapping, and check it
     Unary(unary::Unary),
-    /// Run an ONNX model on arrays in files
+    /// Run a model on arrays in files
     Run(run::Run),
-    /// Describe an ONNX model, say what in it is not supported, and show the compiler's passes
+    /// Describe a model, say what in it is not supported, and show the compiler's passes
     Inspect(inspect::Inspect),
-    /// Say whether an ONNX model fits a target (by default mk2) and what it costs, without data
+    /// Say whether a model fits a target (by default mk2) and what it costs, without data
     Profile(profile::Profile),
     /// Run ONNX test cases, and compare their outputs with the expected ones
     Check(check::Check),
@@ -54,6 +66,10 @@ impl Command {
             formats::memory::set_limit(bytes);
         }
         match self {
+            Self::Generate(command) => command.run(out),
+            Self::Embed(command) => command.run(out),
+            Self::Classify(command) => command.run(out),
+            Self::Perplexity(command) => command.run(out),
             Self::Targets(command) => command.run(out),
             Self::Attention(command) => command.run(out),
             Self::Matmul(command) => command.run(out),
@@ -72,6 +88,10 @@ impl Command {
     fn job_flags(&self) -> Option<&JobFlags> {
         Some(match self {
             Self::Targets(_) | Self::Completions(_) => return None,
+            Self::Generate(command) => &command.model.job,
+            Self::Embed(command) => &command.model.job,
+            Self::Classify(command) => &command.model.job,
+            Self::Perplexity(command) => &command.model.job,
             Self::Attention(command) => &command.job,
             Self::Matmul(command) => &command.job,
             Self::Conv(command) => &command.job,

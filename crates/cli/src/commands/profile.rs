@@ -1,14 +1,16 @@
 //! `tilegraph profile`.
 
 use std::io::Write;
-use std::path::PathBuf;
 
 use anyhow::Result;
-use ir::{Loss, Model, Session, Target, Trainer, Training, fewest_chips};
+use ir::{Graph, Loss, Session, SessionOptions, Target, Trainer, Training, fewest_chips};
+use models::{GeneratorOptions, Head};
 
 use super::train::Family;
 use crate::files::Files;
-use crate::flags::{BitsFlags, FusionFlag, JobFlags, ShapeFlags, hiding};
+use crate::flags::{
+    AnyModel, BitsFlags, FusionFlag, JobFlags, ShapeFlags, SourceFlags, ensure_usage, hiding,
+};
 use crate::job::Job;
 
 #[derive(Debug, clap::Args)]
@@ -16,10 +18,14 @@ use crate::job::Job;
 #[command(mut_arg("profile", |flag| flag.help("With --json, include the whole profile")))]
 #[command(mut_arg("weights", |flag| flag.conflicts_with("train")))]
 pub(crate) struct Profile {
-    /// The ONNX file
-    model: PathBuf,
+    #[command(flatten)]
+    source: SourceFlags,
     #[command(flatten)]
     shapes: ShapeFlags,
+    /// The tokens of each sequence, as --dim sequence=N gives them. A decoder's prompt has that many,
+    /// and its step attends to that many
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
     /// Profile a training step on an L1 loss of the first output, on the fewest chips that it fits
     /// unless --ipus is given. For other choices, use `train --compile-only --profile`
     #[arg(long)]
@@ -45,11 +51,39 @@ impl Profile {
         let (target, flags) = (self.job.target_or(Target::mk2())?, &self.job);
         let mut job = Job::start(flags, out);
         job.answers_overflow = true;
-        let model = Model::load(&self.model)?;
-        Files::new(flags).reads_model(&model).reads(self.shapes.paths(&model)).check(None)?;
-        let graph = self.shapes.graph(&model)?;
+        let model = self.source.load_any(&<_>::default(), false)?;
+        Files::new(flags).reads(model.files()).reads(self.shapes.paths(&model)).check(None)?;
         let options =
             |target| flags.session_options(target, &self.fusion).recompute(self.recompute);
+        let graph = match &model {
+            AnyModel::Onnx(_) => {
+                ensure_usage!(
+                    self.context.is_none(),
+                    "an ONNX file has its own dimensions; give them with --dim"
+                );
+                self.shapes.graph(&model)?
+            }
+            AnyModel::Defined(defined) => {
+                let [batch, length] = self.shapes.batch(&model, self.context)?;
+                let generates = defined.outline().is_some_and(|it| it.is_decoder)
+                    && defined.head()? == Some(Head::Language);
+                if self.train {
+                    defined.graph_to_train(batch, length)?
+                } else if generates {
+                    let options = self.bits.apply(options(target));
+                    let cache = GeneratorOptions::new()
+                        .session_options(options.clone())
+                        .cache_type_of(defined);
+                    return profile_generation(
+                        job,
+                        defined.generation_graphs(batch, length, cache)?,
+                        &options,
+                    );
+                } else {
+                    defined.graph(batch, length)?
+                }
+            }
+        };
         if !self.train {
             job.compiled(Session::new(&graph, &self.bits.apply(options(target)))?.executable())?;
             return job.finish();
@@ -76,4 +110,20 @@ impl Profile {
         job.compiled(&fitting.map_or_else(|| compile(target), Ok)?)?;
         job.finish()
     }
+}
+
+/// The figures at the top of the report are the prompt's.
+fn profile_generation(
+    mut job: Job<'_>,
+    graphs: [Graph; 2],
+    options: &SessionOptions,
+) -> Result<()> {
+    let mut overflow = None;
+    for (name, graph) in ["prompt", "step"].into_iter().zip(graphs) {
+        job.say(format_args!("{}the {name}:", if name == "step" { "\n" } else { "" }))?;
+        let session = Session::new(&graph, options)?;
+        overflow = overflow.or(job.part(name, session.executable())?);
+    }
+    job.finish()?;
+    overflow.map_or(Ok(()), Err)
 }

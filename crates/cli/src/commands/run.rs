@@ -11,11 +11,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::ValueHint;
 use formats::npy;
-use ir::{Model, NamedArrays, PreparedRun, Runner, RunnerOptions};
+use ir::{NamedArrays, PreparedRun, Runner, RunnerOptions};
 use serde_json::json;
 
 use crate::files::Files;
-use crate::flags::{BitsFlags, FusionFlag, JobFlags, input_paths, read_inputs};
+use crate::flags::{
+    AnyModel, BitsFlags, FusionFlag, JobFlags, SourceFlags, input_paths, read_inputs,
+};
 use crate::job::Job;
 use crate::output::warn;
 
@@ -24,8 +26,8 @@ const REPEATED: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Run {
-    /// The ONNX file
-    model: PathBuf,
+    #[command(flatten)]
+    source: SourceFlags,
     /// An input, in a .npy, .npz or .pb file. Several may follow one flag. A model's only input
     /// needs no NAME, and nor does an .npz whose arrays have the inputs' names
     #[arg(long = "input", value_name = "NAME=FILE", value_hint = ValueHint::FilePath)]
@@ -53,13 +55,17 @@ impl Run {
             self.bits.apply(self.job.session_options(self.job.target()?, &self.fusion)),
         );
         let mut job = Job::start(&self.job, out);
-        let model = Model::load(&self.model)?;
+        let model = self.source.load_any(&<_>::default(), true)?;
         let mut files =
-            Files::new(&self.job).reads_model(&model).reads(input_paths(&model, &self.inputs));
+            Files::new(&self.job).reads(model.files()).reads(input_paths(&model, &self.inputs));
         files.check(None)?;
         let inputs = read_inputs(&model, &self.inputs)?;
         let inputs = Vec::from_iter(inputs.iter().map(|(name, array)| (&**name, array)));
-        let runner = Runner::new(&model, &options.pack_sequences(self.pack_sequences))?;
+        let options = options.pack_sequences(self.pack_sequences);
+        let runner = match &model {
+            AnyModel::Onnx(model) => Runner::new(model, &options)?,
+            AnyModel::Defined(model) => model.runner(&options)?,
+        };
         let plan = runner.prepare(&inputs)?;
         if self.pack_sequences {
             job.record("packed", plan.why_padded().is_none());
@@ -76,8 +82,11 @@ impl Run {
             .with_context(|| format!("cannot make the folder {}", folder.display()))?;
         // A model may list an output twice, and a run returns it once.
         let mut seen = HashSet::new();
-        let names =
-            model.outputs().iter().map(|port| port.name()).filter(|name| seen.insert(*name));
+        let names = match &model {
+            AnyModel::Onnx(model) => Vec::from_iter(model.outputs().iter().map(|port| port.name())),
+            AnyModel::Defined(_) => plan.graph().outputs().map(|output| output.0).collect(),
+        };
+        let names = names.into_iter().filter(|name| seen.insert(*name));
         let paths =
             Vec::from_iter(file_names(&Vec::from_iter(names)).iter().map(|it| folder.join(it)));
         for path in &paths {

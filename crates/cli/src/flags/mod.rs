@@ -3,6 +3,7 @@
 mod job;
 mod lists;
 mod model;
+mod source;
 mod values;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use std::fmt;
 pub(crate) use job::{BitsFlags, FusionFlag, JobFlags};
 pub(crate) use lists::spread_lists;
 pub(crate) use model::{ShapeFlags, input_paths, read_inputs};
+pub(crate) use source::{AnyModel, SourceFlags, TextModelFlags};
 pub(crate) use values::{device_type, find_target, float_type};
 
 /// Flags that make no sense together, whatever the files hold. The exit status is then 2.

@@ -1,4 +1,4 @@
-//! The flags that give an ONNX model its inputs, or only their shapes.
+//! The flags that give a model its inputs, or only their shapes.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -8,15 +8,16 @@ use clap::ValueHint;
 use clap_lex::OsStrExt;
 use formats::Array;
 use formats::npz::Archive;
-use ir::onnx::{Port, Shapes};
+use ir::onnx::Shapes;
 use ir::{Graph, Model};
 
+use super::AnyModel;
 use crate::arrays::ArrayFile;
 
 /// The name, if there is one, and the file of an `--input NAME=FILE`.
-fn input_file(model: &Model, flag: &OsStr) -> (Option<String>, ArrayFile) {
+fn input_file(model: &AnyModel, flag: &OsStr) -> (Option<String>, ArrayFile) {
     // A name may itself have an `=` in it, and so may a path.
-    let mut names = model.inputs().iter().chain(model.optional_inputs()).map(Port::name);
+    let mut names = model.input_names().into_iter().flatten();
     let known =
         names.find_map(|name| Some((name.as_ref(), flag.strip_prefix(name)?.strip_prefix("=")?)));
     match known.or_else(|| flag.split_once("=").filter(|_| !Path::new(flag).exists())) {
@@ -26,17 +27,17 @@ fn input_file(model: &Model, flag: &OsStr) -> (Option<String>, ArrayFile) {
 }
 
 /// The file of each `--input`.
-pub(crate) fn input_paths(model: &Model, flags: &[OsString]) -> Vec<PathBuf> {
+pub(crate) fn input_paths(model: &AnyModel, flags: &[OsString]) -> Vec<PathBuf> {
     flags.iter().map(|flag| input_file(model, flag).1.path).collect()
 }
 
 /// Reads the file of each `--input`. A model with one input needs no name, and nor does an archive
 /// whose arrays have the inputs' names.
-pub(crate) fn read_inputs(model: &Model, flags: &[OsString]) -> Result<Vec<(String, Array)>> {
+pub(crate) fn read_inputs(model: &AnyModel, flags: &[OsString]) -> Result<Vec<(String, Array)>> {
     let mut inputs = Vec::new();
     for flag in flags {
         let (name, file) = input_file(model, flag);
-        match (name.as_deref(), model.inputs()) {
+        match (name.as_deref(), &model.input_names()[0][..]) {
             (Some(name), _) => inputs.push((name.into(), file.read(name)?)),
             (None, ports)
                 if file.is_whole_archive()
@@ -44,7 +45,7 @@ pub(crate) fn read_inputs(model: &Model, flags: &[OsString]) -> Result<Vec<(Stri
             {
                 inputs.extend(read_archive(model, &file.path)?);
             }
-            (None, [only]) => inputs.push((only.name().into(), file.read(only.name())?)),
+            (None, &[only]) => inputs.push((only.into(), file.read(only)?)),
             _ => bail!("say which input `{0}` is, as in --input NAME={0}", flag.display()),
         }
     }
@@ -52,17 +53,15 @@ pub(crate) fn read_inputs(model: &Model, flags: &[OsString]) -> Result<Vec<(Stri
 }
 
 /// Whether an archive has an array for some input that has a default.
-fn names_optional(model: &Model, path: &Path) -> Result<bool> {
+fn names_optional(model: &AnyModel, path: &Path) -> Result<bool> {
     let archive = Archive::open(path)?;
-    Ok(archive.names().any(|name| model.optional_inputs().iter().any(|port| port.name() == name)))
+    Ok(archive.names().any(|name| model.input_names()[1].contains(&name)))
 }
 
 /// Those of an archive's arrays that the model takes.
-fn read_archive(model: &Model, path: &Path) -> Result<Vec<(String, Array)>> {
+fn read_archive(model: &AnyModel, path: &Path) -> Result<Vec<(String, Array)>> {
     let archive = Archive::open(path)?;
-    let is_input = |name: &&str| {
-        model.inputs().iter().chain(model.optional_inputs()).any(|port| port.name() == *name)
-    };
+    let is_input = |name: &&str| model.input_names().iter().any(|names| names.contains(name));
     let wanted = archive.names().filter(is_input);
     let inputs = wanted.map(|name| Ok((name.into(), archive.read(name)?)));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
@@ -104,12 +103,45 @@ impl ShapeFlags {
         !(self.dims.is_empty() && self.shapes.is_empty() && self.inputs.is_empty())
     }
 
-    pub(crate) fn paths(&self, model: &Model) -> Vec<PathBuf> {
+    pub(crate) fn paths(&self, model: &AnyModel) -> Vec<PathBuf> {
         input_paths(model, &self.inputs)
     }
 
-    pub(crate) fn graph(&self, model: &Model) -> Result<Graph> {
-        let inputs = read_inputs(model, &self.inputs)?;
+    /// The batch and the length for a model that is defined here. `context` may stand for the second.
+    pub(crate) fn batch(&self, model: &AnyModel, context: Option<usize>) -> Result<[usize; 2]> {
+        let mut sizes = [Some(1), context];
+        let arrays = read_inputs(model, &self.inputs)?;
+        let shapes = self.shapes.iter().map(|it| (&it.0, &it.1[..]));
+        for (name, shape) in shapes.chain(arrays.iter().map(|it| (&it.0, it.1.shape()))) {
+            let (true, &[batch, length]) = (model.input_names().concat().contains(&&**name), shape)
+            else {
+                bail!("`{name}` is {shape:?}, but the model takes input_ids of [batch, sequence]");
+            };
+            sizes = [Some(batch), Some(length)];
+        }
+        for (name, size) in &self.dims {
+            let place = ["batch", "sequence"].iter().position(|it| it == name);
+            sizes[place.with_context(|| {
+                format!("there is no dimension `{name}`; choose from `batch`, `sequence`")
+            })?] = Some(*size);
+        }
+        Ok(sizes[0]
+            .zip(sizes[1])
+            .context("give the length of a sequence with --dim sequence=N")?
+            .into())
+    }
+
+    pub(crate) fn graph(&self, model: &AnyModel) -> Result<Graph> {
+        match model {
+            AnyModel::Onnx(onnx) => self.imported(onnx, read_inputs(model, &self.inputs)?),
+            AnyModel::Defined(defined) => {
+                let [batch, sequence] = self.batch(model, None)?;
+                Ok(defined.graph(batch, sequence)?)
+            }
+        }
+    }
+
+    fn imported(&self, model: &Model, inputs: Vec<(String, Array)>) -> Result<Graph> {
         let all = self.dims.iter().fold(Shapes::new(), |all, (name, size)| all.dim(name, *size));
         let all = self.shapes.iter().fold(all, |all, (name, shape)| all.shape(name, shape));
         let all = inputs.iter().fold(all, |all, (name, array)| all.array(name, array));

@@ -223,8 +223,8 @@ fn the_limit_on_memory_covers_the_reference_and_names_its_flag() {
 /// Scripts rely on these, so a change here must only add.
 #[test]
 fn the_help_lists_each_commands_flags() {
-    let commands =
-        "targets attention matmul conv spmm unary run inspect profile check train completions";
+    let commands = "targets attention matmul conv spmm unary run inspect profile check train completions \
+        generate embed classify perplexity";
     let help = |command| format!("{}\n", tilegraph(&format!("{command} -h")).success());
     insta::assert_snapshot!(String::from_iter(
         [""].into_iter().chain(commands.split(' ')).map(help)

@@ -11,7 +11,10 @@ mod models;
 mod profile;
 #[cfg(unix)]
 mod resume;
+#[path = "../../../models/tests/it/seeded.rs"]
+mod seeded;
 mod spmm;
+mod text_models;
 mod train;
 mod unary;
 #[path = "../../../ir/tests/it/onnx/wire.rs"]

@@ -12,7 +12,7 @@ use ir::onnx::{Dim, Port, Shapes};
 use ir::{DataOrder, Graph, Model, Trainer};
 
 use crate::arrays::ArrayFile;
-use crate::flags::{input_paths, read_inputs};
+use crate::flags::{AnyModel, input_paths, read_inputs};
 
 const DEFAULT_BATCH_SIZE: usize = 32;
 
@@ -53,7 +53,7 @@ impl DataFlags {
 
     pub(super) fn files(&self, model: &Model) -> Vec<PathBuf> {
         let labels = self.labels.as_ref().map(|flag| ArrayFile::new(flag).path);
-        input_paths(model, &self.input).into_iter().chain(labels).collect()
+        input_paths(&AnyModel::Onnx(model.clone()), &self.input).into_iter().chain(labels).collect()
     }
 }
 
@@ -96,7 +96,7 @@ pub(super) struct Samples {
 
 impl Samples {
     pub(super) fn read(flags: &DataFlags, model: &Model, ranks: usize) -> Result<Self> {
-        let mut arrays = read_inputs(model, &flags.input)?;
+        let mut arrays = read_inputs(&AnyModel::Onnx(model.clone()), &flags.input)?;
         let constants = Vec::from_iter(arrays.extract_if(.., |(name, array)| {
             let port = model.optional_inputs().iter().find(|port| port.name() == name);
             port.is_some_and(|port| !has_samples(model, port, array))
