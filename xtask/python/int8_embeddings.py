@@ -1,4 +1,7 @@
-"""Checks that `--weights int8` keeps MiniLM's embeddings of real text, alone or in a batch."""
+"""Checks that `--weights int8` keeps MiniLM's embeddings of real text, alone or in a batch.
+
+`embed` must give the same ones from the model's name, and from its ONNX file.
+"""
 
 import argparse
 import re
@@ -42,12 +45,32 @@ def embed(program: Path, folder: Path, texts: list[str], *flags: str) -> Floats:
     return sums / lengths
 
 
+def embed_by_name(program: Path, folder: Path, name: str, texts: list[str]) -> Floats:
+    (folder / "texts.txt").write_text("\n".join(texts))
+    command = [
+        program,
+        "embed",
+        name,
+        "--input",
+        folder / "texts.txt",
+        "--output",
+        folder / "e.npy",
+    ]
+    subprocess.run([*map(str, command)], check=True, stdout=subprocess.PIPE)
+    rows: Floats = np.load(folder / "e.npy")
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path)
     parser.add_argument("folder", type=Path)
     args, texts = parser.parse_args(), sentences()
     exact = embed(args.program, args.folder, texts)
+    for name in ("sentence-transformers/all-MiniLM-L6-v2", f"{MINILM[0]}/{MINILM[1]}"):
+        error = np.abs(embed_by_name(args.program, args.folder, name, texts) - exact).max()
+        if not error <= MOST_BATCH_EFFECT:
+            raise SystemExit(f"`embed {name}` is off by {error:.1e}")
     rounded = embed(args.program, args.folder, texts, "--weights=int8")
     alone = [embed(args.program, args.folder, [it], "--weights=int8")[0] for it in texts[:ALONE]]
     cosines, effect = (exact * rounded).sum(1), np.abs(rounded[:ALONE] - alone).max()

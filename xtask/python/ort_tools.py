@@ -25,6 +25,8 @@ Inputs = dict[str, Tensor]
 # It writes the second file from the first.
 Tool = Callable[[Path, Path], object]
 EXACT, SLACK, RUINED = 1e-4, 1.2, 0.5
+# The ratio of two errors in so few numbers is mostly chance, so the batch is made larger.
+FEW_OUTPUTS = 1000
 
 
 def load(model: Path, options: Any = None) -> Any:
@@ -35,11 +37,11 @@ def load(model: Path, options: Any = None) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def samples(model: Path) -> Iterator[Inputs]:
+def samples(model: Path, repeats: int = 1) -> Iterator[Inputs]:
     """Padded batches of tokens, or smooth images."""
     names, random = [port.name for port in load(model).get_inputs()], np.random.default_rng(0)
     while True:
-        mask = (np.arange(48) < np.array([48, 31, 40, 9])[:, None]).astype(np.int64)
+        mask = (np.arange(48) < np.tile([48, 31, 40, 9], repeats)[:, None]).astype(np.int64)
         coarse = random.standard_normal((2, 3, 14, 14), np.float32)
         available: Inputs = {
             "input_ids": random.integers(1000, 30000, mask.shape) * mask,
@@ -136,6 +138,8 @@ def write_case(model: Path, tool: str, folder: Path) -> float:
     convert, rounds = TOOLS[tool]
     convert(model, folder / "model.onnx")
     session, sample = load(folder / "model.onnx"), next(samples(model))
+    if rounds and load(model).run(None, sample)[0].size < FEW_OUTPUTS:
+        sample = next(samples(model, 64))
     inputs = {
         port.name: sample[port.name].astype(port.type[7:-1].replace("float", "float32"))
         for port in session.get_inputs()

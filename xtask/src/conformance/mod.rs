@@ -3,6 +3,7 @@
 mod attention;
 mod differential;
 mod matrices;
+mod models;
 mod onnx;
 mod parameters;
 mod python;
@@ -55,6 +56,8 @@ const CHECKS: &[Check] = &[
     Check::downloaded("onnx minilm", onnx::minilm),
     Check::downloaded("onnx quantised minilm", quantised::minilm),
     Check::downloaded("onnx int8 embeddings", quantised::embeddings),
+    Check::downloaded("models gguf types", models::gguf_types),
+    Check::downloaded("models by name", models::by_name),
     Check::downloaded("train digits", training::digits),
 ];
 /// These need PyTorch and 1.4 GB of disk, so they run only when asked for.
@@ -63,6 +66,7 @@ const PYTORCH: &[Check] = &[
     Check::downloaded("onnx pytorch perception", onnx::perception_models),
     Check::downloaded("onnx pytorch quantised", quantised::pytorch_models),
     Check::downloaded("onnx piper", onnx::speech),
+    Check::downloaded("models transformers", models::transformers),
     Check::downloaded("train distilbert", training::distilbert),
     Check::downloaded("train pytorch resnet18", training::resnet18),
     Check::downloaded("train pytorch modules", training::pytorch_modules),

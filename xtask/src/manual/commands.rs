@@ -59,6 +59,7 @@ fn run(program: &Path, words: &[&str], folder: &Path, patience: Duration) -> Res
     let end = words.iter().position(|word| [">", ">>", "|"].contains(word));
     let (args, redirection) = words.split_at(end.unwrap_or(words.len()));
     let mut command = Command::new(program);
+    command.env("HF_HUB_OFFLINE", "1");
     let Some(output) = output_within(command.args(args).current_dir(folder), patience)? else {
         // Bad flags are refused at once.
         return Ok(Outcome::Parsed);
@@ -78,7 +79,8 @@ fn run(program: &Path, words: &[&str], folder: &Path, patience: Duration) -> Res
         let is_file = Path::new(file).extension().is_some() && file.parse::<f64>().is_err();
         is_file && !folder.join(file).exists() && complaint.contains(file)
     };
-    let lacks_input = args.iter().flat_map(|arg| arg.split(['=', '@'])).any(is_missing);
+    let lacks_input = args.iter().flat_map(|arg| arg.split(['=', '@'])).any(is_missing)
+        || complaint.contains("only the cache was searched");
     Ok(if output.status.code() == Some(REFUSED) && lacks_input {
         Outcome::Parsed
     } else {
