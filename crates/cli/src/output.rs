@@ -38,8 +38,14 @@ pub(crate) fn warn(warning: impl Display) {
 }
 
 pub(crate) fn error(error: &anyhow::Error) {
-    // A shortage of memory may lie inside any library's error, and knows nothing of flags.
-    let message =
-        format!("{error:#}").replace("raise the limit", "raise the limit with --host-memory");
+    // The libraries' advice knows nothing of flags.
+    let flags = [
+        ("raise the limit", "--host-memory"),
+        ("name the one to use", "--text-field or the like"),
+        ("give a smaller window", "--context"),
+    ];
+    let message = flags.iter().fold(format!("{error:#}"), |all, (advice, flag)| {
+        all.replace(advice, &format!("{advice} with {flag}"))
+    });
     let _ = writeln!(io::stderr(), "error: {message}");
 }

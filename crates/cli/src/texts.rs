@@ -39,6 +39,7 @@ impl TextFlags {
     pub(crate) fn open(&self, path: &Path, pair_field: Option<&str>) -> Result<Batches> {
         let fields = self.text_field.iter().fold(Fields::new(), |all, name| all.text(name));
         let fields = pair_field.into_iter().fold(fields, Fields::pair);
+        let path = if path == "-" { Path::new("/dev/stdin") } else { path };
         // A pipe cannot be read twice.
         let (mut texts, mut held) = (Texts::open(path, &fields)?, (!path.is_file()).then(Vec::new));
         let (mut count, mut lines) = (0, [None; 2]);

@@ -136,7 +136,7 @@ impl Model {
                 (folder, header, body) = (own, None, Body::Onnx(ir::Model::load(file)?));
             }
             Source::Folder(own) => {
-                let remedy = "give a model's own folder, or the name of a GGUF or ONNX file in it";
+                let remedy = "give a model's own folder, or add the name of a GGUF or ONNX file in it, as in NAME/FILE.gguf";
                 config = Config::read(&own.required("config.json", remedy)?)?;
                 let architecture = define(&config)?;
                 let weights;

@@ -11,10 +11,13 @@ use models::{Embedder, EncoderOptions, Nearest};
 use serde_json::{Value, json};
 
 use crate::files::Files;
-use crate::flags::TextModelFlags;
+use crate::flags::{TextModelFlags, ensure_usage};
 use crate::job::Job;
 use crate::output::note;
 use crate::texts::{TextFlags, cell, report_truncated};
+
+/// The least cosine of two vectors of one text, even if one is from 4-bit weights.
+const SAME_TEXT: f32 = 0.9;
 
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("input", |flag| flag.required(true)))]
@@ -50,6 +53,11 @@ impl Embed {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
         let options = EncoderOptions::new().session_options(self.model.session_options()?);
         let options = self.max_length.into_iter().fold(options, EncoderOptions::max_tokens);
+        let kind = self.output.as_ref().and_then(|it| it.extension()?.to_str());
+        ensure_usage!(
+            !matches!(kind, Some("csv" | "tsv" | "txt" | "json" | "jsonl" | "npz")),
+            "--output writes NumPy's format; give it a .npy file"
+        );
         let (mut job, started) = (Job::untimed(&self.model.job, out), Instant::now());
         let input = self.texts.input.as_ref().context("give the texts with --input")?;
         let mut batches = self.texts.open(input, None)?;
@@ -88,6 +96,16 @@ impl Embed {
                 .as_slice()?
                 .to_vec(),
             };
+            if let (Some(path), 0) = (&self.embeddings, done) {
+                let mut again =
+                    Nearest::new(embed(self.prompt.as_deref(), &[&batch[0].text])?.as_slice()?, 1);
+                again.offer(&rows[..shape[1]], || ())?;
+                ensure!(
+                    again.into_best().first().is_some_and(|it| it.1 > SAME_TEXT),
+                    "`{}` was made with another model, prompt or file of texts; embed them again with --output",
+                    path.display()
+                );
+            }
             for (row, vector) in batch.into_iter().zip(rows.chunks(shape[1].max(1))) {
                 if self.query.is_some() {
                     nearest.offer(vector, || (done, row.text))?;

@@ -116,7 +116,10 @@ impl Generate {
         let options = self.cache_type.into_iter().fold(options, GeneratorOptions::cache_type);
         let model = self.model.source.load()?;
         let sampling = self.sampling.apply(model.sampling()?);
-        let mut generator = Generator::new(&model, &options.max_sequences(self.batch_size))?;
+        let mut generator = Generator::new(
+            &model,
+            &options.max_sequences(self.batch_size.min(prompts.len().max(1))),
+        )?;
         let load_time = started.elapsed();
         if is_chat {
             return self.chat(&model, &mut generator, &sampling, out);
@@ -164,7 +167,10 @@ impl Generate {
                 !text.trim().is_empty(),
                 "give a --prompt, or a file of them with --input"
             );
-            return Ok(vec![(String::new(), text.trim_end_matches(['\r', '\n']).into())]);
+            return Ok(vec![(
+                String::new(),
+                text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into(),
+            )]);
         }
         let place = |number: usize| {
             if self.prompts.len() > 1 { format!("prompt {number}") } else { String::new() }
@@ -194,12 +200,12 @@ impl Generate {
             "the model has no chat template; give it a --prompt to continue"
         );
         let new_chat = || Chat::new(self.system.iter().map(Message::system));
-        let (mut chat, mut lines) = (new_chat(), io::stdin().lock().lines());
+        let (mut chat, mut lines) = (new_chat(), io::stdin().lock().split(b'\n'));
         note("Type a message. /new starts again, and /quit or Ctrl-D ends.");
         loop {
             write!(out, "> ").and_then(|()| out.flush())?;
             let Some(line) = lines.next().transpose()? else { return Ok(writeln!(out)?) };
-            match line.trim() {
+            match String::from_utf8_lossy(&line).trim() {
                 "" => {}
                 "/quit" => return Ok(()),
                 "/new" => chat = new_chat(),
@@ -212,6 +218,9 @@ impl Generate {
                             [Finish::MaxTokens, Finish::Context]
                                 .map(|it| usize::from(answer.finish == Some(it))),
                         );
+                    }
+                    Err(models::Error::TooLong { .. }) => {
+                        warn("that would pass the context; say less, or start again with /new")
                     }
                     Err(error) => output::error(&error.into()),
                 },

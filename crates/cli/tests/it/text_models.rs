@@ -70,6 +70,16 @@ fn what_a_search_prints_can_be_reranked() {
         run("embed bert-masked --input texts.csv --embeddings rows.npy --query tides").success(),
         found
     );
+    formats::npy::write_rows(folder.path().join("other.npy"), [3, 32], {
+        let mut rows = Some(vec![1.0; 96]);
+        move || Ok::<_, formats::Error>(rows.take())
+    })
+    .unwrap();
+    assert!(
+        run("embed bert-masked --input texts.csv --embeddings other.npy --query tides")
+            .failure(1)
+            .contains("another model")
+    );
     fs::write(folder.path().join("found.tsv"), found).unwrap();
     let ranked = run("classify reranker --input found.tsv --query tides --json").json();
     let scores =

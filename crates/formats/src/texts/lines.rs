@@ -17,6 +17,7 @@ pub(super) struct Lines {
     count: u64,
     row_start: Option<u64>,
     skipped: u64,
+    peeked: Option<String>,
     /// Whether the last one ended with a carriage return, which a line feed may follow.
     after_return: bool,
 }
@@ -36,7 +37,14 @@ impl Lines {
         let bytes = io::Cursor::new(start).chain(file);
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
         let reader = Box::new(BufReader::with_capacity(1 << 16, text));
-        Ok(Self { reader, count: 0, row_start: None, skipped: 0, after_return: false })
+        Ok(Self {
+            reader,
+            count: 0,
+            row_start: None,
+            skipped: 0,
+            peeked: None,
+            after_return: false,
+        })
     }
 
     /// The line on which the latest row starts.
@@ -48,8 +56,22 @@ impl Lines {
         self.skipped
     }
 
+    /// Counts the latest row as a blank line.
+    pub(super) fn skip_row(&mut self) {
+        self.skipped += 1;
+    }
+
+    /// The next row, which is then still to be read.
+    pub(super) fn peek_row(&mut self) -> Result<Option<&str>, Failure> {
+        self.peeked = self.next_row()?;
+        Ok(self.peeked.as_deref())
+    }
+
     /// The next line that is not blank.
     pub(super) fn next_row(&mut self) -> Result<Option<String>, Failure> {
+        if self.peeked.is_some() {
+            return Ok(self.peeked.take());
+        }
         let first = self.count;
         loop {
             self.row_start = Some(self.count + 1);

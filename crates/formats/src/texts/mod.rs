@@ -133,13 +133,21 @@ enum Format {
 }
 
 impl Texts {
-    /// Opens a file, whose extension says what it is. One with no extension, such as a pipe, is plain text.
+    /// Opens a file, whose extension says what it is. One with no extension, such as a pipe, is plain text
+    /// unless its first line is a JSON object, or a header with the wanted fields.
     pub fn open(path: impl AsRef<Path>, fields: &Fields) -> Result<Self> {
         let path = path.as_ref();
         let lines = File::open(path).map_err(Failure::Io).and_then(Lines::new);
         let mut lines = lines.map_err(|it| it.in_file(path, None))?;
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let format = match &*extension {
+        let first = lines.peek_row().map(|it| it.unwrap_or_default().to_owned());
+        let first = first.map_err(|it| it.in_file(path, lines.row_start()))?;
+        let extension = match &*extension {
+            "" if first.starts_with("{\"") => "jsonl",
+            "" if Table::is_header(&first, fields) || fields.0[0].name != "text" => "csv",
+            extension => extension,
+        };
+        let format = match extension {
             "jsonl" | "ndjson" => Ok(Format::Json(fields.clone())),
             "csv" => Table::new(&mut lines, b",;\t", fields).map(Format::Table),
             "tsv" => Table::new(&mut lines, b"\t", fields).map(Format::Table),

@@ -42,12 +42,29 @@ impl Table {
         Err(best.map_or_else(|| Failure::defect("the header has a stray quote"), |it| it.1))
     }
 
+    /// Whether a line names the wanted fields.
+    pub(super) fn is_header(line: &str, fields: &Fields) -> bool {
+        let names =
+            Vec::from_iter(line.split([',', ';', '\t']).map(|it| it.trim_matches('"').to_owned()));
+        fields.places(&names).is_ok()
+    }
+
     pub(super) fn next(&self, lines: &mut Lines) -> Result<Option<[Option<String>; 3]>, Failure> {
         while let Some(line) = lines.next_row()? {
             let mut cells = split(line, self.separator, &mut || lines.next())?;
             // That is how a spreadsheet saves a blank line.
             if cells.len() > 1 && cells.iter().all(|cell| cell.trim().is_empty()) {
+                lines.skip_row();
                 continue;
+            }
+            // Many programs write tabs with no quoting, and then two stray quotes would join whole rows.
+            let joins_rows = |cell: &String| {
+                cell.lines().skip(1).any(|it| it.matches('\t').count() + 1 == self.columns)
+            };
+            if self.separator == Some('\t') && cells.iter().any(joins_rows) {
+                return Err(Failure::defect(
+                    "a quote opens a field that swallows the next rows; put the field in quotes, and double those inside",
+                ));
             }
             while cells.len() > self.columns && cells.last().is_some_and(String::is_empty) {
                 cells.pop();

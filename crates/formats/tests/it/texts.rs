@@ -18,6 +18,7 @@ fn every_way_to_save_a_table_gives_the_same_rows() {
     let clean = "text,label\n\"Café, \"\"quiet\"\"; small\",1\n\"two\n\nlines\",0\n,1\n";
     let cases = [
         ("a.csv", clean.to_owned()),
+        ("pipe", clean.to_owned()),
         ("a.CSV", format!("\u{feff}{}", clean.replace('\n', "\r\n"))),
         ("a.csv", clean.replace('\n', "\r").trim_end().into()),
         ("a.csv", format!("\n{}\n\n", clean.replace("text,label\n", " Text ,LABEL\n\n"))),
@@ -41,7 +42,8 @@ fn plain_text_has_a_row_for_each_line_that_is_not_blank() {
 
 #[test]
 fn a_fault_is_named_with_its_line() {
-    let cases: [(_, &[u8], &[&str]); 8] = [
+    let cases: [(_, &[u8], &[&str]); 9] = [
+        ("a.tsv", b"id\ttext\n1\t\"Great\n2\tawful\n3\t12\"\n", &["line 2", "swallows"]),
         ("a.csv", b"review,stars\nfine,3\n", &["no field `text`", "review"]),
         ("a.csv", b"text,label\na,1\nb, with a comma,0\n", &["line 3", "3 fields", "quotes"]),
         ("a.csv", b"text,label\na,1\n\"open,0\nb,1\n", &["line 3", "quote"]),

@@ -10,7 +10,7 @@ use super::{Encoder, EncoderOptions, Modules};
 use crate::{Error, Model, Result};
 
 /// Turns texts into vectors, truncated, pooled and normalised as the model's sentence-transformers files say.
-/// Without those it takes the mean of the tokens, or a language model's last. Any threads can share one.
+/// Without those it takes the mean of the tokens, or the last for a language model other than GPT-2. Any threads can share one.
 ///
 /// ```no_run
 /// use models::{Embedder, EncoderOptions, Model};
@@ -31,11 +31,14 @@ impl Embedder {
     /// Checks the model. Its weights are read, and its programs compiled, as texts first need them.
     pub fn new(model: &Model, options: &EncoderOptions) -> Result<Self> {
         let modules = model.modules()?.clone();
+        // sentence-transformers goes by the class, which a GGUF file does not name. GPT-2's has another ending.
+        let is_causal = model.outline().is_some_and(|it| it.is_decoder)
+            && model.config().text("model_type")? != Some("gpt2");
         let generates = model
             .config()
             .texts("architectures")?
             .first()
-            .is_some_and(|it| it.ends_with("ForCausalLM"));
+            .map_or(is_causal, |it| it.ends_with("ForCausalLM"));
         let (own, limit) = (modules.clone(), modules.tokenising.index("max_seq_length")?);
         let encoder = Encoder::new(model, options, limit, move |b, batch, states| {
             own.apply(b, batch, states, generates)

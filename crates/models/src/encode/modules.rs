@@ -54,6 +54,8 @@ pub(crate) struct Modules {
 
 impl Modules {
     pub(crate) fn read(folder: &Folder) -> Result<Self> {
+        // Other tools fill the cache without it, and the vectors would silently be others.
+        folder.check_known("modules.json")?;
         let list = folder.config("modules.json")?;
         let Some(modules) = list.values().as_array() else { return Ok(Self::default()) };
         let (tokenising, general) = (

@@ -45,7 +45,7 @@ impl Generator {
         }
         require!(
             tokens.len() >= window,
-            "the text has {} tokens, which is less than a window of {window}; give a smaller one",
+            "the text has {} tokens, which is less than a window of {window}; give a smaller window",
             tokens.len()
         );
         let mut sum = 0.0;

@@ -70,6 +70,16 @@ impl Folder {
         Ok(path)
     }
 
+    /// An error if a file may be on the hub although the cache, which is all that may be searched, lacks it.
+    #[cfg_attr(not(feature = "hub"), expect(unused_variables))]
+    pub(crate) fn check_known(&self, name: &str) -> Result<()> {
+        match &self.place {
+            #[cfg(feature = "hub")]
+            Place::Hub(repository) if repository.is_unknown(name) => Err(self.missing(name, "")),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn required(&self, name: &str, remedy: &str) -> Result<PathBuf> {
         self.file(name)?.ok_or_else(|| self.missing(name, remedy))
     }

@@ -101,7 +101,7 @@ pub(crate) fn open(folder: &Folder, name: &str) -> Result<(Gguf, Config, Weights
     for mut tensor in tensors.into_iter().filter(|it| it.name() != DIVISORS) {
         let Some(name) = rename(tensor.name(), names) else {
             let problem = format!(
-                "of `{}` has no place in the architecture `{architecture}` as it is implemented",
+                "of `{}` has no place in the architecture `{architecture}` as it is implemented; use the model's safetensors",
                 path.display()
             );
             return Err(Error::Tensor { name: tensor.name().escape_debug().to_string(), problem });

@@ -105,8 +105,20 @@ impl Repository {
         self.is_offline
     }
 
+    /// Whether the repository has a file cannot be told, since no one has asked and this may not.
+    pub(super) fn is_unknown(&self, name: &str) -> bool {
+        self.is_offline
+            && !["snapshots", ".no_exist"]
+                .iter()
+                .any(|it| self.place(it, name).is_some_and(|it| it.exists()))
+    }
+
+    fn place(&self, part: &str, name: &str) -> Option<PathBuf> {
+        Some(self.folder().join(part).join(self.commit.get()?).join(name))
+    }
+
     pub(super) fn file(&self, name: &str) -> Result<Option<PathBuf>> {
-        let under = |part: &str| Some(self.folder().join(part).join(self.commit.get()?).join(name));
+        let under = |part: &str| self.place(part, name);
         if let Some(path) = under("snapshots").filter(|it| it.is_file()) {
             return Ok(Some(path));
         } else if self.is_offline || under(".no_exist").is_some_and(|it| it.exists()) {

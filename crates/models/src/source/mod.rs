@@ -45,6 +45,13 @@ impl Source {
                 }
                 None => Ok(Self::Folder(folder)),
             };
+        } else if let Some(owner) =
+            name.parent().filter(|it| it.is_dir() && it.iter().count() == 1 && !name.exists())
+        {
+            return Err(not_found(&format!(
+                "there is no such file or folder, and it is not sought on the hub while `{}` is a folder here",
+                owner.display()
+            )));
         } else if !name.is_file() {
             return Err(not_found(
                 "there is no such file or folder, and a name on the hub is OWNER/NAME",

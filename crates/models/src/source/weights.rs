@@ -31,7 +31,8 @@ impl Weights {
         let single = format!("{within}model.safetensors");
         let mut files = Vec::from_iter(folder.file(&single)?);
         if files.is_empty() {
-            let remedy = "weights in PyTorch's own format cannot be read, so save them with `save_pretrained`";
+            let remedy = "if it has an ONNX or GGUF file, add that to the name, as in NAME/onnx/model.onnx; weights in PyTorch's \
+                own format cannot be read, so save them with `save_pretrained`";
             let index = folder
                 .file(&format!("{single}.index.json"))?
                 .ok_or_else(|| folder.missing(&single, remedy))?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tokenizers::models::bpe::BPE;
 use tokenizers::models::wordpiece::WordPiece;
-use tokenizers::{AddedToken, Model};
+use tokenizers::{AddedToken, Model, NormalizerWrapper, PreTokenizerWrapper};
 
 use super::{Tokenizer, assemble, byte_level, word_piece_parts};
 use crate::source::Folder;
@@ -63,8 +63,10 @@ impl Tokenizer {
         let mut inner = match (Self::files(folder)?, kind) {
             (Some(Files::Whole(path)), _) => {
                 let text = formats::texts::read_whole(&path)?;
-                text.parse()
-                    .map_err(|it| Error::bad_file(path, format_args!("it is no tokenizer: {it}")))?
+                let whole = text.parse().map_err(|it| {
+                    Error::bad_file(path, format_args!("it is no tokenizer: {it}"))
+                })?;
+                with_settings(whole, &settings)?
             }
             (Some(Files::WordPiece(path)), "bert" | "distilbert") => with_added_tokens(
                 word_piece(&path, &settings, &special_tokens)?,
@@ -96,6 +98,32 @@ impl Tokenizer {
         let truncates_left = settings.text("truncation_side")? == Some("left");
         Ok(Self { inner, template, special_tokens, max_tokens, truncates_left })
     }
+}
+
+/// As in transformers, some settings of BERT's and GPT-2's tokenizers come before what `tokenizer.json` says.
+fn with_settings(
+    mut whole: tokenizers::Tokenizer,
+    settings: &Config,
+) -> Result<tokenizers::Tokenizer> {
+    let class = settings.text("tokenizer_class")?.unwrap_or_default();
+    let is_of = |names: &[&str]| names.iter().any(|it| class.starts_with(it));
+    if let Some(&NormalizerWrapper::BertNormalizer(mut own)) = whole.get_normalizer()
+        && is_of(&["Bert", "DistilBert", "MPNet"])
+    {
+        own.lowercase = settings.flag_or("do_lower_case", own.lowercase)?;
+        own.handle_chinese_chars =
+            settings.flag_or("tokenize_chinese_chars", own.handle_chinese_chars)?;
+        own.strip_accents = settings.values()["strip_accents"].as_bool().or(own.strip_accents);
+        whole.with_normalizer(Some(own));
+    }
+    if let Some(&PreTokenizerWrapper::ByteLevel(own)) = whole.get_pre_tokenizer()
+        && is_of(&["GPT2", "Roberta"])
+    {
+        whole.with_pre_tokenizer(Some(
+            own.add_prefix_space(settings.flag_or("add_prefix_space", own.add_prefix_space)?),
+        ));
+    }
+    Ok(whole)
 }
 
 fn word_piece(

@@ -61,8 +61,11 @@ impl Tokenizer {
     /// A template is a program that came with the model. It is stopped if it takes far more steps or memory
     /// than these messages call for.
     pub fn render_chat(&self, messages: &[Message]) -> Result<String> {
-        let missing =
-            || Error::invalid("the model has no chat template; give it a text to continue");
+        let missing = || {
+            Error::invalid(
+                "the model has no chat template; give it a text to continue, and no system message",
+            )
+        };
         template::render(
             self.template.as_deref().ok_or_else(missing)?,
             messages,
@@ -99,6 +102,26 @@ impl Tokenizer {
         self.token(self.special_tokens.get(role)?)
     }
 
+    /// The tokens of a text, or more than `limit` of those at the end that truncating keeps. All those of a long
+    /// one would take a hundred times its size.
+    fn encode_enough(&self, text: &str, limit: usize) -> Result<tokenizers::Encoding> {
+        /// A cut in the text changes no more tokens than this before it.
+        const MARGIN: usize = 256;
+        let enough = limit.saturating_add(MARGIN);
+        let mut bytes = enough.saturating_mul(32);
+        loop {
+            let part = match self.truncates_left {
+                true => &text[text.floor_char_boundary(text.len().saturating_sub(bytes))..],
+                false => &text[..text.floor_char_boundary(bytes)],
+            };
+            let tokens = self.inner.encode_fast(part, false).map_err(failed)?;
+            if part.len() == text.len() || tokens.len() > enough {
+                return Ok(tokens);
+            }
+            bytes = bytes.saturating_mul(4);
+        }
+    }
+
     /// Cuts the longer text first, until the whole has at most `limit` tokens.
     pub(crate) fn encode_within(
         &self,
@@ -111,7 +134,7 @@ impl Tokenizer {
             limit > added,
             "a limit of {limit} tokens leaves no room beside the {added} special ones"
         );
-        let encode = |text| self.inner.encode_fast(text, false).map_err(failed);
+        let encode = |text| self.encode_enough(text, limit);
         let (first, second) = (encode(text)?, pair.map(encode).transpose()?);
         let is_truncated = first.len() + second.as_ref().map_or(0, |it| it.len()) > limit - added;
         let direction = if self.truncates_left {

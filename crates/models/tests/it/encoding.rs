@@ -118,3 +118,12 @@ fn a_model_that_does_not_suit_is_refused() {
         &["LSTM"],
     );
 }
+
+#[test]
+fn a_very_long_text_gives_what_its_start_does() {
+    let (model, _folder) = loaded("bert");
+    let (embedder, text) =
+        (Embedder::new(&model, &EncoderOptions::new()).unwrap(), "é wide ".repeat(1 << 20));
+    assert_eq!(embedder.embed(&[&text]).unwrap(), embedder.embed(&[&text[..800]]).unwrap());
+    assert_eq!(embedder.truncated(), 2);
+}

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use models::{GeneratorOptions, LoadOptions, Model};
+use models::{Embedder, GeneratorOptions, LoadOptions, Model};
 use tempfile::TempDir;
 
 use crate::seeded::Seeded;
@@ -116,6 +116,17 @@ fn a_model_is_downloaded_once_into_the_standard_cache() {
 
     hub.load(Behaviour::default()).unwrap().tokenizer().unwrap();
     assert_eq!(hub.requests(), [""; 0]);
+
+    // Offline, a file that nothing has asked for may be one that says how to pool.
+    let offline = || {
+        Embedder::new(
+            &Model::load_with("owner/llama", &hub.options.clone().offline(true))?,
+            &<_>::default(),
+        )
+    };
+    offline().unwrap();
+    fs::remove_dir_all(hub.cache.path().join("models--owner--llama/.no_exist")).unwrap();
+    assert_refused(offline(), &["modules.json", "go online"]);
     assert_refused(
         Model::load_with("owner/other", &hub.options),
         &["401", "owner/other", "HF_TOKEN"],
