@@ -58,9 +58,10 @@ pub use runtime::arrays::NamedArrays;
 pub use runtime::runner::{PreparedRun, Runner, RunnerOptions, State};
 pub use runtime::session::{BoundRun, Session, fewest_chips};
 pub use tilegraph::{DType, Target};
-#[cfg(feature = "mpi")]
-pub use train::Ranks;
-pub use train::{DataOrder, Loss, Optimizer, Progress, Schedule, Step, Trainer, Training};
+pub use train::{
+    DataOrder, Evaluation, Keep, Loss, Optimizer, Progress, Ranks, Schedule, Step, Trainer,
+    Training,
+};
 pub use {
     formats, ops_conv, ops_elementwise, ops_matmul, ops_nn, ops_reduce, ops_slice, ops_sparse,
     tilegraph,

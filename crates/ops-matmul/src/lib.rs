@@ -47,11 +47,11 @@ pub use plan::cost::product_cycles;
 pub use product::{
     matmul, matmul_accumulate, matmul_accumulate_with, matmul_into, matmul_into_with, matmul_with,
 };
-#[doc(hidden)]
-pub use quantised::quantised_columns;
 pub use quantised::{
     Activations, QuantisedFormat, QuantisedOptions, quantised_matmul, value_range,
 };
+#[doc(hidden)]
+pub use quantised::{quantised_columns, unpacked_columns};
 
 // The crates whose types appear in this one's, so that one dependency is enough.
 pub use ops_elementwise;

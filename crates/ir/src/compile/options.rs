@@ -25,6 +25,8 @@ pub struct SessionOptions {
     pub(crate) placements: Vec<(String, usize)>,
     /// Set by a trainer, which simplifies its graph before it adds the gradients.
     pub(crate) is_training: bool,
+    /// The weights that its steps change. It sets them once it has differentiated.
+    pub(crate) changed_weights: std::sync::Arc<[std::sync::Arc<str>]>,
 }
 
 impl SessionOptions {
@@ -48,6 +50,7 @@ impl SessionOptions {
             shard: true,
             placements: Vec::new(),
             is_training: false,
+            changed_weights: <_>::default(),
         }
     }
 

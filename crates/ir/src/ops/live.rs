@@ -1,12 +1,12 @@
 //! Tensors that have room for more rows than a run uses.
 
-use ops_slice::{OutOfRange, SliceOptions};
+use ops_slice::{OutOfRange, SliceOptions, Update};
 use tilegraph::Tensor;
 
 use super::lookup::Gather;
 use crate::error::require;
 use crate::graph::op::exactly;
-use crate::{Aliasing, Builder, Lowering, Op, Result, Value, ValueInfo};
+use crate::{Aliasing, Backward, Builder, Lowering, Op, Result, Value, ValueInfo};
 
 /// Takes a tensor and a number of rows, and shows only that many. Every result that is made from
 /// them then has the same run-time extent.
@@ -45,6 +45,32 @@ impl Op for TakeRows {
         let (table, indices) = (cx.input(0)?, cx.input(1)?);
         let options = SliceOptions::new().out_of_range(OutOfRange::Zero);
         Gather { dim: 0, groups: 0 }.emit(cx, &table, &indices, &options)
+    }
+
+    fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
+        let table = b.info(cx.input(0)?)?.clone();
+        cx.set(0, b.apply_one(SumRows(table), &[cx.input(1)?, cx.grad()?])?)
+    }
+}
+
+/// Takes indices and a row for each. Gives such a table of their sums, in which an index of -1 has no place.
+#[derive(Debug)]
+struct SumRows(ValueInfo);
+
+impl Op for SumRows {
+    fn infer(&self, _: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        Ok(vec![self.0.clone()])
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let (indices, rows) = (cx.input(0)?, cx.input(1)?);
+        let table = cx.graph.add_mapped_variable(self.0.dtype(), self.0.shape(), cx.name)?;
+        ops_elementwise::fill(cx.graph, &table, 0, cx.program, cx.name)?;
+        let options = SliceOptions::new().out_of_range(OutOfRange::Skip).update(Update::Add);
+        ops_slice::multi_update_with(
+            cx.graph, &table, &rows, &indices, 0, &options, cx.program, cx.name,
+        )?;
+        cx.set_output(0, table)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Losses.
 
 use ops_elementwise::Expr;
-use ops_nn::{CrossEntropyOptions, Reduction};
+use ops_nn::{Activation, CrossEntropyOptions, Reduction};
 use ops_reduce::ReduceOp;
 use tilegraph::DType;
 
@@ -110,7 +110,7 @@ impl Op for CrossEntropyGrad {
 impl Builder {
     /// The loss whose terms are `|x - target|`. The target broadcasts to `x`.
     pub fn l1_loss(&mut self, x: Value, target: Value, reduction: Reduction) -> Result<Value> {
-        self.distance_loss(Distance::L1, x, target, reduction)
+        self.loss_of(x, target, reduction, |b, operands| b.apply_one(Distance::L1, &operands))
     }
 
     /// The loss whose terms are `(x - target)^2`. The target broadcasts to `x`.
@@ -120,7 +120,9 @@ impl Builder {
         target: Value,
         reduction: Reduction,
     ) -> Result<Value> {
-        self.distance_loss(Distance::SquaredError, x, target, reduction)
+        self.loss_of(x, target, reduction, |b, operands| {
+            b.apply_one(Distance::SquaredError, &operands)
+        })
     }
 
     /// The loss whose terms are `-log_softmax(logits)[label]`, with the classes along the last
@@ -134,12 +136,53 @@ impl Builder {
         self.apply_one(CrossEntropy(reduction), &[logits, labels])
     }
 
-    fn distance_loss(
+    /// The loss whose terms are `-sum(probabilities * log_softmax(logits))`, along the last dimension.
+    pub fn soft_cross_entropy_loss(
         &mut self,
-        distance: Distance,
+        logits: Value,
+        probabilities: Value,
+        reduction: Reduction,
+    ) -> Result<Value> {
+        let last = self.info(logits)?.rank().saturating_sub(1);
+        self.loss_of(logits, probabilities, reduction, |b, [x, probabilities]| {
+            let terms = b.log_softmax(x, last).and_then(|it| b.mul(it, probabilities))?;
+            b.reduce(ReduceOp::Add, terms, [last]).and_then(|it| b.unary(UnaryOp::Neg, it))
+        })
+    }
+
+    /// The loss whose terms are `-target * log(p) - (1 - target) * log(1 - p)`, where `p` is `sigmoid(logits)`.
+    pub fn binary_cross_entropy_loss(
+        &mut self,
+        logits: Value,
+        target: Value,
+        reduction: Reduction,
+    ) -> Result<Value> {
+        self.loss_of(logits, target, reduction, |b, [x, target]| {
+            let one = b.scalar(b.info(x)?.dtype(), 1)?;
+            let absent = b.sub(one, target)?;
+            b.binary_cross_entropy(x, [target, absent])
+        })
+    }
+
+    /// Those terms, with a factor on each of their two parts.
+    pub(crate) fn binary_cross_entropy(
+        &mut self,
+        x: Value,
+        [present, absent]: [Value; 2],
+    ) -> Result<Value> {
+        let opposite = self.unary(UnaryOp::Neg, x)?;
+        let [present, absent] = [(opposite, present), (x, absent)].map(|(x, factor)| {
+            self.activation(Activation::Softplus, x).and_then(|it| self.mul(it, factor))
+        });
+        self.add(present?, absent?)
+    }
+
+    fn loss_of(
+        &mut self,
         x: Value,
         target: Value,
         reduction: Reduction,
+        terms: impl FnOnce(&mut Self, [Value; 2]) -> Result<Value>,
     ) -> Result<Value> {
         let (info, wanted) = (self.info(x)?.clone(), self.info(target)?);
         require!(info.dtype().is_float(), "a loss takes floats, not {info}; cast them");
@@ -150,12 +193,13 @@ impl Builder {
         // A sum of 16-bit terms would overflow long before their mean.
         let wide = if info.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
         let operands = [self.cast(x, wide)?, self.cast(target, wide)?];
-        let mut loss = self.apply_one(distance, &operands)?;
+        let mut loss = terms(self, operands)?;
+        let terms = self.info(loss)?.clone();
         if reduction != Reduction::None {
-            loss = self.reduce(ReduceOp::Add, loss, Vec::from_iter(0..info.rank()))?;
+            loss = self.reduce(ReduceOp::Add, loss, Vec::from_iter(0..terms.rank()))?;
         }
         if reduction == Reduction::Mean {
-            loss = self.scale(loss, 1.0 / info.len() as f64)?;
+            loss = self.scale(loss, 1.0 / terms.len() as f64)?;
         }
         self.cast(loss, info.dtype())
     }

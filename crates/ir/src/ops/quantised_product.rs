@@ -170,3 +170,20 @@ impl Op for QuantisedColumns {
         cx.set_output(0, rows.reshape(cx.output_info(0)?.shape())?)
     }
 }
+
+/// Takes a packed matrix, and gives its transpose as `f32`.
+#[derive(Debug)]
+pub(crate) struct Unpack(pub(crate) QuantisedFormat);
+
+impl Op for Unpack {
+    fn infer(&self, _: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        let [inner, columns] = self.0.shape();
+        Ok(vec![ValueInfo::new(DType::F32, [columns, inner])])
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let packed = cx.input(0)?;
+        let rows = ops_matmul::unpacked_columns(cx.graph, &packed, &self.0, cx.program, cx.name)?;
+        cx.set_output(0, rows)
+    }
+}

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use formats::Array;
 use smallvec::{SmallVec, smallvec};
-use tilegraph::DType;
 
+use super::loss::Terms;
 use super::order::take_rows;
 use super::{Plan, names};
 use crate::error::require;
@@ -15,12 +15,12 @@ use crate::{Error, Result, ValueInfo};
 
 /// An array for each of the plan's inputs, of the right type and shape but for the samples.
 pub(super) struct Batch<'a> {
-    plan: &'a Plan,
+    pub(super) plan: &'a Plan,
     arrays: Vec<Cow<'a, Array>>,
     /// A graph with no dimension of samples takes one at a time.
     pub(super) samples: usize,
-    /// What each term is multiplied by to give the loss.
-    term_weight: f64,
+    /// What the sum of the terms is divided by. It is more if this is only a part of a step.
+    pub(super) divisor: f64,
 }
 
 impl<'a> Batch<'a> {
@@ -47,16 +47,21 @@ impl<'a> Batch<'a> {
                     "`{name}` has {samples} samples, but `{other}` has {expected}"
                 );
             }
-            if let Some(classes) = plan.classes.filter(|_| **name == *names::LABELS) {
-                counted = Some(count_labels(&array, classes)?);
+            if **name == *names::LABELS
+                && !matches!(plan.training.loss.terms, Terms::Magnitude | Terms::Output)
+            {
+                counted = check_labels(plan, &array)?.then(|| plan.training.loss.divisor(&array));
             }
             arrays.push(array);
         }
         let samples = first.map_or(1, |first| first.1);
         let runs = samples as f64 / plan.rows.unwrap_or(1) as f64;
-        let terms = counted.map_or(plan.terms as f64 * runs, |count| count.max(1) as f64);
-        let term_weight = plan.training.loss.factor / terms;
-        Ok(Self { plan, arrays, samples, term_weight })
+        Ok(Self { plan, arrays, samples, divisor: counted.unwrap_or(plan.terms as f64 * runs) })
+    }
+
+    /// The labels, of a loss that has some.
+    pub(super) fn labels(&self) -> &Array {
+        self.arrays.last().expect("they are the last input")
     }
 
     /// The inputs of a run of `rows` that holds these samples. Copies of the first pad them out, so
@@ -77,13 +82,13 @@ impl<'a> Batch<'a> {
     /// The weight of each row's terms, when a graph with this plan runs so many samples.
     pub(super) fn row_weights(&self, plan: &Plan, samples: usize) -> SmallVec<[f64; 8]> {
         let rows = plan.rows.unwrap_or(1);
+        let term_weight =
+            if self.divisor > 0.0 { plan.training.loss.factor / self.divisor } else { 0.0 };
         if !plan.has_terms_by_sample {
             let share = rows as f64 / self.plan.rows.unwrap_or(1) as f64;
-            return smallvec![
-                self.term_weight * share * self.plan.terms as f64 / plan.terms as f64
-            ];
+            return smallvec![term_weight * share * self.plan.terms as f64 / plan.terms as f64];
         }
-        let mut weights = smallvec![self.term_weight; samples];
+        let mut weights = smallvec![term_weight; samples];
         weights.resize(rows, 0.0);
         weights
     }
@@ -120,16 +125,28 @@ fn conform<'a>(
     Ok(Cow::Owned(array))
 }
 
-/// How many labels are not ignored.
-fn count_labels(labels: &Array, classes: usize) -> Result<usize> {
-    debug_assert_eq!(labels.dtype(), DType::I64);
-    let (per_row, mut count) = (labels.shape().iter().skip(1).product::<usize>(), 0);
-    for (place, &label) in labels.as_slice::<i64>()?.iter().enumerate() {
-        if usize::try_from(label).is_ok_and(|label| label < classes) {
-            count += 1;
-        } else if label != IGNORED_LABEL {
-            return Err(Error::LabelOutOfRange { row: place / per_row, label, classes });
+/// Says whether the number of terms follows from their values.
+fn check_labels(plan: &Plan, labels: &Array) -> Result<bool> {
+    let per_row = labels.shape().iter().skip(1).product::<usize>();
+    match (plan.training.loss.terms, plan.classes) {
+        (Terms::CrossEntropy, Some(classes)) => {
+            for (place, &label) in labels.as_slice::<i64>()?.iter().enumerate() {
+                if label != IGNORED_LABEL && !usize::try_from(label).is_ok_and(|it| it < classes) {
+                    return Err(Error::LabelOutOfRange { row: place / per_row, label, classes });
+                }
+            }
+            Ok(true)
         }
+        (Terms::SoftCrossEntropy | Terms::BinaryCrossEntropy, _) => {
+            for (place, label) in labels.to_f64().into_iter().enumerate() {
+                require!(
+                    (0.0..=1.0).contains(&label),
+                    "row {} of the labels has {label}, but this loss takes probabilities from 0 to 1",
+                    place / per_row
+                );
+            }
+            Ok(false)
+        }
+        (terms, _) => Ok(terms == Terms::Sum),
     }
-    Ok(count)
 }

@@ -1,4 +1,4 @@
-//! The logits under a model that ends in a softmax, which cross-entropy must not apply again.
+//! The logits under a model that ends in a softmax or a sigmoid, which cross-entropy must not apply again.
 
 use crate::graph::Node;
 use crate::ops::arithmetic::Clamp;
@@ -9,11 +9,16 @@ use crate::ops::softmax::Softmax;
 use crate::ops::view::{Broadcast, Reshape};
 use crate::{BinaryOp, Builder, Graph, ReduceOp, Result, UnaryOp, Value};
 
-/// `output` as it would be without the softmax that it is a rearrangement of, if there is one.
-pub(super) fn of(b: &mut Builder, output: Value) -> Result<Value> {
+/// `output` as it would be without the softmax that it is a rearrangement of, if there is one. If the classes
+/// are `independent`, that is a sigmoid.
+pub(super) fn of(b: &mut Builder, output: Value, independent: bool) -> Result<Value> {
     let (mut steps, mut value) = (Vec::<Node>::new(), output);
     while let Some(node) = b.graph().producer(value).cloned() {
-        if let Some(logits) = operand_of_softmax(b.graph(), &node) {
+        let logits = match independent {
+            true => matches!(node.op_as(), Some(Unary(UnaryOp::Sigmoid))).then(|| node.inputs[0]),
+            false => operand_of_softmax(b.graph(), &node),
+        };
+        if let Some(logits) = logits {
             return steps.into_iter().rev().try_fold(logits, |x, mut step| {
                 step.inputs[0] = x;
                 Ok(b.apply_shared(step.op, &step.inputs)?[0])

@@ -10,13 +10,14 @@ mod checkpoint;
 mod codelet;
 mod gradients;
 mod logits;
+mod loss;
 mod mixing;
 mod objective;
 mod optimizer;
 mod options;
 mod order;
 mod precision;
-#[cfg(feature = "mpi")]
+mod programs;
 mod ranks;
 mod rows;
 mod schedule;
@@ -27,21 +28,24 @@ mod statistics;
 mod step;
 mod trainer;
 mod update;
+mod validation;
 
+pub use loss::Loss;
 use objective::Plan;
 pub use optimizer::Optimizer;
-pub use options::{Loss, Training};
+pub use options::Training;
 pub use order::DataOrder;
-#[cfg(feature = "mpi")]
 pub use ranks::Ranks;
 pub use schedule::Schedule;
 pub use state::Progress;
 pub use trainer::{Step, Trainer};
+pub use validation::{Evaluation, Keep};
 
 /// The names that training adds to a graph.
 mod names {
     pub(super) const LABELS: &str = "labels";
     pub(super) const LOSS: &str = "train.loss";
+    pub(super) const PREDICTION: &str = "train.prediction";
     pub(super) const GRADIENT_NORM: &str = "train.gradient_norm";
     pub(super) const SAMPLE_WEIGHTS: &str = "train.sample_weights";
     pub(super) const LOSS_SCALE: &str = "train.loss_scale";

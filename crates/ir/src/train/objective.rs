@@ -3,19 +3,17 @@
 use std::sync::Arc;
 
 use ops_elementwise::Expr;
-use ops_nn::Reduction;
 use ops_reduce::ReduceOp;
 use tilegraph::DType;
 
 use super::logits;
+use super::loss::Terms;
 use super::mixing::{self, Dependence};
-use super::options::Terms;
 use super::selection::{Selection, Trainable};
 use super::statistics::{self, Observation};
 use super::{Training, names, precision};
 use crate::error::require;
 use crate::graph::{BodyId, Origin};
-use crate::ops::loss::Distance;
 use crate::runtime::session::Lookups;
 use crate::{Backward, Builder, Data, Error, Graph, Lowering, Op, Result, Value, ValueInfo};
 
@@ -47,6 +45,14 @@ pub(super) struct Plan {
     pub(super) prediction: String,
 }
 
+/// What a program is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Purpose {
+    Training,
+    /// The forward pass alone, as for inference. The graph also gives the logits of a cross-entropy.
+    Evaluation,
+}
+
 /// What is done with a run that has fewer samples than the graph.
 #[derive(Debug)]
 pub(super) enum ShortRuns {
@@ -59,8 +65,14 @@ pub(super) enum ShortRuns {
 }
 
 impl Plan {
-    /// The plan, and a graph whose outputs are the loss and the observed statistics.
-    pub(super) fn new(model: &Graph, training: &Training) -> Result<(Self, Graph)> {
+    /// The plan, and a graph whose outputs are the loss and the observed statistics. If each run `is_whole`, it has
+    /// exactly the graph's shapes, whatever those say of samples.
+    pub(super) fn new(
+        model: &Graph,
+        training: &Training,
+        purpose: Purpose,
+        is_whole: bool,
+    ) -> Result<(Self, Graph)> {
         training.check()?;
         let no_output = || Error::invalid("the graph has no output to take a loss of");
         let (name, info) = model.outputs().next().ok_or_else(no_output)?;
@@ -77,9 +89,16 @@ impl Plan {
         let mut graph = model.clone();
         graph[BodyId::MAIN].outputs.truncate(1);
         graph.output_names.truncate(1);
-        let observations = statistics::observe(&mut graph, &frozen)?;
+        let observations = match purpose {
+            Purpose::Training => statistics::observe(&mut graph, &frozen)?,
+            Purpose::Evaluation => statistics::observe(&mut graph.clone(), &frozen)?,
+        };
         weights.retain(|it| observations.iter().all(|seen| seen.weight.name != it.name));
-        graph.switch_dropout(training.dropout)?;
+        graph.switch_dropout(if purpose == Purpose::Training {
+            training.dropout
+        } else {
+            Some(false)
+        })?;
         let changed = weights.iter().chain(observations.iter().map(|it| &it.weight));
         precision::widen_weights(&mut graph, &Vec::from_iter(changed))?;
         let output = graph[BodyId::MAIN].outputs.remove(0);
@@ -107,8 +126,11 @@ impl Plan {
             prediction,
         };
         let mut b = Builder::from_graph(graph);
-        let loss = b.scope("loss", |b| plan.add_loss(b, output))?;
+        let [loss, logits] = b.scope("loss", |b| plan.add_loss(b, output, is_whole))?;
         b.output(names::LOSS, loss)?;
+        if purpose == Purpose::Evaluation && training.loss.is_of_logits() {
+            b.output(names::PREDICTION, logits)?;
+        }
         let graph = b.finish()?;
         plan.short_runs = plan.choose_short_runs(&graph, output, model);
         plan.inputs = graph.inputs().map(|(name, info)| (name.into(), info.clone())).collect();
@@ -126,19 +148,29 @@ impl Plan {
             Some(Dependence::Unknown) => {
                 let mut forward = Box::new(graph.clone());
                 forward[BodyId::MAIN].outputs = vec![output];
-                forward.output_names = vec!["train.prediction".into()];
+                forward.output_names = vec![names::PREDICTION.into()];
                 return ShortRuns::Unproven(forward);
             }
             _ => return ShortRuns::Padded,
         })
     }
 
-    fn add_loss(&mut self, b: &mut Builder, output: Value) -> Result<Value> {
-        let kind = self.training.loss.terms;
-        let x = if kind == Terms::CrossEntropy { logits::of(b, output)? } else { output };
+    /// Gives the loss, and what it is taken of.
+    fn add_loss(&mut self, b: &mut Builder, output: Value, is_whole: bool) -> Result<[Value; 2]> {
+        let (loss, kind) = (self.training.loss.clone(), self.training.loss.terms);
+        let x = if loss.is_of_logits() {
+            logits::of(b, output, !loss.picks_a_class())?
+        } else {
+            output
+        };
         let x = b.cast(x, self.real)?;
         let mut shape = b.info(x)?.shape().to_vec();
-        if kind == Terms::CrossEntropy {
+        require!(
+            kind != Terms::Sum || shape.is_empty(),
+            "a sum of terms is one number, but the output is {}",
+            b.info(x)?
+        );
+        if loss.picks_a_class() {
             self.classes = shape.pop();
             require!(
                 self.classes.is_some_and(|classes| classes > 1),
@@ -146,14 +178,16 @@ impl Plan {
                 b.info(x)?
             );
         }
-        let dtype = if kind == Terms::CrossEntropy { DType::I64 } else { self.real };
+        let dtype =
+            if matches!(kind, Terms::CrossEntropy | Terms::Sum) { DType::I64 } else { self.real };
         let has_labels = !matches!(kind, Terms::Magnitude | Terms::Output);
 
         let leading =
             Vec::from_iter(b.graph().inputs().map(|input| input.1.shape().first().copied()));
         let rows = leading.first().copied().flatten();
-        let rows =
-            rows.filter(|&rows| rows > 0 && leading.iter().all(|&other| other == Some(rows)));
+        let rows = rows.filter(|&rows| {
+            !is_whole && rows > 0 && leading.iter().all(|&other| other == Some(rows))
+        });
         // A model may fold other dimensions into that of the samples, as with [samples * tokens].
         self.has_terms_by_sample =
             rows.zip(shape.first()).is_some_and(|(rows, size)| size.is_multiple_of(rows));
@@ -168,20 +202,16 @@ impl Plan {
             weights[0] = rows;
         }
 
-        let mut operands = vec![x];
+        let mut labels = None;
         if has_labels {
-            let labels = b.input(names::LABELS, dtype, &by_sample)?;
-            operands.push(b.reshape(labels, &shape)?);
+            let each = Vec::from_iter(self.classes.filter(|_| kind == Terms::SoftCrossEntropy));
+            let given = b.input(names::LABELS, dtype, [&by_sample[..], &each].concat())?;
+            labels = Some(b.reshape(given, [shape, each].concat())?);
         }
-        let terms = match kind {
-            Terms::Output => x,
-            Terms::Magnitude | Terms::AbsoluteError => b.apply_one(Distance::L1, &operands)?,
-            Terms::SquaredError => b.apply_one(Distance::SquaredError, &operands)?,
-            Terms::CrossEntropy => b.cross_entropy_loss(x, operands[1], Reduction::None)?,
-        };
+        let terms = loss.add_terms(b, x, labels)?;
         let terms = b.reshape(terms, &by_sample)?;
         let weights = b.setting(names::SAMPLE_WEIGHTS, Data::zeros(self.real, weights))?;
-        b.apply_one(WeightedSum, &[terms, weights])
+        Ok([b.apply_one(WeightedSum, &[terms, weights])?, x])
     }
 
     /// The trained weights, and then the running statistics.

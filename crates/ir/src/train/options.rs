@@ -2,60 +2,9 @@
 
 use tilegraph::DType;
 
-use super::{Optimizer, Schedule};
+use super::{Loss, Optimizer, Schedule};
 use crate::Result;
 use crate::error::require;
-
-/// What training minimises: the mean over a batch of some terms of the graph's first output.
-#[derive(Clone, Debug, PartialEq)]
-#[must_use]
-pub struct Loss {
-    pub(super) terms: Terms,
-    pub(super) factor: f64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Terms {
-    Magnitude,
-    AbsoluteError,
-    SquaredError,
-    CrossEntropy,
-    Output,
-}
-
-impl Loss {
-    /// `|output - labels|`.
-    pub fn l1() -> Self {
-        Self { terms: Terms::AbsoluteError, factor: 1.0 }
-    }
-
-    /// `|output|`. It takes no labels.
-    pub fn l1_norm() -> Self {
-        Self { terms: Terms::Magnitude, factor: 1.0 }
-    }
-
-    /// `(output - labels)^2`.
-    pub fn squared_error() -> Self {
-        Self { terms: Terms::SquaredError, factor: 1.0 }
-    }
-
-    /// `-log_softmax(output)[label]`, with the classes along the last dimension. Labels of -100 are
-    /// left out, as in PyTorch. If the graph ends in a softmax, the loss is taken of its logits.
-    pub fn cross_entropy() -> Self {
-        Self { terms: Terms::CrossEntropy, factor: 1.0 }
-    }
-
-    /// The output itself, for a graph that works out its own loss. A short batch needs it to have a
-    /// row for each sample.
-    pub fn output() -> Self {
-        Self { terms: Terms::Output, factor: 1.0 }
-    }
-
-    /// The factor on each term, in place of 1. PopART calls it lambda.
-    pub fn scale(self, factor: f64) -> Self {
-        Self { factor, ..self }
-    }
-}
 
 /// How a [`Trainer`](crate::Trainer) trains a graph.
 ///
@@ -78,6 +27,7 @@ pub struct Training {
     pub(super) accumulates: bool,
     pub(super) dropout: Option<bool>,
     pub(super) seed: u64,
+    pub(super) packs_sequences: bool,
 }
 
 impl Training {
@@ -98,6 +48,7 @@ impl Training {
             accumulates: false,
             dropout: None,
             seed: 0,
+            packs_sequences: true,
         }
     }
 
@@ -162,14 +113,19 @@ impl Training {
         Self { dropout: Some(on), ..self }
     }
 
+    /// Whether a transformer runs on only the real tokens of a padded batch, as it does by default on the host
+    /// whenever the loss reads no padded position. The result is the same, to rounding and dropout's masks.
+    pub fn pack_sequences(self, packs_sequences: bool) -> Self {
+        Self { packs_sequences, ..self }
+    }
+
     /// The seed of dropout, in place of 0.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let factor = self.loss.factor;
-        require!(factor.is_finite(), "the factor on the loss is {factor}, but must be finite");
+        self.loss.check()?;
         for (what, value) in
             [("gradient norm limit", self.max_norm), ("loss scale", self.loss_scale)]
         {

@@ -22,6 +22,7 @@ pub struct DataOrder {
     pub(super) samples: usize,
     pub(super) batch_size: usize,
     pub(super) seed: Option<u64>,
+    pub(super) checksum: Option<u32>,
 }
 
 impl DataOrder {
@@ -29,12 +30,17 @@ impl DataOrder {
     pub fn new(samples: usize, batch_size: usize) -> Result<Self> {
         require!(samples > 0, "there are no samples to train on");
         require!(batch_size > 0, "the batch size is 0, but must be at least 1");
-        Ok(Self { samples, batch_size: batch_size.min(samples), seed: None })
+        Ok(Self { samples, batch_size: batch_size.min(samples), seed: None, checksum: None })
     }
 
     /// Gives each epoch a random order of its own.
     pub fn shuffle(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
+    }
+
+    /// Notes a checksum of the samples, so that a checkpoint refuses others that are as many.
+    pub fn checksum(self, checksum: u32) -> Self {
+        Self { checksum: Some(checksum), ..self }
     }
 
     /// The number of batches in an epoch.
@@ -65,7 +71,9 @@ impl DataOrder {
 
     pub(super) fn describe(&self) -> String {
         let order = self.seed.map_or("in order".into(), |seed| format!("shuffled by seed {seed}"));
-        format!("{} samples in batches of {}, {order}", self.samples, self.batch_size)
+        let which =
+            self.checksum.map(|it| format!(" with the checksum {it:08x}")).unwrap_or_default();
+        format!("{} samples{which} in batches of {}, {order}", self.samples, self.batch_size)
     }
 
     /// A Feistel network permutes a power of four, and is applied until it lands on a row.

@@ -110,6 +110,7 @@ fn needs_range(node: &Node) -> bool {
         || node.op_as::<Distance>().is_some()
         || node.op_as::<CrossEntropy>().is_some()
         || node.op_as::<WeightedSum>().is_some()
+        || node.op_as::<super::autodiff::KnownGradients>().is_some()
         || !node.overwrites.is_empty()
 }
 

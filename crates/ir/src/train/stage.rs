@@ -2,22 +2,8 @@
 
 use formats::Array;
 
-use super::{Plan, Training, names, step};
-use crate::compile::passes;
-use crate::{Graph, Result, Session, SessionOptions, ValueInfo};
-
-/// The plan for `model`, and the graph of its loss, its gradients and what is done with them.
-pub(super) fn differentiated(
-    model: &Graph,
-    training: &Training,
-    options: &SessionOptions,
-) -> Result<(Plan, Graph)> {
-    let (mut plan, mut graph) = Plan::new(model, training)?;
-    passes::simplify(&mut graph, options)?;
-    plan.weights = tracing::debug_span!("differentiate")
-        .in_scope(|| step::differentiate(&mut graph, &plan))?;
-    Ok((plan, graph))
-}
+use super::names;
+use crate::{Result, Session, ValueInfo};
 
 /// A session, and what its settings were last set to.
 pub(super) struct Stage {

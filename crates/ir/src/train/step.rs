@@ -21,7 +21,7 @@ pub(super) fn differentiate(graph: &mut Graph, plan: &Plan) -> Result<Vec<Traina
     if let Some(dtype) = plan.training.precision.filter(|&dtype| dtype != DType::F32) {
         precision::narrow(graph, dtype)?;
     }
-    graph.edit(BodyId::MAIN, |b| {
+    let reached = graph.edit(BodyId::MAIN, |b| {
         let scale = loss_scale(b, plan)?;
         let loss = b.graph().output_names.iter().position(|name| **name == *names::LOSS);
         let loss = b.graph().main().outputs[loss.expect("passes keep every output")];
@@ -44,7 +44,9 @@ pub(super) fn differentiate(graph: &mut Graph, plan: &Plan) -> Result<Vec<Traina
             apply(b, plan, scale, changes)?;
         }
         Ok(reached)
-    })
+    })?;
+    super::autodiff::forget_gradients(graph)?;
+    Ok(reached)
 }
 
 /// The graph that applies and clears the sums that `accumulating` adds to.

@@ -13,14 +13,15 @@ use tilegraph::{DType, with_element};
 
 use super::batch::Batch;
 use super::checkpoint::FirstWeights;
-use super::objective::ShortRuns;
+use super::objective::{Purpose, ShortRuns};
 use super::optimizer::{Rule, coefficient};
-use super::stage::{self, Stage};
+use super::programs::{self, Form, Make, Programs, Variant};
+use super::stage::Stage;
+use super::validation::Validations;
 use super::{Optimizer, Plan, Progress, Training, mixing, names, step};
-use crate::compile::passes;
+use crate::compile::passes::{self, pack::TOKEN_TABLES};
 use crate::error::require;
 use crate::graph::SEED;
-use crate::graph::provenance::Rebatch;
 use crate::random::mix;
 use crate::{Error, Graph, NamedArrays, Result, Session, SessionOptions, ValueInfo};
 
@@ -57,9 +58,15 @@ pub struct Trainer {
     pub(super) inherited: IndexMap<Arc<str>, DType>,
     pub(super) first_weights: FirstWeights,
     optimizer: Optimizer,
-    /// For each number of samples so far, what takes the place of `running` if they cannot be padded.
-    short: HashMap<usize, Option<(Plan, Stage)>>,
-    rebatch: Option<Rebatch>,
+    pub(super) validations: Validations,
+    /// The graph that `running` was compiled from, and its form.
+    model: Graph,
+    usual: Form,
+    make: Option<Box<Make>>,
+    programs: Programs,
+    /// For each number of samples so far, the graph that they need if they cannot be padded.
+    short: HashMap<usize, Option<Graph>>,
+    packed_runs: u64,
     options: SessionOptions,
 }
 
@@ -106,10 +113,55 @@ impl Trainer {
 
     /// Compiles `graph` with the loss of its first output, the gradients and the updates.
     pub fn new(graph: &Graph, training: &Training, options: &SessionOptions) -> Result<Self> {
+        Self::compile(graph, Form::Usual, training, options)
+    }
+
+    /// A trainer whose batches may have any shapes, as packed sequences do. `make` builds the graph for the inputs
+    /// that it is given, and each set of shapes is compiled when it is first met. So round their number of tokens
+    /// up to [`rows_for`](Self::rows_for). `first` is a batch, whose program is the [session](Self::session)'s.
+    ///
+    /// Every graph must have the same weights. A batch is run whole; to accumulate, give it
+    /// [in parts](Self::step_in_parts).
+    pub fn from_fn(
+        make: impl Fn(&[(&str, ValueInfo)]) -> Result<Graph> + Send + Sync + 'static,
+        first: &[(&str, &Array)],
+        training: &Training,
+        options: &SessionOptions,
+    ) -> Result<Self> {
+        let inputs = inputs_of(first);
+        let trainer = Self::compile(&made(&make, &inputs)?, Form::Made(inputs), training, options)?;
+        Ok(Self { make: Some(Box::new(make)), ..trainer })
+    }
+
+    /// The rows to give so many packed tokens: at most a sixteenth more, or seven. Batches of similar lengths
+    /// then share a few programs.
+    pub fn rows_for(tokens: usize) -> usize {
+        programs::rows_for(tokens)
+    }
+
+    fn compile(
+        graph: &Graph,
+        usual: Form,
+        training: &Training,
+        options: &SessionOptions,
+    ) -> Result<Self> {
         require!(options.batches.is_none(), "a trainer takes one batch in a run; leave that unset");
-        let options = &SessionOptions { is_training: true, ..options.clone() };
-        let (plan, whole) = stage::differentiated(graph, training, options)?;
-        let (plan, session) = (Arc::new(plan), Session::new(&whole, options)?);
+        require!(
+            options.weights.is_none() || training.precision.is_none_or(|it| it == DType::F32),
+            "frozen weights that are quantised are widened to f32; leave out the precision, or the quantising"
+        );
+        let mut options = SessionOptions { is_training: true, ..options.clone() };
+        let mut variant =
+            Variant::new(graph, (usual.clone(), Purpose::Training), training, &options)?;
+        let (whole, plan, mut programs) =
+            (variant.differentiated()?, variant.plan.clone(), Programs::default());
+        options.changed_weights = plan.changed_weights().map(|it| it.name.clone()).collect();
+        programs.add(variant);
+        let session = Session::new(&whole, &options)?;
+        require!(
+            options.weights.is_none() || !session.graph().compiled_in.is_empty(),
+            "only weights that are not trained can be quantised, and there are none; use LoRA, or freeze some"
+        );
         let applying = match training.accumulates {
             true => {
                 let options = SessionOptions { fetches: IndexMap::new(), ..options.clone() };
@@ -143,8 +195,13 @@ impl Trainer {
             first_weights: FirstWeights::of(graph),
             optimizer: training.optimizer,
             short: HashMap::new(),
-            rebatch: graph.rebatch.clone(),
-            options: options.clone(),
+            validations: Validations::default(),
+            model: graph.clone(),
+            usual,
+            make: None,
+            programs,
+            packed_runs: 0,
+            options,
         })
     }
 
@@ -157,10 +214,10 @@ impl Trainer {
     ///
     /// A loss that is not finite is an error, after which the weights may not be finite either.
     pub fn step(&mut self, batch: &[(&str, &Array)]) -> Result<Step> {
-        let plan = self.plan.clone();
+        let plan = self.plan_for(batch, Purpose::Training)?;
         let (batch, rows) = (Batch::new(&plan, batch)?, plan.rows.unwrap_or(1));
         if self.applying.is_some() {
-            let (loss, outputs) = self.run_all(&batch, 0..batch.samples)?;
+            let (loss, outputs) = self.run_all(&batch, 0..batch.samples, 0)?;
             return Ok(Step { outputs, ..self.apply(loss)? });
         }
         require!(
@@ -169,9 +226,47 @@ impl Trainer {
             batch.samples
         );
         let learning_rate = self.learning_rate();
-        let outputs = self.run(&batch, 0..batch.samples)?;
+        let outputs = self.run(&batch, 0..batch.samples, Purpose::Training, 0)?;
         let (loss, gradient_norm) = (scalar(&outputs, names::LOSS)?, self.norm(&outputs)?);
         self.finish(Step { loss, learning_rate, gradient_norm, outputs: Some(outputs) })
+    }
+
+    /// One [step](Self::step) on several batches, whose terms are averaged together. For more than one, the
+    /// training must [accumulate](Training::accumulate), and the loss must have labels.
+    pub fn step_in_parts(&mut self, parts: &[Vec<(&str, &Array)>]) -> Result<Step> {
+        if let [whole] = parts {
+            return self.step(whole);
+        }
+        let loss = self.accumulate_parts(parts, 0..parts.len())?;
+        self.apply(loss)
+    }
+
+    /// Adds to the sums what the `own` of some parts contribute, and returns their share of the loss.
+    pub(super) fn accumulate_parts(
+        &mut self,
+        parts: &[Vec<(&str, &Array)>],
+        own: Range<usize>,
+    ) -> Result<f64> {
+        self.check_accumulates()?;
+        let labels = parts.iter().map(|part| part.iter().find(|it| it.0 == Self::LABELS));
+        let divisor: Option<f64> =
+            labels.map(|it| Some(self.plan.training.loss.divisor(it?.1))).sum();
+        let divisor = divisor.filter(|_| !parts.is_empty());
+        let divisor = divisor
+            .ok_or_else(|| Error::invalid("a step needs some parts, each with its labels"))?;
+        let mut accumulate = |number: usize| {
+            let plan = self.plan_for(&parts[number], Purpose::Training)?;
+            let mut batch = Batch::new(&plan, &parts[number])?;
+            batch.divisor = divisor;
+            Ok(self.run_all(&batch, 0..batch.samples, number)?.0)
+        };
+        let loss: Result<f64> = own.map(&mut accumulate).sum();
+        loss.or_else(|error| self.clear_sums().and(Err(error)))
+    }
+
+    /// How many runs have [left out the padding](Training::pack_sequences) of their batch.
+    pub fn packed_runs(&self) -> u64 {
+        self.packed_runs
     }
 
     /// Checks a batch or a whole data set as [`step`](Self::step) would, with its labels and its
@@ -194,14 +289,14 @@ impl Trainer {
     /// [applies](Self::apply) them. A run that fails clears the sums.
     pub fn accumulate(&mut self, batch: &[(&str, &Array)], samples: Range<usize>) -> Result<f64> {
         self.check_accumulates()?;
-        let plan = self.plan.clone();
+        let plan = self.plan_for(batch, Purpose::Training)?;
         let batch = Batch::new(&plan, batch)?;
         require!(
             samples.start <= samples.end && samples.end <= batch.samples,
             "a batch of {} has no samples {samples:?}",
             batch.samples
         );
-        Ok(self.run_all(&batch, samples)?.0)
+        Ok(self.run_all(&batch, samples, 0)?.0)
     }
 
     /// The second half of a step: updates the weights from the sums, and clears them. `loss` is
@@ -279,10 +374,11 @@ impl Trainer {
         &mut self,
         batch: &Batch<'_>,
         samples: Range<usize>,
+        part: usize,
     ) -> Result<(f64, Option<NamedArrays>)> {
         let (rows, mut loss, mut last) = (self.plan.rows.unwrap_or(1), 0.0, None);
         for start in samples.clone().step_by(rows) {
-            match self.run(batch, start..samples.end.min(start + rows)) {
+            match self.run(batch, start..samples.end.min(start + rows), Purpose::Training, part) {
                 Ok(outputs) => loss += scalar(last.insert(outputs), names::LOSS)?,
                 Err(error) => return self.clear_sums().and(Err(error)),
             }
@@ -314,8 +410,11 @@ impl Trainer {
             }
         };
         // A model of a fixed size may have built that size into a mean over its batch.
-        let rebatch =
-            self.rebatch.as_ref().filter(|it| it.is_declared || self.plan.has_terms_by_sample);
+        let rebatch = self
+            .model
+            .rebatch
+            .as_ref()
+            .filter(|it| it.is_declared || self.plan.has_terms_by_sample);
         rebatch.and_then(|it| (it.make)(samples).ok()).map(Some).ok_or_else(|| {
             Error::invalid(format_args!(
                 "{why}, so a run needs all {rows} samples, not {samples}; choose a batch size that \
@@ -324,32 +423,78 @@ impl Trainer {
         })
     }
 
-    fn run(&mut self, batch: &Batch<'_>, samples: Range<usize>) -> Result<NamedArrays> {
+    /// The plan that a batch must fit.
+    pub(super) fn plan_for(
+        &mut self,
+        batch: &[(&str, &Array)],
+        purpose: Purpose,
+    ) -> Result<Arc<Plan>> {
+        match self.make {
+            Some(_) => Ok(self.select(Form::Made(inputs_of(batch)), purpose)?.plan.clone()),
+            None => Ok(self.plan.clone()),
+        }
+    }
+
+    fn select(&mut self, form: Form, purpose: Purpose) -> Result<&mut Variant> {
+        if !self.programs.select(&form, purpose) {
+            let model = match (&form, &self.make) {
+                (Form::Made(inputs), Some(make)) => made(make, inputs)?,
+                (Form::Samples(samples), _) => self.short[samples].clone().expect("it has its own"),
+                _ => self.model.clone(),
+            };
+            self.programs.add(Variant::new(
+                &model,
+                (form, purpose),
+                &self.plan.training,
+                &self.options,
+            )?);
+        }
+        Ok(self.programs.current())
+    }
+
+    /// Runs some samples of a batch that fits its [plan](Self::plan_for). The number of its `part` of the step
+    /// decides dropout's masks.
+    pub(super) fn run(
+        &mut self,
+        batch: &Batch<'_>,
+        samples: Range<usize>,
+        purpose: Purpose,
+        part: usize,
+    ) -> Result<NamedArrays> {
         self.first_weights.read()?;
-        if !self.short.contains_key(&samples.len()) {
-            let own = self.short_graph(samples.len())?.map(|model| -> Result<_> {
-                let (plan, graph) =
-                    stage::differentiated(&model, &self.plan.training, &self.options)?;
-                Ok((plan, Stage::new(self.running.session.beside(&graph, &self.options)?)))
-            });
-            self.short.insert(samples.len(), own.transpose()?);
+        if self.make.is_none() {
+            if !self.short.contains_key(&samples.len()) {
+                self.short.insert(samples.len(), self.short_graph(samples.len())?);
+            }
+            let is_short = self.short[&samples.len()].is_some();
+            self.select(
+                if is_short { Form::Samples(samples.len()) } else { Form::Usual },
+                purpose,
+            )?;
         }
         let settings = self.applying.is_none().then(|| self.optimizer_settings());
-        let (plan, stage) = match self.short.get_mut(&samples.len()) {
-            Some(Some((plan, stage))) => (&*plan, stage),
-            _ => (&*self.plan, &mut self.running),
+        let (variant, first) = (self.programs.current(), &mut self.running);
+        let (plan, arrays) =
+            (variant.plan.clone(), batch.inputs(samples.clone(), variant.plan.rows)?);
+        let mut inputs =
+            Vec::from_iter(plan.inputs.iter().zip(&arrays).map(|(it, array)| (&*it.0, &**array)));
+        let packing = variant.packing(&inputs, &first.session, &self.options)?;
+        let (rows, tables) = packing.map_or((None, Vec::new()), |it| (Some(it.0), it.1));
+        inputs.extend(TOKEN_TABLES.into_iter().zip(&tables));
+        self.packed_runs += u64::from(rows.is_some() && purpose == Purpose::Training);
+        let stage = match rows.is_none() && variant.is(&self.usual, Purpose::Training) {
+            true => first,
+            false => variant.stage(rows, (&first.session, &self.plan), &self.options)?,
         };
         settings.map_or(Ok(()), |settings| settings.write(stage))?;
-        stage.set(names::SAMPLE_WEIGHTS, &batch.row_weights(plan, samples.len()))?;
+        stage.set(names::SAMPLE_WEIGHTS, &batch.row_weights(&plan, samples.len()))?;
         stage.set(names::LOSS_SCALE, &[self.progress.loss_scale])?;
         if stage.holds(SEED) {
             let Progress { seed, steps, .. } = self.progress;
-            let seed = mix(mix(mix(seed) ^ steps) ^ samples.start as u64);
+            let seed = mix(mix(mix(seed) ^ steps) ^ samples.start as u64 ^ (part as u64) << 40);
             stage.session.write_setting(SEED, &Array::from_vec(&[], vec![seed])?)?;
         }
-        let arrays = batch.inputs(samples, plan.rows)?;
-        let inputs = plan.inputs.iter().zip(&arrays).map(|(it, array)| (&*it.0, &**array));
-        stage.session.run(&Vec::from_iter(inputs))
+        stage.session.run(&inputs)
     }
 
     fn learning_rate(&self) -> f64 {
@@ -410,7 +555,16 @@ impl fmt::Debug for Trainer {
     }
 }
 
-fn scalar(outputs: &NamedArrays, name: &str) -> Result<f64> {
+fn inputs_of(batch: &[(&str, &Array)]) -> programs::Inputs {
+    let inputs = batch.iter().filter(|it| it.0 != Trainer::LABELS);
+    inputs.map(|(name, it)| ((*name).into(), ValueInfo::new(it.dtype(), it.shape()))).collect()
+}
+
+fn made(make: &Make, inputs: &programs::Inputs) -> Result<Graph> {
+    make(&Vec::from_iter(inputs.iter().map(|(name, info)| (&**name, info.clone()))))
+}
+
+pub(super) fn scalar(outputs: &NamedArrays, name: &str) -> Result<f64> {
     let array = outputs.get(name)?;
     Ok(with_element!(array.dtype(), T => {
         array.as_slice::<T>()?.iter().map(|&value| Scalar::from(value).to_f64()).sum()

@@ -7,6 +7,7 @@ mod depth;
 mod extents;
 mod fusion;
 mod lent_rows;
+mod losses;
 mod onnx;
 mod outlining;
 mod precompute;

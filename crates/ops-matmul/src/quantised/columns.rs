@@ -43,6 +43,57 @@ pub fn quantised_columns(
     Ok(live)
 }
 
+/// All the columns of a packed matrix of integers, as rows of `f32`.
+#[doc(hidden)] // For `ir`, which has checked the shape.
+pub fn unpacked_columns(
+    graph: &mut Graph,
+    packed: &Tensor,
+    format: &QuantisedFormat,
+    program: &mut Sequence,
+    name: &str,
+) -> Result<Tensor> {
+    let ([panels, _], [inner, columns]) = (format.packed_shape()?, format.shape());
+    let rows = graph.add_variable(DType::F32, [columns, inner], name)?;
+    let vertices = if graph.target().is_host() { 8 * graph.host_fineness() } else { graph.tiles() };
+    let (codelet, mut set) = (Arc::new(ReadPanels(*format)), graph.compute_set(name));
+    let each = panels.div_ceil(vertices).max(1);
+    for (number, first) in (0..panels).step_by(each).enumerate() {
+        let (end, tile) = (panels.min(first + each), number % graph.tiles());
+        let own = rows.slice(0, first * PANEL_COLUMNS..columns.min(end * PANEL_COLUMNS))?;
+        graph.map_to_tile(&own, tile)?;
+        set.add_vertex(tile, &codelet, &[&packed.slice(0, first..end)?, &own])?;
+    }
+    program.add(set);
+    Ok(rows)
+}
+
+#[derive(Debug)]
+struct ReadPanels(QuantisedFormat);
+
+impl Codelet for ReadPanels {
+    fn fields(&self) -> Vec<Field> {
+        vec![Field::input("panels", DType::U8), Field::output("rows", DType::F32)]
+    }
+
+    fn run(&self, vertex: &Vertex<'_>) -> Result<(), CodeletError> {
+        let (format, panels) = (self.0.packed, vertex.read::<u8>(0)?);
+        for (column, row) in
+            vertex.write::<f32>(1)?.chunks_exact_mut(format.inner.max(1)).enumerate()
+        {
+            format.read_column(
+                &panels[column / PANEL_COLUMNS * format.panel_bytes()..],
+                column % PANEL_COLUMNS,
+                row,
+            );
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
+        100 + 4 * vertex.len(1) as u64
+    }
+}
+
 #[derive(Debug)]
 struct ReadColumns(QuantisedFormat);
 

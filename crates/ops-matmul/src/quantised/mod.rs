@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use codelet::{Lhs, QuantisedMatMul};
-pub use columns::quantised_columns;
+pub use columns::{quantised_columns, unpacked_columns};
 pub use format::QuantisedFormat;
 use kernels::MapProgram;
 use kernels::internal::{PANEL_COLUMNS, PackedElements, Patches};

@@ -10,9 +10,13 @@ use crate::{Data, Graph, Lowering, Result, Value};
 /// The most values that one is computed from, which keeps the passes linear.
 const MOST_SOURCES: usize = 64;
 
-/// For each value, whether it is stored, or follows from stored values alone.
-pub(super) fn fixed_values(graph: &Graph) -> Vec<bool> {
+/// For each value, whether it is stored, or follows from stored values alone. The weights that are `changed` do not count.
+pub(super) fn fixed_values(graph: &Graph, changed: &[std::sync::Arc<str>]) -> Vec<bool> {
     let mut is_fixed = Vec::from_iter(graph.values().map(|value| graph.is_stored(value)));
+    changed
+        .iter()
+        .filter_map(|name| graph.names.get(name))
+        .for_each(|it| is_fixed[it.index()] = false);
     for node in graph.main().nodes.iter().map(|&id| &graph[id]) {
         if let &[output] = &node.outputs[..] {
             is_fixed[output.index()] = node.inputs.iter().all(|input| is_fixed[input.index()])

@@ -3,7 +3,6 @@
 mod cache;
 mod held;
 mod options;
-mod padding;
 mod prepared;
 mod program;
 mod source;

@@ -7,11 +7,11 @@ use formats::Array;
 use tilegraph::{Executable, Profile};
 
 use super::Runner;
-use super::padding::Tokens;
 use super::program::{Program, Watch};
 use super::source::{Inputs, Views};
 use super::state::Pairs;
 use super::trace::Packing;
+use crate::runtime::padding::Tokens;
 use crate::{Error, Graph, NamedArrays, Result};
 
 /// A [`Runner`]'s inputs, with the program that will run them.
@@ -49,7 +49,7 @@ impl Launch {
                 Watch::default(),
             );
             let probed = probed.map_err(|error| launch.explain(runner, inputs, error))?;
-            launch.tokens = Some(Tokens::new(packed, &probed, values)?);
+            launch.tokens = Some(Tokens::new(&packed.marks, &probed, values)?);
         }
         Ok(launch)
     }

@@ -38,10 +38,8 @@ pub(super) enum Packing {
 
 /// See [`pack::Padding`].
 pub(super) struct Packed {
-    pub(super) batch: [Size; 2],
     pub(super) probe: Varying,
-    pub(super) masks: usize,
-    pub(super) real: Vec<[Size; 2]>,
+    pub(super) marks: pack::Marks,
 }
 
 /// A confined graph. After its own outputs it gives the shape of each that has a count.
@@ -153,18 +151,13 @@ impl Attempt<'_> {
         let packing = match runner
             .options
             .pack_sequences
-            .then(|| pack::run(&mut graph, symbols))
+            .then(|| pack::run(&mut graph, pack::Room::Counted(symbols)))
             .transpose()?
         {
             None => Packing::Off,
             Some(Err(why)) => Packing::Impossible(why),
-            Some(Ok(pack::Padding { batch, probe, masks, real })) => {
-                Packing::On(Box::new(Packed {
-                    batch,
-                    probe: Varying::new(probe, symbols)?,
-                    masks,
-                    real,
-                }))
+            Some(Ok(pack::Padding { probe, marks })) => {
+                Packing::On(Box::new(Packed { probe: Varying::new(probe, symbols)?, marks }))
             }
         };
         let model = Varying::new(graph, symbols)?;

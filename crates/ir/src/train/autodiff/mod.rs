@@ -1,16 +1,19 @@
 //! Reverse-mode differentiation, which adds ordinary nodes.
 
 mod control;
+mod parts;
 
 use std::collections::{HashMap, HashSet};
 
 use control::Derivatives;
+pub(super) use parts::{KnownGradients, forget_gradients};
 use smallvec::SmallVec;
 
 use crate::error::require;
 use crate::graph::control::Control;
 use crate::graph::{NodeId, Phase, Tags};
 use crate::ops::lookup::Gather;
+use crate::ops::shape::Detach;
 use crate::{Backward, Builder, Result, Value};
 
 impl Builder {
@@ -63,7 +66,9 @@ impl Sweep {
         }
         let nodes = graph[b.body()].nodes.clone();
         for node in nodes.iter().map(|&node| &graph[node]) {
-            if node.inputs.iter().any(|input| varying.contains(input)) {
+            if node.op_as::<Detach>().is_none()
+                && node.inputs.iter().any(|input| varying.contains(input))
+            {
                 varying.extend(node.outputs.iter().filter(|&&y| graph[y].info.dtype().is_float()));
             }
         }

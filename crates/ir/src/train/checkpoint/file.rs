@@ -35,7 +35,7 @@ impl Notes {
     pub(super) fn data_order(&self) -> Result<Option<DataOrder>> {
         let Some(samples) = self.optional("samples")? else { return Ok(None) };
         let (batch_size, seed) = (self.get("batch_size")?, self.optional("shuffle_seed")?);
-        Ok(Some(DataOrder { samples, batch_size, seed }))
+        Ok(Some(DataOrder { checksum: self.optional("data_checksum")?, samples, batch_size, seed }))
     }
 }
 

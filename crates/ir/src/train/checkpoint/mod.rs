@@ -31,6 +31,10 @@ const CHECKSUM_BYTES: usize = size_of::<u32>();
 /// Release 0.1.0 did not write this key.
 const FIRST_WEIGHTS: &str = "first_weights";
 const INHERITED: &str = "inherited";
+const VALIDATIONS: &str = "validations";
+const BEST_VALIDATION: &str = "best_validation";
+/// What follows a weight's name, for its values at the best validation.
+const BEST: &str = ".best";
 
 impl Trainer {
     /// Writes all the [state](Self::state) and [progress](Self::progress), and the order of the
@@ -58,6 +62,7 @@ impl Trainer {
             };
             write(&header)?;
             tensors.values().try_for_each(|data| data.for_each_part(&mut write))?;
+            self.validations.weights.values().try_for_each(|array| write(array.as_bytes()))?;
             file.write(&sum.finalize().to_le_bytes())
         })
     }
@@ -95,17 +100,26 @@ impl Trainer {
             order.map(|order| ("samples", order.samples.to_string())),
             order.map(|order| ("batch_size", order.batch_size.to_string())),
             order.and_then(|order| Some(("shuffle_seed", order.seed?.to_string()))),
+            order.and_then(|order| Some(("data_checksum", order.checksum?.to_string()))),
             self.census().map(|census| ("operators", census.into())),
             (!inherited.is_empty())
                 .then(|| (INHERITED, serde_json::Value::from(inherited).to_string())),
+            self.best_validation().map(|_| (VALIDATIONS, self.validations.to_text())),
+            self.best_validation().map(|_| (BEST_VALIDATION, self.validations.best.to_string())),
         ];
         let notes = notes.into_iter().chain(optional.into_iter().flatten());
         // Sorted maps, so that the same state always gives the same file.
         let notes = serde_json::to_value(BTreeMap::from_iter(notes)).map_err(Error::invalid)?;
         let (mut entries, mut end) = (BTreeMap::from([(METADATA, notes)]), 0);
         let checksum = ValueInfo::new(DType::U8, [CHECKSUM_BYTES]);
+        let best = self.validations.weights.iter();
+        let best =
+            Vec::from_iter(best.map(|(name, it)| {
+                (format!("{name}{BEST}"), ValueInfo::new(it.dtype(), it.shape()))
+            }));
+        let stored = tensors.iter().map(|(name, data)| (&**name, data.info()));
         for (name, info) in
-            tensors.iter().map(|(name, data)| (&**name, data.info())).chain([(CHECKSUM, &checksum)])
+            stored.chain(best.iter().map(|it| (&*it.0, &it.1))).chain([(CHECKSUM, &checksum)])
         {
             let (dtype, shape) = (stored_type(info.dtype())?, info.shape().into());
             let entry = TensorInfo { dtype, shape, data_offsets: (end, end + info.bytes()) };

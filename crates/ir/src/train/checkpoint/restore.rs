@@ -10,9 +10,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::file::Checkpoint;
-use super::{FIRST_WEIGHTS, INHERITED, widened};
+use super::{BEST, BEST_VALIDATION, FIRST_WEIGHTS, INHERITED, VALIDATIONS, widened};
 use crate::error::require;
 use crate::graph::provenance::InFile;
+use crate::train::validation::Validations;
 use crate::{DataOrder, Error, Progress, Result, Trainer, ValueInfo};
 
 const OTHER_TRAINING: &str = "it is for another model, optimiser or set of frozen weights";
@@ -51,6 +52,7 @@ impl Trainer {
             let [then, now] = [&saved, given].map(DataOrder::describe);
             require!(&saved == given, "its data came as {then}, but now as {now}; use the same");
         }
+        let validations = self.validations_in(file)?;
         // A scale means something only to training that scales its loss, both then and now.
         let scales = self.plan.loss_scale.is_some() && notes.0.contains_key("loss_scale");
         self.set_progress(Progress {
@@ -60,6 +62,7 @@ impl Trainer {
             steps_at_scale: notes.get("steps_at_scale")?,
             seed: notes.get("seed")?,
         })?;
+        self.validations = validations;
         for Transfer { name, source, info } in transfers {
             let mut values = file.read(&source, &info)?;
             if let Some(first) =
@@ -71,6 +74,18 @@ impl Trainer {
             self.write_weight(&name, &values)?;
         }
         Ok(())
+    }
+
+    fn validations_in(&self, file: &Checkpoint) -> Result<Validations> {
+        let Some(text) = file.notes.0.get(VALIDATIONS) else { return Ok(Validations::default()) };
+        let mut all = Validations::from_text(text, file.notes.get(BEST_VALIDATION)?)?;
+        for name in self.plan.changed_weights().map(|it| &it.name) {
+            let stored = format!("{name}{BEST}");
+            if file.has(&stored) {
+                all.weights.insert(name.clone(), file.read(&stored, &self.state[name])?);
+            }
+        }
+        Ok(all)
     }
 
     /// What the file gives to each tensor. An error unless it has all that it should, and no more.
@@ -115,7 +130,10 @@ impl Trainer {
         let used: HashSet<&str> = transfers.iter().map(|it| &*it.source).collect();
         let is_extra = |name: &&str| {
             let weight = self.weight_and_suffix(name).0;
-            !used.contains(name) && (self.state.contains_key(weight) || !used.contains(weight))
+            let is_best = name.strip_suffix(BEST).is_some_and(|it| self.state.contains_key(it));
+            !is_best
+                && !used.contains(name)
+                && (self.state.contains_key(weight) || !used.contains(weight))
         };
         match file.names().find(is_extra) {
             Some(name) => {

@@ -8,6 +8,7 @@ use crate::compile::passes::rows::rules::{Operand, Rule};
 use crate::graph::{Node, NodeId};
 use crate::ops::attention::Attention;
 use crate::ops::elementwise::Binary;
+use crate::ops::loss::CrossEntropy;
 use crate::{Graph, Size, Value};
 
 /// What is known of a value.
@@ -40,6 +41,8 @@ pub(super) enum Condition {
     Real([Size; 2]),
     /// This factor, with a row for each token, is zero throughout the padding.
     Zero(Value, Operand),
+    /// These labels, which have that layout in these sizes, give no loss throughout the padding.
+    Ignored(Value, Vec<Size>, RowLayout),
 }
 
 impl TokenRule {
@@ -144,6 +147,16 @@ impl<'a> Analysis<'a> {
             && (position.stride == 1 && position.count == self.batch[1])
         {
             return Some(Condition::Real(places));
+        }
+        if reader.op_as::<CrossEntropy>().is_some() {
+            let (logits, labels) = (graph.sizes_of(value), reader.inputs[1]);
+            let sizes = [graph.sizes_of(labels), vec![1.into()]].concat();
+            return match Operand::broadcast(self.layout(value)?, &logits, sizes)? {
+                Operand::Rows(sizes, layout) if layout.rows() == Size::product(&sizes) => {
+                    Some(Condition::Ignored(labels, sizes, layout))
+                }
+                _ => None,
+            };
         }
         while let Some(view) = graph.producer(value).filter(|n| n.is_view() && n.inputs.len() == 1)
         {

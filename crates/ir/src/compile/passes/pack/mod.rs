@@ -19,6 +19,7 @@ use crate::graph::size::Symbols;
 use crate::graph::{BodyId, Node, NodeId, Origin, Values};
 use crate::ops::attention::Attention;
 use crate::ops::live::TakeRows;
+use crate::ops::loss::IGNORED_LABEL;
 use crate::ops::narrow::FirstRows;
 use crate::{Builder, Graph, Result, SessionOptions, Size, Value, ValueInfo};
 
@@ -30,18 +31,32 @@ pub(crate) const TOKEN_TABLES: [&str; 6] =
 
 /// What it takes to find the real tokens of a batch.
 pub(crate) struct Padding {
-    /// The number of sequences, and their length with padding.
-    pub(crate) batch: [Size; 2],
     /// It has the model's inputs. It gives the masks, as `f32` of rank 4, and then the tensors that
     /// must be zero throughout the padding, with a row for each position of the batch.
     pub(crate) probe: Graph,
+    pub(crate) marks: Marks,
+}
+
+/// How to read the probe's outputs.
+pub(crate) struct Marks {
+    /// The number of sequences, and their length with padding.
+    pub(crate) batch: [Size; 2],
     pub(crate) masks: usize,
     /// From each start and for each length, every sequence must hold real tokens.
     pub(crate) real: Vec<[Size; 2]>,
 }
 
+/// How many rows the packed tokens have.
+#[derive(Clone, Copy)]
+pub(crate) enum Room<'a> {
+    /// As many as each run has tokens.
+    Counted(&'a Symbols),
+    /// This many. The spare ones repeat the batch's first position, and nothing reads their results.
+    Fixed(usize),
+}
+
 /// Packs a simplified graph, or leaves it as it is and says why.
-pub(crate) fn run(graph: &mut Graph, symbols: &Symbols) -> Result<Result<Padding, String>> {
+pub(crate) fn run(graph: &mut Graph, room: Room<'_>) -> Result<Result<Padding, String>> {
     let whole = graph.clone();
     let checked = Analysis::new(&whole).and_then(|analysis| Ok((analysis.conditions()?, analysis)));
     let (conditions, analysis) = match checked {
@@ -49,7 +64,7 @@ pub(crate) fn run(graph: &mut Graph, symbols: &Symbols) -> Result<Result<Padding
         Err(why) => return Ok(Err(why)),
     };
     let padding = padding(&whole, &analysis, conditions)?;
-    let mut packer = Packer::new(graph, &analysis, symbols)?;
+    let mut packer = Packer::new(graph, &analysis, room)?;
     graph.rewrite(|b, id| {
         match (id.index() < whole.node_bound()).then(|| analysis.rule(id)).flatten() {
             Some(rule) => packer.add_node(b, &whole[id], &b.graph()[id].inputs.clone(), rule),
@@ -75,6 +90,11 @@ fn padding(whole: &Graph, analysis: &Analysis<'_>, conditions: Vec<Condition>) -
         for condition in conditions {
             match condition {
                 Condition::Real(places) => real.push(places),
+                Condition::Ignored(labels, sizes, layout) => {
+                    let is_counted = b.with_number(BinaryOp::NotEqual, labels, IGNORED_LABEL)?;
+                    let is_counted = b.reshape_to(is_counted, sizes.clone())?;
+                    outputs.push(as_table(b, is_counted, &sizes, &layout)?.0);
+                }
                 Condition::Zero(factor, Operand::Rows(sizes, layout)) => {
                     let factor = b.expand(factor, sizes.clone())?;
                     outputs.push(as_table(b, factor, &sizes, &layout)?.0);
@@ -89,7 +109,7 @@ fn padding(whole: &Graph, analysis: &Analysis<'_>, conditions: Vec<Condition>) -
     probe.output_names = (0..outputs.len()).map(|number| number.to_string().into()).collect();
     probe[BodyId::MAIN].outputs = outputs;
     prune::run(&mut probe, &SessionOptions::new())?;
-    Ok(Padding { batch: analysis.batch.clone(), probe, masks: masks.len(), real })
+    Ok(Padding { probe, marks: Marks { batch: analysis.batch.clone(), masks: masks.len(), real } })
 }
 
 struct Packer<'a> {
@@ -106,9 +126,9 @@ struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    fn new(graph: &mut Graph, analysis: &'a Analysis<'a>, symbols: &Symbols) -> Result<Self> {
+    fn new(graph: &mut Graph, analysis: &'a Analysis<'a>, room: Room<'_>) -> Result<Self> {
         let (all, each) = (vec![Size::product(&analysis.batch)], analysis.batch[..1].to_vec());
-        let tokens = symbols.count("tokens", &all[0]);
+        let most = all[0].clone();
         let mut sizes = [vec![], all.clone(), all, each.clone(), each.clone(), each].into_iter();
         let [count, positions, numbers, sequences @ ..] = TOKEN_TABLES.map(|name| {
             let info = ValueInfo::sized(DType::I64, sizes.next().unwrap_or_default());
@@ -117,9 +137,14 @@ impl<'a> Packer<'a> {
             graph[BodyId::MAIN].inputs.push(input);
             input
         });
-        let positions =
-            graph.edit(BodyId::MAIN, |b| b.apply_one(FirstRows(tokens), &[positions, count]))?;
-        graph[BodyId::MAIN].nodes.rotate_right(1);
+        let nodes = graph.main().nodes.len();
+        let positions = graph.edit(BodyId::MAIN, |b| match room {
+            Room::Counted(symbols) => {
+                b.apply_one(FirstRows(symbols.count("tokens", &most)), &[positions, count])
+            }
+            Room::Fixed(rows) => b.slice(positions, 0, 0..rows),
+        })?;
+        graph[BodyId::MAIN].nodes.rotate_left(nodes);
         Ok(Self {
             analysis,
             positions,

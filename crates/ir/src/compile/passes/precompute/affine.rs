@@ -13,7 +13,7 @@ use crate::{Graph, Result, Value};
 const GREATEST_FACTOR: f64 = 1e6;
 
 pub(super) fn fold_into_convolutions(graph: &mut Graph) -> Result<()> {
-    let (is_fixed, uses) = (fixed_values(graph), graph.uses());
+    let (is_fixed, uses) = (fixed_values(graph, &[]), graph.uses());
     let is_private = |value| uses.readers(value).len() == 1 && !uses.is_returned(value);
     // Each has one reader, and fixed weights and bias.
     let mut foldable = foldhash::HashSet::default();

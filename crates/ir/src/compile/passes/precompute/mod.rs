@@ -29,7 +29,8 @@ pub(crate) fn run(
     }
     affine::fold_into_convolutions(graph)?;
     prune::run(graph, options)?;
-    let (is_fixed, mut chosen) = (fixed_values(graph), HashMap::default());
+    let (is_fixed, mut chosen) =
+        (fixed_values(graph, &options.changed_weights), HashMap::default());
     let readers = graph.main().nodes.iter().map(|&id| &graph[id]);
     let readers = readers.filter(|node| !node.outputs.iter().all(|it| is_fixed[it.index()]));
     let mut pending = Vec::from_iter(readers.flat_map(|node| node.inputs.iter().copied()));

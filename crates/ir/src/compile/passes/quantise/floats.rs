@@ -49,7 +49,7 @@ fn packed_product(
 }
 
 /// A product of `f32` that reads one or both operands in 16 bits.
-fn mixed_product(
+pub(super) fn mixed_product(
     pass: &Pass<'_>,
     b: &mut Builder,
     node: &Node,

@@ -4,6 +4,7 @@
 //! graph of a model, and so are stored once.
 
 mod floats;
+mod frozen;
 mod packing;
 mod stored;
 mod tables;
@@ -16,16 +17,20 @@ use tilegraph::DType;
 use super::fixed::{fingerprint, fixed_values};
 use super::prune;
 use crate::error::require;
-use crate::graph::{BodyId, Origin, Values};
+use crate::graph::{BodyId, Node, Origin, Values};
 use crate::ops::matmul::MatMul;
 use crate::ops::quantise::DequantiseBlocks;
 use crate::{Builder, Data, Graph, Result, SessionOptions, Value};
 
 pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
-    let is_training = options.is_training || graph.updates_weights();
+    let is_opaque = graph.updates_weights() && !options.is_training;
     require!(
-        !is_training || options.weights.is_none() && options.precision.is_none(),
-        "`SessionOptions::weights` and `precision` are for inference; to train in 16 bits, use `Training::precision`"
+        options.precision.is_none() || !options.is_training && !is_opaque,
+        "`SessionOptions::precision` is for inference; to train in 16 bits, use `Training::precision`"
+    );
+    require!(
+        options.weights.is_none() || !is_opaque,
+        "only a `Trainer` can update a graph that has quantised weights"
     );
     if let Some(dtype) = options.precision {
         require!(
@@ -38,16 +43,24 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
             node.op_as::<MatMul>().filter(|it| it.transposed[1]).map(|_| node.inputs[1])?;
         Some(graph.widened_from(matrix).unwrap_or(matrix))
     });
-    let pass = Pass { options, is_fixed: fixed_values(graph), by_columns: by_columns.collect() };
+    let pass = Pass {
+        options,
+        is_fixed: fixed_values(graph, &options.changed_weights),
+        by_columns: by_columns.collect(),
+    };
     let nodes = graph.node_bound();
-    if !is_training {
+    let replacements: &[Replace] = match options.is_training {
+        true => &[tables::replace, frozen::replace],
+        false => &[stored::replace, tables::replace, floats::replace],
+    };
+    if !is_opaque {
         graph.rewrite(|b, id| {
             let node = b.graph()[id].clone();
             if b.body() != BodyId::MAIN || b.graph()[node.outputs[0]].info.is_empty() {
                 return Ok(None);
             }
             let mut replacement = None;
-            for replace in [stored::replace, tables::replace, floats::replace] {
+            for replace in replacements {
                 replacement =
                     replacement.map_or_else(|| replace(&pass, b, &node), |it| Ok(Some(it)))?;
             }
@@ -59,6 +72,8 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     }
     DequantiseBlocks::spell_out_all(graph)
 }
+
+type Replace = fn(&Pass<'_>, &mut Builder, &Node) -> Result<Option<Value>>;
 
 struct Pass<'a> {
     options: &'a SessionOptions,

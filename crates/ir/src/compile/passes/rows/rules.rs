@@ -216,6 +216,10 @@ pub(in crate::compile::passes) fn is_row_wise_formula(graph: &Graph, node: &Node
     if node.is_view() || node.op_as::<Unary>().is_some() || node.op_as::<Binary>().is_some() {
         return !node.is_view();
     }
+    // Its mask follows the position, but any other mask is as good.
+    if node.op_as::<crate::ops::dropout::Dropout>().is_some() {
+        return true;
+    }
     let infos = graph.infos(&node.inputs);
     let types = Vec::from_iter(infos.iter().map(|info| info.dtype()));
     node.op

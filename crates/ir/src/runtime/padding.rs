@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use formats::Array;
 
-use super::trace::Packed;
 use crate::Result;
-use crate::compile::passes::pack::TOKEN_TABLES;
+use crate::compile::passes::pack::{Marks, TOKEN_TABLES};
 
 /// A key whose score is lowered by this much has no weight in any float type. The least that
 /// exporters use is 10,000.
@@ -16,25 +15,24 @@ const HIDING: f32 = 5000.0;
 const FAINT: f32 = 50.0;
 
 /// The tokens of one batch that run.
-pub(super) struct Tokens {
-    pub(super) tables: [Vec<i64>; TOKEN_TABLES.len()],
+pub(crate) struct Tokens {
+    pub(crate) tables: [Vec<i64>; TOKEN_TABLES.len()],
     /// Why that is all of them, although packing is on.
-    pub(super) why_padded: Option<String>,
+    pub(crate) why_padded: Option<String>,
 }
 
 impl Tokens {
     /// From the outputs of the probe, and the `values` of the symbols.
-    pub(super) fn new(packed: &Packed, probed: &[Array], values: &[i64]) -> Result<Self> {
-        let [sequences, length] =
-            packed.batch.each_ref().map(|size| size.evaluate(values) as usize);
-        let (masks, zero) = probed.split_at(packed.masks);
+    pub(crate) fn new(marks: &Marks, probed: &[Array], values: &[i64]) -> Result<Self> {
+        let [sequences, length] = marks.batch.each_ref().map(|size| size.evaluate(values) as usize);
+        let (masks, zero) = probed.split_at(marks.masks);
         let masks = masks.iter().map(|mask| {
             Ok(Mask {
                 values: mask.as_slice()?,
                 shape: std::array::from_fn(|dim| mask.shape()[dim]),
             })
         });
-        let real = packed.real.iter().map(|places| {
+        let real = marks.real.iter().map(|places| {
             let [start, len] = places.each_ref().map(|size| size.evaluate(values) as usize);
             start..start + len
         });
