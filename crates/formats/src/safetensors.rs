@@ -1,15 +1,15 @@
 //! The safetensors format, in which Hugging Face's models keep their weights.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::error::Failure;
 use crate::stored::FileType;
-use crate::{DType, ForeignFormat, OpenFile, Result, StoredTensor};
+use crate::{DType, Error, ForeignFormat, OpenFile, Result, StoredTensor, write_atomically};
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -33,6 +33,39 @@ const TYPES: [(&str, DType); 13] = [
 /// The tensors of a file. Only its header is read.
 pub fn open(path: impl AsRef<Path>) -> Result<Vec<StoredTensor>> {
     list(path.as_ref()).map_err(|failure| failure.in_file(path.as_ref(), None))
+}
+
+/// Writes a file whole or not at all, as PyTorch's. Its tensors have these names and shapes, and are of `f32`.
+/// `values` gives each one's by its number, so only one is in memory at a time.
+pub fn write<E: From<Error>>(
+    path: impl AsRef<Path>,
+    tensors: &[(&str, &[usize])],
+    mut values: impl FnMut(usize) -> Result<Vec<f32>, E>,
+) -> Result<(), E> {
+    let (mut header, mut end) = (json!({"__metadata__": {"format": "pt"}}), 0);
+    let len = |shape: &[usize]| shape.iter().product::<usize>();
+    for &(name, shape) in tensors {
+        header[name] =
+            json!({"dtype": "F32", "shape": shape, "data_offsets": [end, end + 4 * len(shape)]});
+        end += 4 * len(shape);
+    }
+    let (mut header, mut failure) = (header.to_string().into_bytes(), None);
+    header.resize(header.len().next_multiple_of(8), b' ');
+    let written = write_atomically(path, |writer| {
+        writer.write_all(&[&(header.len() as u64).to_le_bytes()[..], &header].concat())?;
+        tensors.iter().enumerate().try_for_each(|(number, &(name, shape))| {
+            let own =
+                values(number).map_err(|it| failure = Some(it)).or(Err(io::ErrorKind::Other))?;
+            match own.len() == len(shape) {
+                true => writer.write_all(bytemuck::cast_slice(&own)),
+                false => Err(io::Error::other(format!(
+                    "{} values were given for `{name}` {shape:?}",
+                    own.len()
+                ))),
+            }
+        })
+    });
+    failure.map_or_else(|| Ok(written?), Err)
 }
 
 fn list(path: &Path) -> Result<Vec<StoredTensor>, Failure> {

@@ -37,6 +37,9 @@ pub enum Error {
     #[error("the {what} has {tokens} tokens, but the context holds {context}; shorten it")]
     #[non_exhaustive]
     TooLong { what: &'static str, tokens: usize, context: usize },
+    #[error("cannot save to `{}`: {problem}", path.display())]
+    #[non_exhaustive]
+    Destination { path: PathBuf, problem: String },
     #[error("the chat template failed: {problem}")]
     #[non_exhaustive]
     Template { problem: String },

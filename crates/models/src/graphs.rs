@@ -102,10 +102,29 @@ impl Model {
         widens: bool,
         add: impl FnOnce(&dyn Architecture, &mut Network<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (architecture, weights) = self.defined()?;
-        let prefix = architecture.outline().prefix;
-        let mut shared = Shared { weights: weights.clone(), prefix, tokens, widens, attentions: 0 };
-        add(architecture, &mut Network::new(b, &mut shared))
+        let mut shared = Shared { tokens, widens, ..Shared::of(self)? };
+        add(self.defined()?.0, &mut Network::new(b, &mut shared))
+    }
+
+    /// An error unless every tensor of any adapter has a place in the model.
+    pub(crate) fn check_adapter(&self) -> Result<()> {
+        let Some(adapter) = self.adapter() else { return Ok(()) };
+        require!(
+            self.onnx().is_none(),
+            "an ONNX file cannot take an adapter; give the model's own folder"
+        );
+        let graph = self.graph(1, 1)?;
+        adapter.weights.tensors().find(|it| graph.value(it.name()).is_err()).map_or(
+            Ok(()),
+            |unused| {
+                let problem = format!(
+                    "of `{}` has no place in `{}`; check that the adapter is for it",
+                    adapter.folder.name(),
+                    self.name()
+                );
+                Err(Error::Tensor { name: unused.name().into(), problem })
+            },
+        )
     }
 
     pub(crate) fn check_generates(&self) -> Result<()> {
@@ -180,16 +199,16 @@ impl Model {
             let is_pooled = matches!(head, Head::Sequence(_));
             let rows = match (is_pooled, outline.is_decoder) {
                 (false, _) => states,
-                (true, is_decoder) => {
+                (true, false) => {
+                    let firsts = by_sequence(&mut b, states).and_then(|it| b.slice(it, 1, 0..1))?;
+                    b.reshape_to(firsts, [sizes[0].clone(), outline.width.into()])?
+                }
+                (true, true) => {
                     let (count, length) = (b.range(&sizes[0])?, b.size_value(&sizes[1])?);
-                    let mut rows = b.mul(count, length)?;
-                    if is_decoder {
-                        let seen = inputs[1].map_or(Ok(places), |mask| b.mul(places, mask))?;
-                        rows = b
-                            .reduce(ir::ReduceOp::Max, seen, [1])
-                            .and_then(|last| b.add(rows, last))?;
-                    }
-                    b.gather(states, rows, 0)?
+                    let seen = inputs[1].map_or(Ok(places), |mask| b.mul(places, mask))?;
+                    let (starts, lasts) =
+                        (b.mul(count, length)?, b.reduce(ir::ReduceOp::Max, seen, [1])?);
+                    b.add(starts, lasts).and_then(|rows| b.gather(states, rows, 0))?
                 }
             };
             let logits = self.build(&mut b, None, widens, |it, net| it.head(net, head, rows))?;

@@ -1,10 +1,11 @@
-//! Hugging Face and GGUF models as graphs of [`ir`]: generating, embedding and classifying text.
+//! Hugging Face and GGUF models as graphs of [`ir`]: generating, embedding, classifying and fine-tuning.
 //!
 //! | to | start from | example |
 //! |---|---|---|
 //! | continue a text, or several at once | [`Generator`] | below |
 //! | hold a conversation | [`Chat`] | `chat` |
 //! | search and rerank | [`Embedder`], [`Classifier`] | `search` |
+//! | fine-tune on a file of texts | [`FineTuner`] | `fine_tune` |
 //! | run a model on tokens, or profile it for a tile machine | [`Model::runner`], [`Model::graph`] | there |
 //! | add an architecture | [`Architecture`], [`Network`] | `own_architecture` |
 //!
@@ -32,6 +33,7 @@ mod model;
 mod network;
 mod source;
 mod tokenizer;
+mod tune;
 
 pub use architectures::{Architecture, Head, Outline};
 pub use config::Config;
@@ -43,4 +45,7 @@ pub use generate::{
 pub use model::{LoadOptions, Model};
 pub use network::{Network, Rotary, Rotation};
 pub use tokenizer::{Message, Tokenizer};
+pub use tune::{
+    ExampleOptions, Examples, FineTuner, Lora, Recipe, SaveOptions, Task, TuningOptions,
+};
 pub use {formats, ir};

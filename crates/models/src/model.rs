@@ -9,7 +9,7 @@ use formats::{Encoding, StoredTensor};
 
 use crate::architectures::{self, Constructor};
 use crate::encode::Modules;
-use crate::source::{Folder, Source, Weights, gguf};
+use crate::source::{Adapter, Folder, Source, Weights, adapter, gguf};
 use crate::{Architecture, Config, Error, Head, Outline, Result, Sampling, Tokenizer};
 
 /// The small files that may decide a result. All are fetched before the weights, so that no cache which
@@ -33,6 +33,7 @@ pub struct LoadOptions {
     pub(crate) endpoint: Option<String>,
     pub(crate) progress: Option<Progress>,
     without_weights: bool,
+    adapter: Option<PathBuf>,
     architectures: Vec<(String, Arc<Constructor>)>,
 }
 
@@ -69,6 +70,12 @@ impl LoadOptions {
         Self { without_weights, ..self }
     }
 
+    /// Applies a LoRA adapter in PEFT's format, from a folder or a name on the hub. Its matrices stay apart, so the
+    /// model may be quantised.
+    pub fn adapter(self, name: impl Into<PathBuf>) -> Self {
+        Self { adapter: Some(name.into()), ..self }
+    }
+
     /// Adds an architecture, or replaces a built-in one, for the models whose `model_type` is this.
     pub fn architecture<A: Architecture>(
         mut self,
@@ -99,6 +106,9 @@ struct Parts {
     config: Config,
     body: Body,
     modules: Result<Modules, Arc<Error>>,
+    adapter: Option<Adapter>,
+    /// What it can be loaded by again, without the adapter.
+    origin: PathBuf,
     is_gguf: bool,
     /// A GGUF file's header, until the tokenizer has been made of it.
     header: Mutex<Option<Gguf>>,
@@ -113,7 +123,8 @@ pub(crate) enum Body {
 impl Model {
     /// Finds a Hugging Face folder, a GGUF file, or an ONNX file with a tokenizer beside it or in the folder
     /// above. If there is none, `name` may be `OWNER/NAME` on the hub, then perhaps `/FILE.gguf` or
-    /// `/FILE.onnx`, and then perhaps `@REVISION`.
+    /// `/FILE.onnx`, and then perhaps `@REVISION`. An [adapter](LoadOptions::adapter) alone brings the model that it
+    /// names.
     pub fn load(name: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(name, &LoadOptions::new())
     }
@@ -121,8 +132,24 @@ impl Model {
     /// Like [`load`](Self::load), with options.
     pub fn load_with(name: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let define = |config: &Config| architectures::find(config, &options.architectures);
-        let (folder, config, header, body, modules);
-        match Source::find(name.as_ref(), options)? {
+        let (folder, mut config, header, body, modules);
+        let adapter = options.adapter.as_ref().map(|name| match Source::find(name, options)? {
+            Source::Folder(own) => Adapter::read(own),
+            _ => Err(Error::bad_file(name, "an adapter is a folder")),
+        });
+        let (mut adapter, mut name) = (adapter.transpose()?, name.as_ref().to_owned());
+        let source = match Source::find(&name, options)? {
+            Source::Folder(own)
+                if adapter.is_none()
+                    && own.file("config.json")?.is_none()
+                    && own.file(adapter::SETTINGS)?.is_some() =>
+            {
+                name = adapter.insert(Adapter::read(own)?).base()?.into();
+                Source::find(&name, options)?
+            }
+            source => source,
+        };
+        match source {
             Source::Gguf(own, file) => {
                 let (file, settings, weights) = gguf::open(&own, &file)?;
                 (body, modules) = (
@@ -148,9 +175,15 @@ impl Model {
                     (own, None, Body::Defined(architecture, Arc::new(weights)));
             }
         }
+        if let Some(adapter) = &adapter {
+            config = adapter.adapt(config)?;
+        }
+        let origin = if name.exists() { std::path::absolute(&name).unwrap_or(name) } else { name };
         let (is_gguf, header, modules) =
             (header.is_some(), Mutex::new(header), modules.map_err(Arc::new));
-        Ok(Self(Arc::new(Parts {
+        let model = Self(Arc::new(Parts {
+            adapter,
+            origin,
             folder,
             config,
             body,
@@ -158,7 +191,9 @@ impl Model {
             is_gguf,
             header,
             tokenizer: OnceLock::new(),
-        })))
+        }));
+        model.check_adapter()?;
+        Ok(model)
     }
 
     /// Whether `name` is a folder, a GGUF file or a name on the hub. Anything else can only be an ONNX file.
@@ -189,7 +224,8 @@ impl Model {
     /// The files that it reads.
     pub fn files(&self) -> Vec<PathBuf> {
         let own = self.onnx().into_iter().flat_map(|it| it.files().map(PathBuf::from));
-        self.0.folder.used().into_iter().chain(own).collect()
+        let folders = self.adapter().map(|it| &it.folder).into_iter().chain([self.folder()]);
+        folders.flat_map(|it| it.used().into_values()).chain(own).collect()
     }
 
     /// Its tokenizer, which is made when it is first asked for.
@@ -277,6 +313,18 @@ impl Model {
         }
     }
 
+    pub(crate) fn adapter(&self) -> Option<&Adapter> {
+        self.0.adapter.as_ref()
+    }
+
+    pub(crate) fn folder(&self) -> &Folder {
+        &self.0.folder
+    }
+
+    pub(crate) fn origin(&self) -> &Path {
+        &self.0.origin
+    }
+
     pub(crate) fn is_gguf(&self) -> bool {
         self.0.is_gguf
     }
@@ -301,7 +349,7 @@ fn fetch_small_files(folder: &Folder) -> Result<Result<Modules>> {
     if let Some(path) = folder.file("adapter_config.json")? {
         return Err(Error::bad_file(
             path,
-            "an adapter beside a model would change its results; merge it, or move it away",
+            "an adapter beside a model would change its results; move it to a folder of its own, and give that",
         ));
     }
     Tokenizer::files(folder)?;

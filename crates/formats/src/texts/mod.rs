@@ -31,7 +31,7 @@ use crate::error::{Failure, list};
 /// The names of the fields to read.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Fields([Field; 3]);
+pub struct Fields([Field; 3], bool);
 
 #[derive(Clone, Debug)]
 struct Field {
@@ -45,6 +45,7 @@ impl Fields {
         Self(
             ["text", "text_pair", "label"]
                 .map(|it| Field { name: it.into(), is_required: it == "text" }),
+            false,
         )
     }
 
@@ -61,6 +62,23 @@ impl Fields {
     /// Takes each label from this field, which must be there.
     pub fn label(self, name: &str) -> Self {
         self.require(2, name)
+    }
+
+    /// Lets a line of a `.jsonl` file be a chat instead: `messages`, each with a `role` and a `content`.
+    pub fn or_chats(self) -> Self {
+        Self(self.0, true)
+    }
+
+    /// Makes the second text of each pair necessary, whatever its field is.
+    pub fn needing_pairs(mut self) -> Self {
+        self.0[1].is_required = true;
+        self
+    }
+
+    /// Makes the label necessary, whatever its field is.
+    pub fn needing_labels(mut self) -> Self {
+        self.0[2].is_required = true;
+        self
     }
 
     fn require(mut self, place: usize, name: &str) -> Self {
@@ -116,6 +134,8 @@ pub struct Row {
     pub pair: Option<String>,
     /// Its label. One that is not a string in a `.jsonl` file is given as JSON.
     pub label: Option<String>,
+    /// The role and the content of each message, if it is a [chat](Fields::or_chats). It then has no text.
+    pub messages: Vec<[String; 2]>,
 }
 
 /// The rows of a file, which is read as they are taken. A row may have 16 MiB.
@@ -170,11 +190,12 @@ impl Texts {
     }
 
     fn read(&mut self) -> Result<Option<Row>, Failure> {
+        let mut messages = Vec::new();
         let fields = match &mut self.format {
             None => None,
             Some(Format::Plain) => self.lines.next_row()?.map(|text| [Some(text), None, None]),
             Some(Format::Json(fields)) => {
-                self.lines.next_row()?.map(|it| json(&it, fields)).transpose()?
+                self.lines.next_row()?.map(|it| json(&it, fields, &mut messages)).transpose()?
             }
             Some(Format::Table(table)) => table.next(&mut self.lines)?,
         };
@@ -184,6 +205,7 @@ impl Texts {
             text: text.unwrap_or_default(),
             pair,
             label,
+            messages,
         }))
     }
 }
@@ -210,7 +232,11 @@ pub fn read_whole(path: impl AsRef<Path>) -> Result<String> {
     read().map_err(|failure: Failure| failure.in_file(path, None))
 }
 
-fn json(line: &str, fields: &Fields) -> Result<[Option<String>; 3], Failure> {
+fn json(
+    line: &str,
+    fields: &Fields,
+    messages: &mut Vec<[String; 2]>,
+) -> Result<[Option<String>; 3], Failure> {
     let object = match serde_json::from_str(line) {
         Ok(Value::Object(object)) => object,
         Ok(_) => {
@@ -223,6 +249,18 @@ fn json(line: &str, fields: &Fields) -> Result<[Option<String>; 3], Failure> {
             )));
         }
     };
+    if let Some(chat) = object.get("messages").filter(|_| fields.1) {
+        let message =
+            |it: &Value| Some([it["role"].as_str()?.into(), it["content"].as_str()?.into()]);
+        let all = chat
+            .as_array()
+            .filter(|it| !it.is_empty())
+            .and_then(|it| it.iter().map(message).collect());
+        *messages = all.ok_or_else(|| {
+            Failure::defect("`messages` must list objects with the strings `role` and `content`")
+        })?;
+        return Ok([None, None, None]);
+    }
     let (names, mut values): (Vec<_>, Vec<_>) = object.into_iter().unzip();
     let mut found = [None, None, None];
     for (number, place) in fields.places(&names)?.into_iter().enumerate() {

@@ -25,6 +25,11 @@ impl DistilBert {
             activation: config.activation_or("activation", Activation::GeluErf)?,
             epsilon: 1e-12,
             is_tied: config.flag_or("tie_word_embeddings", true)?,
+            dropouts: [
+                config.number_or("dropout", 0.1)?,
+                0.0,
+                config.number_or("seq_classif_dropout", 0.2)?,
+            ],
         }))
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct Encoder {
     pub(super) activation: Activation,
     pub(super) epsilon: f64,
     pub(super) is_tied: bool,
+    /// Of the embeddings and the feed-forward layers; of the attention's output; and in a classifier.
+    pub(super) dropouts: [f64; 3],
 }
 
 impl Encoder {
@@ -42,6 +44,7 @@ impl Encoder {
     pub(super) fn new(config: &Config) -> Result<Self> {
         config.only("position_embedding_type", r#""absolute""#)?;
         config.only("is_decoder", "false")?;
+        let dropout = config.number_or("hidden_dropout_prob", 0.1)?;
         Ok(Self {
             width: config.size("hidden_size")?,
             vocabulary: config.size("vocab_size")?,
@@ -52,6 +55,7 @@ impl Encoder {
             activation: config.activation_or("hidden_act", Activation::GeluErf)?,
             epsilon: config.number_or("layer_norm_eps", 1e-12)?,
             is_tied: config.flag_or("tie_word_embeddings", true)?,
+            dropouts: [dropout, dropout, config.number_or("classifier_dropout", dropout)?],
         })
     }
 
@@ -82,7 +86,8 @@ impl Encoder {
             for term in kinds.into_iter().chain([places]) {
                 x = net.add(x, term)?;
             }
-            net.layer_norm("LayerNorm", x, self.epsilon)
+            let x = net.layer_norm("LayerNorm", x, self.epsilon)?;
+            net.dropout(x, self.dropouts[0])
         })
     }
 
@@ -102,11 +107,13 @@ impl Encoder {
                 });
                 let attended = net.attention([q?, k?, v?], AttentionOptions::new(), bias)?;
                 let attended = net.linear(output, attended, self.width, true)?;
+                let attended = net.dropout(attended, self.dropouts[1])?;
                 let sum = net.add(attended, x)?;
                 let x = net.layer_norm(first_norm, sum, self.epsilon)?;
                 let inner = net.linear(up, x, self.inner, true)?;
                 let inner = net.activation(self.activation, inner)?;
                 let outer = net.linear(down, inner, self.width, true)?;
+                let outer = net.dropout(outer, self.dropouts[0])?;
                 let sum = net.add(outer, x)?;
                 net.layer_norm(second_norm, sum, self.epsilon)
             })
@@ -124,6 +131,7 @@ impl Encoder {
     ) -> Result<Value> {
         let pooled = net.linear(names[0], x, self.width, true)?;
         let pooled = net.activation(activation, pooled)?;
+        let pooled = net.dropout(pooled, self.dropouts[2])?;
         net.linear(names[1], pooled, classes, true)
     }
 

@@ -14,6 +14,8 @@ pub(super) struct Gpt2 {
     /// Whether scores are divided by the root of a head's size, and by the number of the layer.
     scales: [bool; 2],
     is_tied: bool,
+    /// Of the embeddings, and of each term that is added to them.
+    dropouts: [f64; 2],
 }
 
 impl Gpt2 {
@@ -31,13 +33,14 @@ impl Gpt2 {
                 config.flag_or("scale_attn_by_inverse_layer_idx", false)?,
             ],
             is_tied: config.flag_or("tie_word_embeddings", true)?,
+            dropouts: [config.number_or("embd_pdrop", 0.1)?, config.number_or("resid_pdrop", 0.1)?],
         })
     }
 
     fn layer(&self, net: &mut Network<'_>, number: usize, x: Value) -> Result<Value> {
         let width = self.outline.width;
         let normed = net.layer_norm("ln_1", x, self.epsilon)?;
-        let joint = dense(net, "attn.c_attn", normed, 3 * width)?;
+        let joint = net.plain_linear("attn.c_attn", normed, 3 * width)?;
         let [q, k, v] = [0, 1, 2].map(|part| {
             let part = net.slice(joint, 1, part * width..(part + 1) * width)?;
             net.split_heads(part, self.heads)
@@ -50,23 +53,16 @@ impl Gpt2 {
             AttentionOptions::new().causal(true).scale(divisor.recip()),
             None,
         )?;
-        let attended = dense(net, "attn.c_proj", attended, width)?;
+        let attended = net.plain_linear("attn.c_proj", attended, width)?;
+        let attended = net.dropout(attended, self.dropouts[1])?;
         let x = net.add(x, attended)?;
         let normed = net.layer_norm("ln_2", x, self.epsilon)?;
-        let inner = dense(net, "mlp.c_fc", normed, self.inner)?;
+        let inner = net.plain_linear("mlp.c_fc", normed, self.inner)?;
         let inner = net.activation(self.activation, inner)?;
-        let outer = dense(net, "mlp.c_proj", inner, width)?;
+        let outer = net.plain_linear("mlp.c_proj", inner, width)?;
+        let outer = net.dropout(outer, self.dropouts[1])?;
         Ok(net.add(x, outer)?)
     }
-}
-
-/// A linear layer whose matrix is not transposed.
-fn dense(net: &mut Network<'_>, name: &str, x: Value, outputs: usize) -> Result<Value> {
-    net.module(name, |net| {
-        let weight = net.parameter("weight", [net.width(x)?, outputs])?;
-        let y = net.matmul(x, weight)?;
-        net.add_bias(y)
-    })
 }
 
 impl Architecture for Gpt2 {
@@ -78,7 +74,8 @@ impl Architecture for Gpt2 {
         let Outline { width, vocabulary, context, .. } = self.outline;
         let words = net.embedding("wte", [vocabulary, width], net.ids()?)?;
         let places = net.embedding("wpe", [context, width], net.positions()?)?;
-        let mut x = net.add(words, places)?;
+        let x = net.add(words, places)?;
+        let mut x = net.dropout(x, self.dropouts[0])?;
         for number in 0..self.layers {
             x = net.module(&format!("h.{number}"), |net| self.layer(net, number, x))?;
         }

@@ -61,12 +61,7 @@ impl Classifier {
             model.name(),
             model.config().texts("architectures")?
         );
-        let limit = model
-            .modules()
-            .ok()
-            .map(|it| it.tokenising.index("max_seq_length"))
-            .transpose()?
-            .flatten();
+        let limit = model.modules().ok().map(super::Modules::max_tokens).transpose()?.flatten();
         let encoder = Encoder::new(model, options, limit, move |b, batch, states| {
             let is_decoder = own.outline().is_some_and(|it| it.is_decoder);
             let rows = b.gather(states, if is_decoder { batch.lasts } else { batch.firsts }, 0)?;

@@ -1,13 +1,12 @@
 //! A vector for each text.
 
-use std::borrow::Cow;
 use std::sync::atomic::Ordering;
 
 use ir::Array;
 
 use super::exported::Exported;
 use super::{Encoder, EncoderOptions, Modules};
-use crate::{Error, Model, Result};
+use crate::{Model, Result};
 
 /// Turns texts into vectors, truncated, pooled and normalised as the model's sentence-transformers files say.
 /// Without those it takes the mean of the tokens, or the last for a language model other than GPT-2. Any threads can share one.
@@ -31,18 +30,9 @@ impl Embedder {
     /// Checks the model. Its weights are read, and its programs compiled, as texts first need them.
     pub fn new(model: &Model, options: &EncoderOptions) -> Result<Self> {
         let modules = model.modules()?.clone();
-        // sentence-transformers goes by the class, which a GGUF file does not name. GPT-2's has another ending.
-        let is_causal = model.outline().is_some_and(|it| it.is_decoder)
-            && model.config().text("model_type")? != Some("gpt2");
-        let generates = model
-            .config()
-            .texts("architectures")?
-            .first()
-            .map_or(is_causal, |it| it.ends_with("ForCausalLM"));
-        let (own, limit) = (modules.clone(), modules.tokenising.index("max_seq_length")?);
-        let encoder = Encoder::new(model, options, limit, move |b, batch, states| {
-            own.apply(b, batch, states, generates)
-        })?;
+        let (own, whose) = (modules.clone(), model.clone());
+        let pool = move |b: &mut _, batch: &_, states| own.apply(b, batch, states, &whose);
+        let encoder = Encoder::new(model, options, modules.max_tokens()?, pool)?;
         let exported = model
             .onnx()
             .map(|it| Exported::new(it, options, &["last_hidden_state", "token_embeddings"]));
@@ -51,8 +41,7 @@ impl Embedder {
 
     /// A row of `f32` for each text, which follows the model's default prompt if it has one.
     pub fn embed(&self, texts: &[impl AsRef<str>]) -> Result<Array> {
-        let default = self.modules.general.text("default_prompt_name")?;
-        self.embed_after(default.map_or(Ok(""), |name| self.prompt(name))?, texts)
+        self.embed_after(self.modules.default_prompt()?, texts)
     }
 
     /// The same, with `prompt` before each text. Some models want `query: ` or an instruction there.
@@ -62,12 +51,7 @@ impl Embedder {
 
     /// The prompt that the model's files give under a name, such as `query`.
     pub fn prompt(&self, name: &str) -> Result<&str> {
-        let prompts = &self.modules.general.values()["prompts"];
-        prompts[name].as_str().ok_or_else(|| {
-            Error::invalid(format_args!(
-                "the model has no prompt `{name}`; its prompts are {prompts}"
-            ))
-        })
+        self.modules.prompt(name)
     }
 
     /// How many texts have been cut short so far.
@@ -86,23 +70,8 @@ impl Embedder {
             let width = self.rows("", &mut ["a"].into_iter())?.len();
             return Ok(Array::zeros(ir::DType::F32, &[0, width])?);
         }
-        let (tokenizer, lowers) = (
-            self.encoder.model.tokenizer()?,
-            self.modules.tokenising.flag_or("do_lower_case", false)?,
-        );
-        let unpooled = match self.modules.leaves_out_prompt && !prompt.is_empty() {
-            // The special token after a text is not the prompt's.
-            true => tokenizer
-                .encode(prompt)?
-                .split_last()
-                .map_or(0, |(&last, rest)| rest.len() + usize::from(!tokenizer.is_special(last))),
-            false => 0,
-        };
-        let texts = texts.map(|text| {
-            let text =
-                if prompt.is_empty() { Cow::from(text) } else { format!("{prompt}{text}").into() };
-            (if lowers { text.to_lowercase().into() } else { text }, None)
-        });
+        let unpooled = self.modules.unpooled(self.encoder.model.tokenizer()?, prompt)?;
+        let texts = texts.map(|text| (self.modules.prepare(prompt, text), None));
         let mut rows = Vec::new();
         self.encoder.in_batches(texts, |batch| {
             let states = self.exported.as_ref().map(|it| it.run(batch, true)).transpose()?;

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use classify::{Classified, Classifier};
 pub use embed::Embedder;
 use ir::{Array, Builder, Runner, RunnerOptions, SessionOptions, Size, Value, ValueInfo};
-pub(crate) use modules::Modules;
+pub(crate) use modules::{Modules, normalise};
 pub use nearest::Nearest;
 
 use crate::error::require;
@@ -56,13 +56,13 @@ impl EncoderOptions {
 /// A packed batch in a graph. Each is a vector of `i64`.
 pub(crate) struct Batch {
     /// For each token: its place in its text, the number of that text, and 1 if it is pooled or else 0.
-    positions: Value,
-    owners: Value,
-    pooled: Value,
+    pub(crate) positions: Value,
+    pub(crate) owners: Value,
+    pub(crate) pooled: Value,
     /// For each text: the row of its first pooled token, and that of its last.
-    firsts: Value,
-    lasts: Value,
-    texts: Size,
+    pub(crate) firsts: Value,
+    pub(crate) lasts: Value,
+    pub(crate) texts: Size,
 }
 
 /// What an embedder and a classifier share.

@@ -1,5 +1,6 @@
 //! What sentence-transformers does to a model's hidden states: pooling, dense layers and normalising.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ir::{Activation, BinaryOp, Builder, DType, ReduceOp, UnaryOp, Update, Value};
@@ -7,7 +8,7 @@ use ir::{Activation, BinaryOp, Builder, DType, ReduceOp, UnaryOp, Update, Value}
 use super::Batch;
 use crate::network::{Network, Shared};
 use crate::source::{Folder, Weights};
-use crate::{Config, Result};
+use crate::{Config, Error, Model, Result, Tokenizer};
 
 /// Each way to pool: its name, and the flag that older files have for it. That is the order of their results.
 const POOLINGS: [(Pooling, &str, &str); 6] = [
@@ -46,10 +47,10 @@ pub(crate) struct Modules {
     /// None if the files say nothing.
     poolings: Vec<Pooling>,
     stages: Vec<Stage>,
-    pub(super) leaves_out_prompt: bool,
+    leaves_out_prompt: bool,
     /// `sentence_bert_config.json` and `config_sentence_transformers.json`.
-    pub(super) tokenising: Config,
-    pub(super) general: Config,
+    tokenising: Config,
+    general: Config,
 }
 
 impl Modules {
@@ -115,6 +116,69 @@ impl Modules {
         !self.poolings.is_empty()
     }
 
+    /// Whether sentence-transformers would pool a model that has none of its files by the last token. It goes by
+    /// the class, which a GGUF file does not name, and which for GPT-2 has another ending.
+    pub(crate) fn takes_last(model: &Model) -> Result<bool> {
+        let is_causal = model.outline().is_some_and(|it| it.is_decoder)
+            && model.config().text("model_type")? != Some("gpt2");
+        Ok(model
+            .config()
+            .texts("architectures")?
+            .first()
+            .map_or(is_causal, |it| it.ends_with("ForCausalLM")))
+    }
+
+    pub(crate) fn max_tokens(&self) -> Result<Option<usize>> {
+        self.tokenising.index("max_seq_length")
+    }
+
+    /// The prompt with this name.
+    pub(crate) fn prompt(&self, name: &str) -> Result<&str> {
+        let prompts = &self.general.values()["prompts"];
+        let missing = || {
+            Error::invalid(format_args!(
+                "the model has no prompt `{name}`; its prompts are {prompts}"
+            ))
+        };
+        prompts[name].as_str().ok_or_else(missing)
+    }
+
+    pub(crate) fn default_prompt(&self) -> Result<&str> {
+        self.general.text("default_prompt_name")?.map_or(Ok(""), |name| self.prompt(name))
+    }
+
+    /// What the tokenizer is given for a text that follows `prompt`.
+    pub(crate) fn prepare<'a>(&self, prompt: &str, text: &'a str) -> Cow<'a, str> {
+        let text =
+            if prompt.is_empty() { Cow::from(text) } else { format!("{prompt}{text}").into() };
+        if self.tokenising.values()["do_lower_case"] == true {
+            text.to_lowercase().into()
+        } else {
+            text
+        }
+    }
+
+    /// How many tokens at the start of such a text are not pooled.
+    pub(crate) fn unpooled(&self, tokenizer: &Tokenizer, prompt: &str) -> Result<usize> {
+        let tokens = if self.leaves_out_prompt && !prompt.is_empty() {
+            tokenizer.encode(prompt)?
+        } else {
+            Vec::new()
+        };
+        // The special token after a text is not the prompt's.
+        Ok(tokens
+            .split_last()
+            .map_or(0, |(&last, rest)| rest.len() + usize::from(!tokenizer.is_special(last))))
+    }
+
+    /// The subfolder and the tensors of each dense layer.
+    pub(crate) fn dense_layers(&self) -> impl Iterator<Item = (&str, &Weights)> {
+        self.stages.iter().filter_map(|it| match it {
+            Stage::Dense { name, weights, .. } => Some((&**name, &**weights)),
+            Stage::Normalise => None,
+        })
+    }
+
     fn read_pooling(&mut self, settings: &Config) -> Result<()> {
         for name in settings.texts("pooling_mode")? {
             let known = POOLINGS.iter().find(|it| it.1 == name);
@@ -137,15 +201,15 @@ impl Modules {
     }
 
     /// A row for each text. If the files say nothing, that is the mean of its `states`, or the last for a model
-    /// that `generates`.
-    pub(super) fn apply(
+    /// that [takes that](Self::takes_last).
+    pub(crate) fn apply(
         &self,
         b: &mut Builder,
         batch: &Batch,
         states: Value,
-        generates: bool,
+        model: &Model,
     ) -> Result<Value> {
-        let default = [if generates { Pooling::Last } else { Pooling::Mean }];
+        let default = [if Self::takes_last(model)? { Pooling::Last } else { Pooling::Mean }];
         let poolings = if self.is_stated() { &self.poolings[..] } else { &default };
         let mut x = b.scope("pooling", |b| {
             let parts = poolings
@@ -158,13 +222,7 @@ impl Modules {
             x = match stage {
                 Stage::Normalise => b.scope("normalise", |b| normalise(b, x))?,
                 Stage::Dense { name, weights, outputs, has_bias, activation } => {
-                    let mut shared = Shared {
-                        weights: weights.clone(),
-                        prefix: "",
-                        tokens: None,
-                        widens: true,
-                        attentions: 0,
-                    };
+                    let mut shared = Shared { widens: true, ..Shared::new(weights.clone(), "") };
                     let y = Network::new(b, &mut shared).linear(
                         &format!("{name}.linear"),
                         x,
@@ -239,7 +297,7 @@ fn pool(b: &mut Builder, batch: &Batch, states: Value, pooling: Pooling) -> ir::
     b.div(sums, divisors)
 }
 
-fn normalise(b: &mut Builder, x: Value) -> ir::Result<Value> {
+pub(crate) fn normalise(b: &mut Builder, x: Value) -> ir::Result<Value> {
     let (rows, least) = (b.info(x)?.size(0)?, b.scalar(DType::F32, 1e-12)?);
     let squares = b.mul(x, x).and_then(|it| b.reduce(ReduceOp::Add, it, [1]))?;
     let lengths =

@@ -292,7 +292,7 @@ impl Generator {
 }
 
 /// The tokens that end a text: those that the generation settings name, or else the model's or the tokenizer's.
-fn end_tokens(model: &Model) -> Result<Vec<u32>> {
+pub(crate) fn end_tokens(model: &Model) -> Result<Vec<u32>> {
     let (tokenizer, mut ends) =
         (model.tokenizer()?, model.generation_config()?.numbers("eos_token_id")?);
     if ends.is_empty() {

@@ -23,7 +23,7 @@ impl Network<'_> {
     /// Attention of `q` to `k` and `v`, which are each `[tokens, heads, size]`. It gives `[tokens, heads × size]`.
     ///
     /// The options may be causal, and have a window and a scale. A `bias` is added to the scores. It is
-    /// `[1, heads, n, n]`, where `n` is the [longest](Self::longest) length.
+    /// `[1, heads, n, n]`, where `n` is the [longest](Self::longest) length. It gets no gradient.
     pub fn attention(
         &mut self,
         [q, k, v]: [Value; 3],
@@ -32,6 +32,7 @@ impl Network<'_> {
     ) -> Result<Value> {
         let (tokens, layer) = (self.tokens()?.clone(), self.shared.attentions);
         self.shared.attentions += 1;
+        let bias = bias.map(|it| self.detach(it)).transpose()?;
         let rows = self.info(q)?.size(0)?;
         let width = self.info(q)?.dim(1)? * self.width(v)?;
         let y = match tokens.sequences {

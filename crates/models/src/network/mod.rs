@@ -2,6 +2,7 @@
 
 mod attention;
 mod rotary;
+mod tensors;
 mod tokens;
 
 use std::fmt;
@@ -11,10 +12,11 @@ use std::sync::Arc;
 pub(crate) use attention::Cache;
 use ir::{Builder, DType, Value};
 pub use rotary::{Rotary, Rotation};
+pub(crate) use tensors::{Tensor, Tuning};
 pub(crate) use tokens::{Sequences, Tokens};
 
-use crate::Result;
 use crate::source::Weights;
+use crate::{Model, Result};
 
 /// A [`Builder`] that knows a model's weights and the tokens that it is given.
 ///
@@ -39,6 +41,31 @@ pub(crate) struct Shared {
     pub(crate) widens: bool,
     /// How many attention layers have been added.
     pub(crate) attentions: usize,
+    /// The model, if its adapter is to apply.
+    pub(crate) adapted: Option<Model>,
+    pub(crate) tuning: Option<Tuning>,
+}
+
+impl Shared {
+    pub(crate) fn new(weights: Arc<Weights>, prefix: &'static str) -> Self {
+        Self {
+            weights,
+            prefix,
+            tokens: None,
+            widens: false,
+            attentions: 0,
+            adapted: None,
+            tuning: None,
+        }
+    }
+
+    pub(crate) fn of(model: &Model) -> Result<Self> {
+        let (architecture, weights) = model.defined()?;
+        Ok(Self {
+            adapted: Some(model.clone()),
+            ..Self::new(weights.clone(), architecture.outline().prefix)
+        })
+    }
 }
 
 impl<'a> Network<'a> {
@@ -82,8 +109,24 @@ impl<'a> Network<'a> {
         self.module(name, |net| {
             let weight = net.parameter("weight", [outputs, net.width(x)?])?;
             let y = net.transpose(weight).and_then(|weight| net.matmul(x, weight))?;
-            if has_bias { net.add_bias(y) } else { Ok(y) }
+            let y = if has_bias { net.add_bias(y)? } else { y };
+            net.adapt(x, y, false)
         })
+    }
+
+    /// GPT-2's `Conv1D`: a linear layer with a bias, whose matrix is not transposed.
+    pub fn plain_linear(&mut self, name: &str, x: Value, outputs: usize) -> Result<Value> {
+        self.module(name, |net| {
+            let weight = net.parameter("weight", [net.width(x)?, outputs])?;
+            let y = net.matmul(x, weight)?;
+            let y = net.add_bias(y)?;
+            net.adapt(x, y, true)
+        })
+    }
+
+    /// Dropout while the model is [fine-tuned](crate::FineTuner), and otherwise `x`.
+    pub fn dropout(&mut self, x: Value, probability: f64) -> Result<Value> {
+        Ok(if self.shared.tuning.is_some() { self.builder.dropout(x, probability)? } else { x })
     }
 
     /// `x` plus the current module's `bias`.
@@ -147,18 +190,6 @@ impl<'a> Network<'a> {
     pub fn width(&self, x: Value) -> Result<usize> {
         let info = self.info(x)?;
         Ok(info.dim(info.rank().saturating_sub(1))?)
-    }
-
-    /// A tensor in its own type, and whether that is the transpose of `shape`.
-    fn stored(&mut self, name: &str, shape: &[usize]) -> Result<(Value, bool)> {
-        let Shared { weights, prefix, widens, .. } = &*self.shared;
-        let (name, data, is_transposed) =
-            weights.get(prefix, &format!("{}{name}", self.path), shape, *widens)?;
-        let weight = match self.builder.weight(&name, data) {
-            Err(ir::Error::DuplicateName { .. }) => self.graph().value(&name),
-            weight => weight,
-        };
-        Ok((weight?, is_transposed))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A model's folder, on this machine or on the hub.
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -11,7 +12,7 @@ pub(crate) struct Folder {
     name: String,
     place: Place,
     /// The files that have been asked for and found.
-    used: Mutex<Vec<PathBuf>>,
+    used: Mutex<BTreeMap<String, PathBuf>>,
 }
 
 #[derive(Debug)]
@@ -46,7 +47,7 @@ impl Folder {
         &self.name
     }
 
-    pub(crate) fn used(&self) -> Vec<PathBuf> {
+    pub(crate) fn used(&self) -> BTreeMap<String, PathBuf> {
         self.used.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
@@ -66,7 +67,10 @@ impl Folder {
             #[cfg(feature = "hub")]
             Place::Hub(repository) => repository.file(name)?,
         };
-        self.used.lock().unwrap_or_else(PoisonError::into_inner).extend(path.clone());
+        self.used
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(path.clone().map(|it| (name.into(), it)));
         Ok(path)
     }
 

@@ -1,5 +1,6 @@
 //! Where a model's files come from, and what is in them.
 
+pub(crate) mod adapter;
 mod folder;
 pub(crate) mod gguf;
 #[cfg(feature = "hub")]
@@ -9,6 +10,7 @@ mod weights;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+pub(crate) use adapter::Adapter;
 pub(crate) use folder::Folder;
 pub(crate) use weights::{Weight, Weights};
 

@@ -1,6 +1,7 @@
 //! A model's tensors, by the names that transformers gives them.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
 
 use formats::{Encoding, StoredTensor};
 use ir::{DType, Data, ValueInfo};
@@ -49,12 +50,22 @@ impl Weights {
                 )?);
             }
         }
+        Self::of_files(folder, &files, |name| {
+            (within.replace('/', ".") + name)
+                .replace("LayerNorm.gamma", "LayerNorm.weight")
+                .replace("LayerNorm.beta", "LayerNorm.bias")
+        })
+    }
+
+    pub(crate) fn of_files(
+        folder: &Folder,
+        files: &[PathBuf],
+        rename: impl Fn(&str) -> String,
+    ) -> Result<Self> {
         let mut tensors = HashMap::new();
         for file in files {
-            for tensor in formats::safetensors::open(&file)? {
-                let name = (within.replace('/', ".") + tensor.name())
-                    .replace("LayerNorm.gamma", "LayerNorm.weight")
-                    .replace("LayerNorm.beta", "LayerNorm.bias");
+            for tensor in formats::safetensors::open(file)? {
+                let name = rename(tensor.name());
                 if tensors.insert(name.clone(), Weight { tensor, is_transposed: false }).is_some() {
                     return Err(Error::Tensor {
                         name,
@@ -75,8 +86,13 @@ impl Weights {
     }
 
     pub(crate) fn tensors(&self) -> impl Iterator<Item = &StoredTensor> {
+        self.named().map(|it| it.1)
+    }
+
+    /// Each tensor, under transformers' name for it.
+    pub(crate) fn named(&self) -> impl Iterator<Item = (&str, &StoredTensor)> {
         let stored = if let Self::Stored { tensors, .. } = self { Some(tensors) } else { None };
-        stored.into_iter().flat_map(|all| all.values().map(|it| &it.tensor))
+        stored.into_iter().flat_map(|all| all.iter().map(|(name, it)| (&**name, &it.tensor)))
     }
 
     /// A model that was saved without a head leaves out the `prefix` of its other tensors.

@@ -1,5 +1,6 @@
 //! From text to tokens and back.
 
+mod answers;
 mod files;
 mod gguf;
 mod stream;
@@ -99,7 +100,11 @@ impl Tokenizer {
 
     /// The token with a role such as `eos_token`.
     pub(crate) fn special(&self, role: &str) -> Option<u32> {
-        self.token(self.special_tokens.get(role)?)
+        self.token(self.spelling(role)?)
+    }
+
+    pub(crate) fn spelling(&self, role: &str) -> Option<&str> {
+        self.special_tokens.get(role).map(String::as_str)
     }
 
     /// The tokens of a text, or more than `limit` of those at the end that truncating keeps. All those of a long

@@ -1,11 +1,11 @@
 //! Every architecture against what transformers computed.
 
-use models::ir::{Array, Loss, Optimizer, Session, SessionOptions, Target, Trainer, Training};
 use models::ir::{DType, tilegraph::SimdLevel};
+use models::ir::{Session, SessionOptions, Target};
 use models::{GeneratorOptions, LoadOptions, Model};
 
 use crate::seeded::{Seeded, uniform};
-use crate::{distance, greedy, loaded, logits, on_tiles, own_architecture, saved, tokens};
+use crate::{distance, greedy, loaded, logits, on_tiles, own_architecture, saved};
 
 fn check_logits(case: &Seeded, options: SessionOptions) {
     let folder = saved(case);
@@ -52,31 +52,6 @@ fn greedy_tokens_are_the_same_on_tiles_and_at_every_simd_level() {
     for session in hosts.chain([on_tiles()]) {
         let options = GeneratorOptions::new().chunk(16).context(40).max_sequences(2);
         assert_eq!(greedy(&model, &options.session_options(session)), case.greedy);
-    }
-}
-
-#[test]
-fn a_definition_trains() {
-    for name in ["bert", "distilbert", "llama-linear"] {
-        let (model, _folder) = loaded(name);
-        let graph = model.graph_to_train(2, 6).unwrap();
-        let training = Training::new(Loss::cross_entropy(), Optimizer::adamw(1e-3));
-        let mut trainer = Trainer::new(&graph, &training, &SessionOptions::new()).unwrap();
-        let ids =
-            Array::from_vec(&[2, 6], tokens("train", 12).into_iter().map(i64::from).collect())
-                .unwrap();
-        let (ones, labels) =
-            (Array::from_vec(&[2, 6], vec![1i64; 12]), Array::from_vec(&[2], vec![1i64, 0]));
-        let (ones, labels) = (ones.unwrap(), labels.unwrap());
-        let inputs = [
-            ("input_ids", &ids),
-            ("labels", &labels),
-            ("attention_mask", &ones),
-            ("token_type_ids", &ones),
-        ];
-        let inputs = &inputs[..if name == "bert" { 4 } else { 3 }];
-        let losses = Vec::from_iter((0..12).map(|_| trainer.step(inputs).unwrap().loss()));
-        assert!(losses[11] < 0.5 * losses[0], "{name}: {losses:?}");
     }
 }
 

@@ -11,6 +11,7 @@ mod hub;
 mod own_architecture;
 mod seeded;
 mod templates;
+mod tuning;
 
 use models::ir::{Array, RunnerOptions, SessionOptions, Target};
 use models::{Generator, GeneratorOptions, Model, Sampling};
