@@ -41,7 +41,8 @@ pub(crate) fn error(error: &anyhow::Error) {
     // The libraries' advice knows nothing of flags.
     let flags = [
         ("raise the limit", "--host-memory"),
-        ("name the one to use", "--text-field or the like"),
+        ("name the one to use", "--text-field, --pair-field or --label-field"),
+        ("have that one replaced", "--force"),
         ("give a smaller window", "--context"),
     ];
     let message = flags.iter().fold(format!("{error:#}"), |all, (advice, flag)| {

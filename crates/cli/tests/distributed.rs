@@ -2,6 +2,8 @@
 
 #[path = "it/classifier.rs"]
 mod classifier;
+#[path = "../../models/tests/it/seeded.rs"]
+mod seeded;
 
 use std::path::Path;
 use std::process::{Command, Output};
@@ -66,5 +68,68 @@ fn a_rank_that_dies_or_fails_ends_the_job() -> anyhow::Result<()> {
             "{complaint}"
         );
     }
+    Ok(())
+}
+
+/// It has a language model, and `rows.csv` to tune it on.
+fn texts() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    seeded::Seeded::named("llama").save(folder.path().join("llama"));
+    let rows = (0..41).map(|row| {
+        format!("{},{}\n", &"the tide comes in again"[row % 5..8 + row * 7 % 15], row % 3)
+    });
+    std::fs::write(
+        folder.path().join("rows.csv"),
+        String::from_iter(["text,label\n".into()].into_iter().chain(rows)),
+    )
+    .unwrap();
+    folder
+}
+
+#[test]
+fn two_ranks_tune_and_validate_as_one_process_does() -> anyhow::Result<()> {
+    let folder = texts();
+    for task in ["generate --lora 2", "classify --class-weights balanced"] {
+        let run = format!(
+            "train llama --data rows.csv --validation rows.csv --task {task} --batch-size 8 --steps 8 --lr 0.05 --optimizer sgd --no-save --json"
+        );
+        let alone = Command::new(env!("CARGO_BIN_EXE_tilegraph"))
+            .args(run.split(' '))
+            .current_dir(&folder)
+            .output()?;
+        let figures =
+            [alone, mpirun(folder.path(), &format!("exec \"$0\" {run} --threads 1 --distributed"))]
+                .map(|output| {
+                    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+                    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+                    let validation =
+                        report["validation"].as_array().unwrap().iter().map(|it| &it["loss"]);
+                    Vec::from_iter(
+                        report["losses"]
+                            .as_array()
+                            .unwrap()
+                            .iter()
+                            .chain(validation)
+                            .map(|it| it.as_f64().unwrap()),
+                    )
+                });
+        assert!(
+            figures[1].len() == 10
+                && figures[0].iter().zip(&figures[1]).all(|(x, y)| (x - y).abs() < 1e-4),
+            "{figures:?}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_job_that_is_stopped_leaves_a_checkpoint_to_go_on_from() -> anyhow::Result<()> {
+    let folder = texts();
+    let run = "exec \"$0\" train llama --data rows.csv --task generate --lr 0.001 --threads 1 --distributed --checkpoint state --resume";
+    // The parent is mpirun, which passes the request on and then kills the ranks.
+    let stops = "if [ $OMPI_COMM_WORLD_RANK = 1 ]; then (until [ -e state ]; do sleep 0.05; done; kill $PPID) & fi";
+    assert!(!mpirun(folder.path(), &format!("{stops}; {run} --steps 1000000000")).status.success());
+    let output = mpirun(folder.path(), &format!("{run} --steps 0"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("the checkpoint is at step"));
     Ok(())
 }

@@ -54,7 +54,7 @@ pub(crate) enum Command {
     Profile(profile::Profile),
     /// Run ONNX test cases, and compare their outputs with the expected ones
     Check(check::Check),
-    /// Train an ONNX model's weights on samples in files
+    /// Fine-tune a model on a file of texts, or train an ONNX model on arrays
     Train(Box<train::Train>),
     /// Print a script that completes commands and flags in a shell
     Completions(completions::Completions),

@@ -106,18 +106,23 @@ pub(crate) struct BitsFlags {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Weights {
+pub(crate) enum Weights {
     Int8,
     Int4,
+}
+
+impl Weights {
+    pub(crate) fn apply(options: SessionOptions, weights: Self) -> SessionOptions {
+        options.weights(match weights {
+            Self::Int8 => WeightType::Int8,
+            Self::Int4 => WeightType::Int4,
+        })
+    }
 }
 
 impl BitsFlags {
     pub(crate) fn apply(&self, options: SessionOptions) -> SessionOptions {
         let options = self.precision.into_iter().fold(options, SessionOptions::precision);
-        match self.weights {
-            Some(Weights::Int8) => options.weights(WeightType::Int8),
-            Some(Weights::Int4) => options.weights(WeightType::Int4),
-            None => options,
-        }
+        self.weights.into_iter().fold(options, Weights::apply)
     }
 }

@@ -8,7 +8,7 @@ mod values;
 
 use std::fmt;
 
-pub(crate) use job::{BitsFlags, FusionFlag, JobFlags};
+pub(crate) use job::{BitsFlags, FusionFlag, JobFlags, Weights};
 pub(crate) use lists::spread_lists;
 pub(crate) use model::{ShapeFlags, input_paths, read_inputs};
 pub(crate) use source::{AnyModel, SourceFlags, TextModelFlags};

@@ -16,7 +16,10 @@ use super::{BitsFlags, FusionFlag, JobFlags, ensure_usage, hiding};
 pub(crate) struct SourceFlags {
     /// A Hugging Face folder, a GGUF or ONNX file, or OWNER/NAME[/FILE][@REVISION] on the hub
     #[arg(value_hint = ValueHint::AnyPath)]
-    model: PathBuf,
+    pub(crate) model: PathBuf,
+    /// Apply a LoRA adapter in PEFT's format. One that names its model can be given as MODEL
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    adapter: Option<PathBuf>,
     /// Take a name on the hub from the cache alone, as HF_HUB_OFFLINE=1 does
     #[arg(long)]
     offline: bool,
@@ -39,7 +42,7 @@ impl SourceFlags {
         onnx: &ir::onnx::LoadOptions,
         needs_weights: bool,
     ) -> Result<AnyModel> {
-        if !models::Model::is_published_form(&self.model) {
+        if self.adapter.is_none() && !models::Model::is_published_form(&self.model) {
             return Ok(AnyModel::Onnx(ir::Model::load_with(&self.model, onnx)?));
         }
         let model =
@@ -51,22 +54,26 @@ impl SourceFlags {
         /// A smaller file comes before a bar could be read.
         const LEAST_BYTES: u64 = 1 << 20;
         let shown = Mutex::new(None::<ProgressBar>);
-        LoadOptions::new().offline(self.offline).progress(move |name, done, all| {
-            let (Ok(mut shown), LEAST_BYTES..) = (shown.lock(), all) else { return };
-            let bar = shown.get_or_insert_with(|| {
-                let style = ProgressStyle::with_template(
-                    "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left",
-                );
-                let bar = ProgressBar::new(all)
-                    .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-                if bar.is_hidden() {
-                    crate::output::note(format_args!("downloading {name}, of {all} bytes"));
-                }
-                bar.with_message(name.to_owned()).with_finish(ProgressFinish::AndClear)
-            });
-            bar.set_position(done);
-            shown.take_if(|_| done >= all);
-        })
+        self.adapter
+            .iter()
+            .fold(LoadOptions::new(), LoadOptions::adapter)
+            .offline(self.offline)
+            .progress(move |name, done, all| {
+                let (Ok(mut shown), LEAST_BYTES..) = (shown.lock(), all) else { return };
+                let bar = shown.get_or_insert_with(|| {
+                    let style = ProgressStyle::with_template(
+                        "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left",
+                    );
+                    let bar = ProgressBar::new(all)
+                        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+                    if bar.is_hidden() {
+                        crate::output::note(format_args!("downloading {name}, of {all} bytes"));
+                    }
+                    bar.with_message(name.to_owned()).with_finish(ProgressFinish::AndClear)
+                });
+                bar.set_position(done);
+                shown.take_if(|_| done >= all);
+            })
     }
 }
 

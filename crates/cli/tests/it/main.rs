@@ -16,6 +16,7 @@ mod seeded;
 mod spmm;
 mod text_models;
 mod train;
+mod tuning;
 mod unary;
 #[path = "../../../ir/tests/it/onnx/wire.rs"]
 mod wire;

@@ -1,13 +1,14 @@
 //! When checkpoints are read and written.
 
 use std::num::NonZeroU64;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use formats::WriteLock;
-use ir::{DataOrder, Trainer};
+use ir::{DataOrder, Ranks, Trainer};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
@@ -19,7 +20,7 @@ pub(super) struct CheckpointFlags {
     /// Write the weights, the optimiser's state and the step here, at the end, on Ctrl-C and on a hang-up
     #[arg(long, value_name = "FILE")]
     pub(super) checkpoint: Option<PathBuf>,
-    /// Also write the checkpoint after every N steps
+    /// Also write the checkpoint after every N steps [default: under MPI, about every minute]
     #[arg(long, value_name = "N", requires = "checkpoint")]
     checkpoint_every: Option<NonZeroU64>,
     /// Go on from the checkpoint, or start afresh if there is none yet
@@ -53,6 +54,10 @@ impl CheckpointFlags {
         Ok(self.checkpoint.iter().try_for_each(|path| formats::check_writable(path, bytes))?)
     }
 
+    pub(super) fn will_resume(&self) -> bool {
+        self.resume && self.checkpoint.as_ref().is_some_and(|it| it.exists())
+    }
+
     /// Returns whether a checkpoint was taken up.
     pub(super) fn resume(&self, trainer: &mut Trainer, order: Option<&DataOrder>) -> Result<bool> {
         let Some(path) = self.checkpoint.as_ref().filter(|_| self.resume) else { return Ok(false) };
@@ -68,12 +73,37 @@ impl CheckpointFlags {
         Ok(exists)
     }
 
+    pub(super) fn writer<'a>(&'a self, order: Option<&'a DataOrder>, ranks: &Ranks) -> Writer<'a> {
+        let (path, every) =
+            (self.checkpoint.as_deref().filter(|_| ranks.rank() == 0), self.checkpoint_every);
+        let next = (ranks.count() > 1 && every.is_none()).then(Instant::now);
+        Writer { path, order, every, next }
+    }
+}
+
+/// Writes the leader's checkpoints.
+pub(super) struct Writer<'a> {
+    path: Option<&'a Path>,
+    order: Option<&'a DataOrder>,
+    every: Option<NonZeroU64>,
+    /// When the next is due, if that goes by the clock. Open MPI kills a job a second after it asks it to end,
+    /// which is too soon to finish a long step and write a large file.
+    next: Option<Instant>,
+}
+
+impl Writer<'_> {
     pub(super) fn is_due(&self, steps: u64) -> bool {
-        self.checkpoint_every.is_some_and(|every| steps.is_multiple_of(every.get()))
+        self.every.is_some_and(|every| steps.is_multiple_of(every.get()))
+            || self.next.is_some_and(|it| Instant::now() >= it)
     }
 
-    pub(super) fn save(&self, trainer: &mut Trainer, order: Option<&DataOrder>) -> Result<()> {
-        Ok(self.checkpoint.iter().try_for_each(|path| trainer.save_checkpoint(path, order))?)
+    pub(super) fn save(&mut self, trainer: &mut Trainer) -> Result<()> {
+        let started = Instant::now();
+        self.path.iter().try_for_each(|path| trainer.save_checkpoint(path, self.order))?;
+        // Writing takes at most a twentieth of the time.
+        self.next =
+            self.next.map(|_| started + Duration::from_secs(60).max(20 * started.elapsed()));
+        Ok(())
     }
 }
 

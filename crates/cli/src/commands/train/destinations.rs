@@ -1,5 +1,6 @@
 //! Where a run's results go. All of it is settled before the first step.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -20,7 +21,9 @@ pub(super) struct Destinations {
 
 impl Destinations {
     pub(super) fn claim(flags: &Train, model: &Model) -> Result<Self> {
-        let mut files = Files::new(&flags.job).reads(flags.data.files(model)).reads_model(model);
+        let mut files = Files::new(&flags.job)
+            .reads(flags.data.files(&flags.validation, model))
+            .reads_model(model);
         let mut locks = Vec::new();
         files.check(None)?;
         if let Some(path) = &flags.checkpoints.checkpoint {
@@ -29,7 +32,7 @@ impl Destinations {
         }
         let mut save = flags.save.clone();
         match &save {
-            Some(path) if is_same_file(path, &flags.model) => {
+            Some(path) if is_same_file(path, &flags.source.model) => {
                 ensure!(
                     flags.force,
                     "{} is the model that is being trained; give --save another file, or replace it with --force",
@@ -56,7 +59,10 @@ impl Destinations {
                 || flags.checkpoints.checkpoint.is_some()
                 || !flags.job.runs() => {}
             None => {
-                let (path, lock) = new_file_for(&flags.model)?;
+                let (path, lock) = new_path(
+                    flags.source.model.file_stem().unwrap_or("model".as_ref()),
+                    ["-trained", ".onnx"],
+                )?;
                 save = Some(path);
                 locks.push(lock);
             }
@@ -69,14 +75,14 @@ impl Destinations {
     }
 }
 
-/// `NAME-trained.onnx` in the current folder, with a number if that is taken.
-fn new_file_for(model: &Path) -> Result<(PathBuf, WriteLock)> {
+/// A free name in the current folder: `stem`, a word, a number if need be, and an extension.
+pub(super) fn new_path(stem: &OsStr, [word, extension]: [&str; 2]) -> Result<(PathBuf, WriteLock)> {
     for number in 1u64.. {
-        let mut name = model.file_stem().unwrap_or("model".as_ref()).to_owned();
+        let mut name = stem.to_owned();
         name.push(if number == 1 {
-            "-trained.onnx".into()
+            format!("{word}{extension}")
         } else {
-            format!("-trained-{number}.onnx")
+            format!("{word}-{number}{extension}")
         });
         let is_free = || Path::new(&name).symlink_metadata().is_err();
         if is_free()
@@ -91,7 +97,7 @@ fn new_file_for(model: &Path) -> Result<(PathBuf, WriteLock)> {
     unreachable!("some number is free")
 }
 
-fn check_folder(path: &Path) -> Result<()> {
+pub(super) fn check_folder(path: &Path) -> Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     ensure!(
         folder.is_none_or(Path::is_dir),

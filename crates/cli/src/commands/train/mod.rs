@@ -1,52 +1,56 @@
-//! `tilegraph train`: fits an ONNX model's weights to samples in files.
+//! `tilegraph train`: fine-tunes a model on texts, or fits an ONNX model's weights to arrays.
 
+mod arrays;
 mod checkpoints;
+mod course;
 mod destinations;
 mod flags;
 mod samples;
-mod team;
+mod texts;
 
 use std::collections::HashSet;
 use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use checkpoints::CheckpointFlags;
-use destinations::Destinations;
+use course::ValidationFlags;
 pub(crate) use flags::Family;
 use flags::{PassFlags, TrainingFlags};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use ir::{Model, Trainer};
-use samples::{DataFlags, Samples};
-use team::Team;
+use ir::{Ranks, SessionOptions, Trainer};
+use samples::DataFlags;
+use texts::TaskFlags;
 
-use crate::flags::{FusionFlag, JobFlags};
+use crate::flags::{AnyModel, FusionFlag, JobFlags, SourceFlags, Weights, ensure_usage};
 use crate::job::Job;
-
-const BAR: &str = "{wide_bar} step {pos}/{len}  loss {msg}  {eta} left";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Train {
-    /// The ONNX model, whose parameters are trained
-    model: PathBuf,
-    /// Write the trained model here [default: a new file MODEL-trained.onnx in the current folder,
-    /// unless there is a --checkpoint]
-    #[arg(long, value_name = "FILE.onnx")]
+    #[command(flatten)]
+    source: SourceFlags,
+    /// Write the trained model here: a Hugging Face folder, or for an ONNX model a file [default: a new
+    /// MODEL-tuned or MODEL-trained.onnx in the current folder, unless there is a --checkpoint]
+    #[arg(long, value_name = "PATH")]
     save: Option<PathBuf>,
     /// Keep no trained model, as for a timing
-    #[arg(long, conflicts_with = "save")]
+    #[arg(long, conflicts_with_all = ["save", "save_adapter"])]
     no_save: bool,
-    /// Replace a checkpoint without resuming from it, or save over the model being trained
+    /// Replace a checkpoint without resuming from it, or save over a model
     #[arg(long)]
     force: bool,
     /// Share each batch among the ranks that mpirun started, and sum their gradients. It needs a
     /// build with the feature mpi
     #[arg(long)]
     distributed: bool,
+    /// Quantise the weights that are not trained
+    #[arg(long, value_name = "TYPE")]
+    weights: Option<Weights>,
+    #[command(flatten)]
+    task: TaskFlags,
     #[command(flatten)]
     data: DataFlags,
+    #[command(flatten)]
+    validation: ValidationFlags,
     #[command(flatten)]
     training: TrainingFlags,
     #[command(flatten)]
@@ -61,75 +65,41 @@ pub(crate) struct Train {
 
 impl Train {
     pub(crate) fn run(mut self, out: &mut dyn Write) -> Result<()> {
-        let team = Team::new(self.distributed)?;
-        if team.leads() {
-            self.train(&team, out)?;
+        let ranks = if self.distributed { Ranks::join()? } else { Ranks::alone() };
+        if ranks.rank() == 0 {
+            self.train(&ranks, out)?;
         } else {
             self.job.profile_dir = None;
-            self.train(&team, &mut std::io::sink())?;
+            self.train(&ranks, &mut std::io::sink())?;
         }
-        team.finish();
+        ranks.finish();
         Ok(())
     }
 
-    fn train(&self, team: &Team, out: &mut dyn Write) -> Result<()> {
+    fn train(&self, ranks: &Ranks, out: &mut dyn Write) -> Result<()> {
         let target = self.job.target()?;
         self.passes.check(&target)?;
-        let model = Model::load(&self.model)?;
-        let destinations = team.leads().then(|| Destinations::claim(self, &model));
-        let destinations = destinations.transpose()?.unwrap_or_default();
-        let samples = Samples::read(&self.data, &model, team.size())?;
-        let training = self.training.training(samples.steps, self.data.labels.is_some())?;
-        let training =
-            training.accumulate(samples.accumulates() || self.distributed).seed(self.data.seed());
         let options = self.passes.apply(self.job.session_options(target, &self.fusion));
-
-        let mut job = Job::start(&self.job, out);
-        let mut trainer = Trainer::new(&samples.graph(&model)?, &training, &options)?;
-        match (samples.check(&trainer), &self.data.labels) {
-            (Err(error @ ir::Error::LabelOutOfRange { .. }), Some(path)) => {
-                return Err(error).context(path.display().to_string());
+        let options: SessionOptions = self.weights.into_iter().fold(options, Weights::apply);
+        match (self.source.load_any(&<_>::default(), true)?, &self.task.data) {
+            (AnyModel::Onnx(model), None) => self.train_on_arrays(&model, &options, ranks, out),
+            (AnyModel::Defined(model), Some(path)) => {
+                self.train_on_texts(&model, path, options, ranks, out)
             }
-            (checked, _) => checked?,
-        };
-        samples.check_batch_sizes(&trainer, team.size())?;
-        self.describe(&model, &trainer, &mut job)?;
-        if self.job.runs() {
-            if team.leads() {
-                self.checkpoints.check_room(&trainer)?;
-            }
-            trainer.session_mut().set_timing(self.job.wants_profile());
-            if team.leads() && self.checkpoints.resume(&mut trainer, samples.order.as_ref())? {
-                let (done, all) = (trainer.progress().steps, samples.steps);
-                ensure!(
-                    done <= all,
-                    "the checkpoint is at step {done}, past the {all} asked for; ask for more"
+            (_, data) => {
+                ensure_usage!(
+                    data.is_none(),
+                    "an ONNX file is trained on arrays, with --input; for texts, give the model's own folder or name"
                 );
-                let saved = trainer.progress().seed;
-                ensure!(
-                    self.data.seed.is_none_or(|seed| seed == saved),
-                    "the checkpoint's run has --seed {saved}; give that, or start afresh with --force in place of --resume"
-                );
-                job.say(format_args!("resumed after step {done}"))?;
-            }
-            team.sync(&mut trainer)?;
-            let new_file = destinations.model.as_deref().filter(|_| destinations.is_new);
-            let new_file = new_file.map(|path| (&model, path));
-            take_steps(&mut trainer, &samples, team, &self.checkpoints, new_file, &mut job)?;
-            job.timed(|| trainer.session().timed_profile());
-            if let Some(path) = &self.checkpoints.checkpoint {
-                job.say(format_args!("wrote {}", path.display()))?;
-            }
-            if let Some(path) = &destinations.model {
-                trainer.save_model(&model, path)?;
-                job.record("saved", path.to_string_lossy());
-                job.say(format_args!("wrote {}", path.display()))?;
+                anyhow::bail!(crate::flags::BadUsage(
+                    "give the texts with --data, and what to learn with --task".into()
+                ))
             }
         }
-        job.finish()
     }
 
-    fn describe(&self, model: &Model, trainer: &Trainer, job: &mut Job<'_>) -> Result<()> {
+    /// Of a trainer whose model has `all` weights.
+    fn describe(&self, trainer: &Trainer, all: usize, job: &mut Job<'_>) -> Result<()> {
         // Each must fit its tiles. The figures that stand are those of the one that runs the model.
         let sessions = Vec::from_iter(trainer.sessions());
         sessions.iter().rev().try_for_each(|session| job.compiled(session.executable()))?;
@@ -143,8 +113,8 @@ impl Train {
             );
         }
         let trained = HashSet::<&str>::from_iter(trainer.trained_names());
-        let sizes = model.weights().filter(|it| trained.contains(it.0)).map(|it| it.1.info().len());
-        let (elements, all) = (sizes.sum::<usize>(), model.weights().count());
+        let sizes = trainer.state().filter(|it| trained.contains(it.0)).map(|it| it.1.len());
+        let elements = sizes.sum::<usize>();
         job.say(format_args!(
             "training {} of {all} weights, with {elements} elements",
             trained.len()
@@ -161,67 +131,4 @@ impl Train {
         }
         Ok(())
     }
-}
-
-/// A run without a checkpoint that is interrupted saves its model, if that goes to a `new_file`.
-fn take_steps(
-    trainer: &mut Trainer,
-    samples: &Samples,
-    team: &Team,
-    checkpoints: &CheckpointFlags,
-    new_file: Option<(&Model, &Path)>,
-    job: &mut Job<'_>,
-) -> Result<()> {
-    let (first, start, mut losses) = (trainer.progress().steps, Instant::now(), Vec::new());
-    let bar = ProgressBar::new(samples.steps).with_style(ProgressStyle::with_template(BAR)?);
-    let bar = bar.with_position(first).with_finish(ProgressFinish::AndClear);
-    if !team.leads() {
-        bar.set_draw_target(ProgressDrawTarget::hidden());
-    }
-    let checkpoint = |trainer: &mut Trainer| match team.leads() {
-        true => checkpoints.save(trainer, samples.order.as_ref()),
-        false => Ok(()),
-    };
-    let has_place = team.any(checkpoints.checkpoint.is_some() || new_file.is_some());
-    let interrupted = has_place.then(checkpoints::watch_for_interruption).transpose()?;
-    let (interrupted, mut skipped) = (interrupted.unwrap_or_default(), 0);
-    for number in first..samples.steps {
-        let step = samples.with_batch(number, |batch| team.step(trainer, batch))?;
-        bar.set_message(format!("{:.4}", step.loss()));
-        bar.inc(1);
-        losses.push(step.loss());
-        skipped += u64::from(step.was_skipped());
-        let (done, stop) = (number + 1, team.any(interrupted.load(Ordering::Relaxed)));
-        if done < samples.steps && (stop || checkpoints.is_due(done)) {
-            checkpoint(trainer)?;
-            let mut kept = "the checkpoint holds; go on with --resume".to_owned();
-            if let Some((model, path)) = new_file {
-                trainer.save_model(model, path)?;
-                kept = format!("{} holds", path.display());
-            }
-            // A rank that left before the leader had written would end the whole job.
-            ensure!(!team.any(stop), "interrupted after step {done}, which {kept}");
-        }
-    }
-    drop(bar);
-    checkpoint(trainer)?;
-    ensure!(
-        skipped == 0 || trainer.progress().updates > 0,
-        "the gradients overflowed in every step, so no weight changed; lower --loss-scale, or take more steps"
-    );
-    let (time, steps) = (start.elapsed(), losses.len());
-    job.record("run_seconds", time.as_secs_f64());
-    match losses[..] {
-        [] => job.say("took no step")?,
-        [loss] => job.say(format_args!("took 1 step in {time:.1?}; the loss was {loss:.6}"))?,
-        [first, .., last] => job.say(format_args!(
-            "took {steps} steps in {time:.1?}; the loss went from {first:.6} to {last:.6}"
-        ))?,
-    }
-    if skipped > 0 {
-        let scale = trainer.progress().loss_scale;
-        job.say(format_args!("{skipped} overflowed and were skipped; the loss scale is {scale}"))?;
-    }
-    job.record("losses", losses);
-    Ok(())
 }

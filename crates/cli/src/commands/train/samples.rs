@@ -1,6 +1,5 @@
 //! The data files, and how they are cut into batches.
 
-use std::borrow::Cow;
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -9,10 +8,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueHint;
 use formats::Array;
 use ir::onnx::{Dim, Port, Shapes};
-use ir::{DataOrder, Graph, Model, Trainer};
+use ir::{DataOrder, Evaluation, Graph, Model, Ranks, Trainer};
+use models::TuningOptions;
 
+use super::course::ValidationFlags;
 use crate::arrays::ArrayFile;
-use crate::flags::{AnyModel, input_paths, read_inputs};
+use crate::flags::{AnyModel, BadUsage, input_paths, read_inputs};
 
 const DEFAULT_BATCH_SIZE: usize = 32;
 
@@ -26,7 +27,7 @@ pub(super) struct DataFlags {
     /// The class or the target of each sample, in such a file
     #[arg(long, value_name = "FILE")]
     pub(super) labels: Option<PathBuf>,
-    /// The samples in one update, over all ranks and parts [default: the model's own, or else 32]
+    /// The samples in one update, over all ranks and parts [default: an ONNX model's own, 8 to generate, or else 32]
     #[arg(long, value_name = "N")]
     batch_size: Option<NonZeroUsize>,
     /// Work through each batch in this many parts, which takes less memory
@@ -35,13 +36,16 @@ pub(super) struct DataFlags {
     /// The number of updates in all, resumed ones included
     #[arg(long, value_name = "N", conflicts_with = "epochs")]
     steps: Option<u64>,
-    /// The number of passes over the samples [default: 1]
+    /// The number of passes over the samples [default: 3 for texts, or else 1]
     #[arg(long, value_name = "N")]
     epochs: Option<u64>,
     /// Take the samples in the order of the files
     #[arg(long)]
     no_shuffle: bool,
-    /// The seed of shuffling and dropout [default: 0]
+    /// Run an ONNX transformer on its padding too, even where the loss does not read that
+    #[arg(long)]
+    pub(super) no_packing: bool,
+    /// The seed of shuffling, dropout and new weights [default: 0]
     #[arg(long, value_name = "N")]
     pub(super) seed: Option<u64>,
 }
@@ -51,10 +55,70 @@ impl DataFlags {
         self.seed.unwrap_or(0)
     }
 
-    pub(super) fn files(&self, model: &Model) -> Vec<PathBuf> {
-        let labels = self.labels.as_ref().map(|flag| ArrayFile::new(flag).path);
-        input_paths(&AnyModel::Onnx(model.clone()), &self.input).into_iter().chain(labels).collect()
+    pub(super) fn files(&self, validation: &ValidationFlags, model: &Model) -> Vec<PathBuf> {
+        let labels = self
+            .labels
+            .iter()
+            .chain(&validation.validation_labels)
+            .map(|flag| ArrayFile::new(flag).path);
+        let inputs = [&self.input[..], &validation.validation].concat();
+        input_paths(&AnyModel::Onnx(model.clone()), &inputs).into_iter().chain(labels).collect()
     }
+
+    pub(super) fn tuning(&self, options: TuningOptions) -> TuningOptions {
+        let options =
+            options.seed(self.seed()).shuffle(!self.no_shuffle).accumulate(self.accumulate.get());
+        let options = self.batch_size.into_iter().fold(options, |all, it| all.batch_size(it.get()));
+        self.steps.into_iter().fold(
+            self.epochs.into_iter().fold(options, TuningOptions::epochs),
+            TuningOptions::steps,
+        )
+    }
+}
+
+/// The arrays of `--validation`, with their labels if training `has_labels`.
+fn read_held_out(
+    flags: &ValidationFlags,
+    model: &Model,
+    has_labels: bool,
+) -> Result<Vec<(String, Array)>> {
+    let mut arrays = read_inputs(&AnyModel::Onnx(model.clone()), &flags.validation)?;
+    if has_labels && !flags.validation.is_empty() {
+        let archive = flags
+            .validation
+            .iter()
+            .map(PathBuf::from)
+            .find(|it| it.extension().is_some_and(|it| it == "npz") && it.is_file());
+        let path = flags.validation_labels.clone().or(archive);
+        let path = path.ok_or_else(|| {
+            BadUsage("give the labels of --validation with --validation-labels".into())
+        })?;
+        arrays.push((Trainer::LABELS.into(), ArrayFile::new(&path).read(Trainer::LABELS)?));
+    }
+    Ok(arrays)
+}
+
+/// An array like `like`, with these rows.
+fn stack<'a>(like: &Array, rows: impl ExactSizeIterator<Item = &'a [u8]>) -> Result<Array> {
+    let mut array = Array::zeros(like.dtype(), &[&[rows.len()], &like.shape()[1..]].concat())?;
+    array
+        .as_mut_bytes()
+        .chunks_mut(row_bytes(like).max(1))
+        .zip(rows)
+        .for_each(|(to, from)| to.copy_from_slice(from));
+    Ok(array)
+}
+
+fn row_bytes(array: &Array) -> usize {
+    array.shape()[1..].iter().product::<usize>() * array.dtype().size()
+}
+
+fn row(array: &Array, number: usize) -> &[u8] {
+    &array.as_bytes()[number * row_bytes(array)..][..row_bytes(array)]
+}
+
+fn borrowed(arrays: &[(String, Array)]) -> Vec<(&str, &Array)> {
+    arrays.iter().map(|(name, array)| (&**name, array)).collect()
 }
 
 /// Checks all of a file's shape but the number of its samples.
@@ -84,6 +148,8 @@ pub(super) struct Samples {
     /// The model's inputs, and then any labels.
     arrays: Vec<(String, Array)>,
     inputs: usize,
+    /// The same, to validate on.
+    held_out: Vec<(String, Array)>,
     /// New values for inputs that have defaults, which are the same for every sample.
     constants: Vec<(String, Array)>,
     /// A model with no inputs has none, and each step sees all its labels.
@@ -95,7 +161,12 @@ pub(super) struct Samples {
 }
 
 impl Samples {
-    pub(super) fn read(flags: &DataFlags, model: &Model, ranks: usize) -> Result<Self> {
+    pub(super) fn read(
+        flags: &DataFlags,
+        validation: &ValidationFlags,
+        model: &Model,
+        ranks: usize,
+    ) -> Result<Self> {
         let mut arrays = read_inputs(&AnyModel::Onnx(model.clone()), &flags.input)?;
         let constants = Vec::from_iter(arrays.extract_if(.., |(name, array)| {
             let port = model.optional_inputs().iter().find(|port| port.name() == name);
@@ -133,7 +204,9 @@ impl Samples {
         let epoch = order.as_ref().map_or(1, DataOrder::steps_per_epoch);
         let steps = flags.steps.unwrap_or(epoch.saturating_mul(flags.epochs.unwrap_or(1)));
         let rows = fixed.unwrap_or(batch_size.div_ceil(parts));
-        Ok(Self { arrays, inputs, constants, order, batch_size, rows, steps })
+        let mut held_out = read_held_out(validation, model, flags.labels.is_some())?;
+        held_out.retain(|it| constants.iter().all(|constant| constant.0 != it.0));
+        Ok(Self { arrays, inputs, held_out, constants, order, batch_size, rows, steps })
     }
 
     /// Whether a batch takes more than one run.
@@ -164,8 +237,41 @@ impl Samples {
 
     /// Checks all the samples at once, so that a bad one is named by its row in the file.
     pub(super) fn check(&self, trainer: &Trainer) -> ir::Result<usize> {
-        trainer
-            .check_batch(&Vec::from_iter(self.arrays.iter().map(|(name, array)| (&**name, array))))
+        trainer.check_batch(&borrowed(&self.arrays))
+    }
+
+    pub(super) fn check_held_out(&self, trainer: &Trainer) -> ir::Result<()> {
+        if self.held_out.is_empty() {
+            return Ok(());
+        }
+        trainer.check_batch_size(trainer.check_batch(&borrowed(&self.held_out))?)
+    }
+
+    /// On this rank's share, which may be none.
+    pub(super) fn evaluate(&self, trainer: &mut Trainer) -> ir::Result<Evaluation> {
+        let is_empty = self.held_out.iter().all(|it| it.1.is_empty());
+        if is_empty {
+            Ok(Evaluation::default())
+        } else {
+            trainer.evaluate(&borrowed(&self.held_out))
+        }
+    }
+
+    /// Keeps one sample of every so many as there are ranks, and as large a share of what is held out.
+    pub(super) fn keep_share(&mut self, ranks: &Ranks) -> Result<()> {
+        let (rank, count, rows) = (ranks.rank(), ranks.count(), self.rows);
+        if count == 1 || self.order.is_none() {
+            return Ok(());
+        }
+        // Validation goes by whole runs, so that only the last is short.
+        for (arrays, at_once) in [(&mut self.arrays, 1), (&mut self.held_out, rows)] {
+            for (_, all) in arrays {
+                let own =
+                    Vec::from_iter((0..all.shape()[0]).filter(|it| it / at_once % count == rank));
+                *all = stack(all, own.iter().map(|&it| row(all, it)))?;
+            }
+        }
+        Ok(())
     }
 
     /// Checks each rank's share of the first batch, and of an epoch's last if the run gets there.
@@ -177,17 +283,30 @@ impl Samples {
         shares.try_for_each(|share| trainer.check_batch_size(share))
     }
 
-    /// Gives `take` the batch of a step.
+    /// Gives `take` the batch of a step, whose samples come from the ranks that keep them.
     pub(super) fn with_batch<T>(
         &self,
         step: u64,
+        ranks: &Ranks,
         take: impl FnOnce(&[(&str, &Array)]) -> ir::Result<T>,
-    ) -> ir::Result<T> {
-        let mut arrays = Vec::new();
-        for (name, all) in &self.arrays {
-            let batch = self.order.as_ref().map(|order| order.batch(step, all)).transpose()?;
-            arrays.push((&**name, batch.map_or(Cow::Borrowed(all), Cow::Owned)));
+    ) -> Result<T> {
+        let Some(order) = &self.order else { return Ok(take(&borrowed(&self.arrays))?) };
+        let (rows, count, mut arrays) = (order.rows(step), ranks.count(), Vec::new());
+        for (name, kept) in &self.arrays {
+            let own = rows
+                .iter()
+                .filter(|&it| it % count == ranks.rank())
+                .map(|it| row(kept, it / count));
+            let shares = ranks.gather(&Vec::from_iter(own).concat())?;
+            let mut shares =
+                Vec::from_iter(shares.iter().map(|it| it.chunks_exact(row_bytes(kept).max(1))));
+            let batch: Option<Vec<_>> = rows
+                .iter()
+                .map(|it| shares[it % count].next().or((row_bytes(kept) == 0).then_some(&[])))
+                .collect();
+            let batch = batch.context("the ranks have different samples; start them all alike")?;
+            arrays.push((name.clone(), stack(kept, batch.into_iter())?));
         }
-        take(&Vec::from_iter(arrays.iter().map(|(name, array)| (*name, &**array))))
+        Ok(take(&borrowed(&arrays))?)
     }
 }
