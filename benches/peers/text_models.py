@@ -1,4 +1,4 @@
-"""Alternates the program `tilegraph` with llama.cpp and with sentence-transformers.
+"""Alternates the program `tilegraph` with llama.cpp, sentence-transformers, PyTorch and PEFT.
 
 These workloads have two phases, or count tokenising and the start of the process, so they are apart
 from those of peers.py. Each round of each side is a process of its own.
@@ -31,6 +31,14 @@ DECODING = {
     "360m-q8-batch": ("360M-Q8_0", 8, 64, 64),
 }
 EMBEDDING = {"embed": [], "embed-int8": ["--weights", "int8"]}
+DISTILBERT, SMOLLM = "distilbert/distilbert-base-uncased", "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The model, its task, the rows in a batch, and the rank of any adapter on all linear layers.
+TUNING = {
+    "tune-distilbert": (DISTILBERT, "classify", 32, 0),
+    "tune-distilbert-even": (DISTILBERT, "classify", 32, 0),
+    "tune-smollm2-lora": (SMOLLM, "generate", 8, 8),
+}
+TUNING_STEPS, EVEN_TOKENS = 10, 32
 Figures = dict[str, float]
 
 
@@ -148,9 +156,74 @@ def sentence_transformers(folder: str, threads: int, back_end: str) -> Figures:
     return {"sentences/s": SENTENCES / seconds}
 
 
+def tuning_rows(name: str) -> tuple[list[str], int]:
+    """The texts, and the most tokens in each. The even ones are all cut to one length."""
+    texts = sentences()
+    if name.endswith("even"):
+        return [" ".join(texts[it : it + 6]) for it in range(TUNING_STEPS * 32)], EVEN_TOKENS
+    return texts[: TUNING_STEPS * TUNING[name][2]], 512
+
+
+def our_tuning(command: list[Any], name: str, folder: Path) -> Figures:
+    (model, task, batch, rank), (texts, limit) = TUNING[name], tuning_rows(name)
+    rows = [json.dumps({"text": it, "label": len(it) % 2}) for it in texts]
+    (folder / "rows.jsonl").write_text("\n".join(rows))
+    command = [
+        *command,
+        model,
+        "--data",
+        folder / "rows.jsonl",
+        "--task",
+        task,
+        "--max-length",
+        limit,
+    ]
+    command += ["--batch-size", batch, "--epochs", 1, "--lr", 2e-5, "--dropout", "off"]
+    report, figures = call(
+        [*command, "--no-shuffle", "--no-save", *(["--lora", rank] if rank else [])]
+    )
+    return {"steps/s": TUNING_STEPS / report["run_seconds"], "peak MB": figures["peak MB"]}
+
+
+def pytorch_tuning(name: str, threads: int) -> Figures:
+    """Each batch is padded to its longest. A first step is not timed, and nor is tokenising."""
+    import peft
+    import torch
+    import transformers
+
+    torch.set_num_threads(threads)
+    (path, task, batch, rank), (texts, limit) = TUNING[name], tuning_rows(name)
+    kind = "ForCausalLM" if task == "generate" else "ForSequenceClassification"
+    model = getattr(transformers, f"AutoModel{kind}").from_pretrained(path, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(path)
+    if rank:
+        model = peft.get_peft_model(model, peft.LoraConfig(r=rank, target_modules="all-linear"))
+    trained = [it for it in model.eval().parameters() if it.requires_grad]
+    optimizer, seconds = torch.optim.AdamW(trained, 2e-5, fused=True), []
+    for first in [0, *range(0, len(texts), batch)]:
+        own = texts[first : first + batch]
+        if task == "generate":
+            own = [it + tokenizer.eos_token for it in own]
+        inputs = tokenizer(
+            own, padding=True, truncation=True, max_length=limit, return_tensors="pt"
+        )
+        labels = torch.tensor([len(it) % 2 for it in own])
+        if task == "generate":
+            labels = inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, -100)
+        started = time.perf_counter()
+        model(
+            inputs["input_ids"], attention_mask=inputs["attention_mask"], labels=labels
+        ).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        seconds.append(time.perf_counter() - started)
+    return {"steps/s": TUNING_STEPS / sum(seconds[1:])}
+
+
 def peer(*arguments: Any) -> Figures:
     """Calls one of this file's functions in a new process."""
-    return call([sys.executable, __file__, "--peer", json.dumps(arguments)])[0]
+    report, figures = call([sys.executable, __file__, "--peer", json.dumps(arguments)])
+    return report | {"peak MB": figures["peak MB"]}
 
 
 def compare(name: str, sides: dict[str, Callable[[], Figures]], rounds: int) -> None:
@@ -161,7 +234,9 @@ def compare(name: str, sides: dict[str, Callable[[], Figures]], rounds: int) -> 
         having = [side for side in sides if key in runs[0][side]]
         medians = {side: statistics.median(it[side][key] for it in runs) for side in having}
         line = f"{name}: {key} {medians[ours]:.4g}"
-        if len(having) > 1:
+        if key == "peak MB":
+            line += f", and the peer's with Python {min(medians[it] for it in peers):.4g}"
+        elif len(having) > 1:
             best = max(peers, key=medians.__getitem__)
             ratios = [it[ours][key] / it[best][key] for it in runs]
             line += f", {best} {medians[best]:.4g}, speed {medians[ours] / medians[best]:.2f}"
@@ -175,7 +250,7 @@ def main() -> None:
         print(json.dumps(globals()[function](*arguments)))
         return
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="+", choices=[*DECODING, *EMBEDDING])
+    parser.add_argument("workloads", nargs="+", choices=[*DECODING, *EMBEDDING, *TUNING])
     parser.add_argument("--program", default="tilegraph", help="a release build")
     parser.add_argument("--gguf", type=Path, default=".", help="has smollm2-SIZE-TYPE.gguf")
     parser.add_argument("--back-ends", nargs="+", default=["torch", "onnx", "openvino"])
@@ -196,6 +271,11 @@ def main() -> None:
                 }
                 for flash, side in enumerate(["llama.cpp", "llama.cpp with flash attention"]):
                     sides[side] = partial(peer, "llama_cpp", path, args.threads, flash, *shape)
+            elif name in TUNING:
+                sides = {
+                    "": partial(our_tuning, [args.program, "train", *shared], name, Path(folder))
+                }
+                sides["PyTorch"] = partial(peer, "pytorch_tuning", name, args.threads)
             else:
                 (Path(folder) / "in.txt").write_text("\n".join(sentences()), encoding="utf-8")
                 command = [args.program, "embed", MINILM, *shared, *EMBEDDING[name]]

@@ -67,6 +67,7 @@ const PYTORCH: &[Check] = &[
     Check::downloaded("onnx pytorch quantised", quantised::pytorch_models),
     Check::downloaded("onnx piper", onnx::speech),
     Check::downloaded("models transformers", models::transformers),
+    Check::downloaded("train texts", models::fine_tuning),
     Check::downloaded("train distilbert", training::distilbert),
     Check::downloaded("train pytorch resnet18", training::resnet18),
     Check::downloaded("train pytorch modules", training::pytorch_modules),

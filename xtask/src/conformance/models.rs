@@ -15,6 +15,10 @@ pub(super) fn transformers(case: &Case<'_>) -> Result<String> {
     script(case, "text_models.py")
 }
 
+pub(super) fn fine_tuning(case: &Case<'_>) -> Result<String> {
+    script(case, "fine_tuning.py")
+}
+
 /// The README's first example, with an empty cache, and then with no network.
 pub(super) fn by_name(case: &Case<'_>) -> Result<String> {
     /// What transformers generates.
