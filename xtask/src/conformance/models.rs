@@ -21,8 +21,8 @@ pub(super) fn fine_tuning(case: &Case<'_>) -> Result<String> {
 
 /// The README's first example, with an empty cache, and then with no network.
 pub(super) fn by_name(case: &Case<'_>) -> Result<String> {
-    /// What transformers generates.
-    const ANSWER: &str = "The sky is blue because of a process called Rayleigh scattering.";
+    /// The first twelve tokens that transformers generates.
+    const ANSWER: &str = "The sky is blue because of a process called Rayleigh scattering";
     for flags in [&[][..], &["--offline"]] {
         let mut command = Command::new(case.program);
         command.args([
