@@ -1,14 +1,13 @@
 //! A conversation with a language model, a line at a time.
 //!
-//! `cargo run --release --example chat -- HuggingFaceTB/SmolLM2-135M-Instruct`
+//! `cargo run --release --example chat`
 
 use std::io::{self, Write};
 
 use models::{Chat, Generator, GeneratorOptions, Message, Model};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let name = std::env::args().nth(1).ok_or("give a model's name, folder or GGUF file")?;
-    let model = Model::load(name)?;
+    let model = Model::load("HuggingFaceTB/SmolLM2-135M-Instruct")?;
     let (mut generator, sampling) =
         (Generator::new(&model, &GeneratorOptions::new())?, model.sampling()?);
     let mut chat = Chat::new([Message::system("Answer in a sentence or two.")]);
