@@ -164,16 +164,6 @@ fn a_target_file_of_version_1_opens_whole() -> Result {
 
 #[test]
 fn a_profile_of_version_1_opens_whole() -> Result {
-    /// A later release may add keys.
-    fn is_within(old: &Value, new: &Value) -> bool {
-        match (old, new) {
-            (Value::Object(old), _) => old.iter().all(|(key, old)| is_within(old, &new[key])),
-            (Value::Array(old), Value::Array(new)) => {
-                old.len() == new.len() && old.iter().zip(new).all(|(a, b)| is_within(a, b))
-            }
-            _ => old == new,
-        }
-    }
     let text = fs::read_to_string(stored("profile.json"))?;
     let (profile, mut old) = (Profile::from_json(&text)?, serde_json::from_str::<Value>(&text)?);
     assert_eq!(old.as_object_mut().and_then(|old| old.remove("version")), Some(json!(1)));
@@ -193,6 +183,49 @@ fn a_profile_of_version_1_opens_whole() -> Result {
     assert!(profile.steps().iter().any(|step| step.measured.is_some_and(|it| it.executions == 3)));
     assert!(profile.variables().iter().any(|it| it.name == "x" && it.shape == [24, 16]));
     assert!(!profile.findings().is_empty() && profile.to_string().contains("kept"));
+    Ok(())
+}
+
+/// A later release may add keys.
+fn is_within(old: &Value, new: &Value) -> bool {
+    match (old, new) {
+        (Value::Object(old), _) => old.iter().all(|(key, old)| is_within(old, &new[key])),
+        (Value::Array(old), Value::Array(new)) => {
+            old.len() == new.len() && old.iter().zip(new).all(|(a, b)| is_within(a, b))
+        }
+        _ => old == new,
+    }
+}
+
+/// A pipeline of two replicas, whose optimiser's state is off chip.
+fn deployed_profile() -> Result<Profile> {
+    let mut b = ir::Builder::new();
+    let mut x = b.input("x", DType::F32, [2, 2])?;
+    for name in ["first", "second"] {
+        let weight = b.weight(name, Array::zeros(DType::F32, &[2, 2])?)?;
+        x = b.scope(name, |b| b.matmul(x, weight))?;
+    }
+    b.output("y", x)?;
+    let training = Training::new(Loss::l1_norm(), Optimizer::sgd(0.1).momentum(0.9));
+    let training = training.micro_batches(3).optimizer_state(ir::OptimizerState::OffChip);
+    let options =
+        SessionOptions::new().target(Target::mk2().with_tiles_per_chip(1)?.with_chips(2)?);
+    let options = options.pipeline(true).replicas(2).place("first", 0).place("second", 1);
+    Ok(Trainer::new(&b.finish()?, &training, &options)?.profile())
+}
+
+#[test]
+fn a_profile_of_version_2_opens_whole() -> Result {
+    let text = fs::read_to_string(stored("../v2/profile.json"))?;
+    let (profile, mut old) = (Profile::from_json(&text)?, serde_json::from_str::<Value>(&text)?);
+    assert_eq!(old.as_object_mut().and_then(|old| old.remove("version")), Some(json!(2)));
+    assert!(is_within(&old, &serde_json::from_str(&profile.to_json())?));
+    assert_eq!((profile.replicas(), profile.off_chip_bytes()), (2, 16));
+    for kind in [StepKind::OffChip, StepKind::Collective] {
+        assert!(profile.steps().iter().any(|step| step.kind == kind), "{kind:?}");
+    }
+    assert!(profile.blocks().iter().any(|block| block.kind == BlockKind::Parallel));
+    assert!(profile.layers().parts.iter().any(|it| it.name == "second" && it.operations > 0));
     Ok(())
 }
 
@@ -242,6 +275,9 @@ fn write_the_files_that_are_missing() -> Result {
     }
     if let Some(path) = missing("profile.json") {
         fs::write(path, timed_profile(odd_target()?)?.to_json())?;
+    }
+    if let Some(path) = missing("../v2/profile.json") {
+        fs::write(path, deployed_profile()?.to_json())?;
     }
     for (file, optimizer, order) in runs()? {
         if let Some(path) = missing(file) {

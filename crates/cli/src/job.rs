@@ -24,11 +24,14 @@ pub(crate) struct Job<'a> {
     flags: &'a JobFlags,
     out: &'a mut dyn Write,
     started: Instant,
+    compile_time: Option<Duration>,
     figures: Map<String, Value>,
     /// The latest profile, if the flags ask for one.
     profile: Option<Profile>,
     /// Whether to report the figures of a program that does not fit, even with no profile.
     pub(crate) answers_overflow: bool,
+    /// What to say last if it does not fit.
+    pub(crate) advice: Option<String>,
     profile_dir: Option<PathBuf>,
 }
 
@@ -48,9 +51,11 @@ impl<'a> Job<'a> {
             flags,
             out,
             started,
+            compile_time: None,
             figures,
             profile: None,
             answers_overflow: false,
+            advice: None,
             profile_dir: flags.profile_dir.clone(),
         }
     }
@@ -80,15 +85,38 @@ impl<'a> Job<'a> {
 
     /// Reports what was compiled, and fails if it overflows a tile without leave to.
     pub(crate) fn compiled(&mut self, executable: &Executable) -> Result<()> {
-        let (vertices, target) = (executable.vertices(), executable.target());
-        let modelled = (!target.is_host()).then(|| executable.profile());
-        let elapsed = self.started.elapsed();
+        self.compiled_parts(&[executable], || executable.profile().clone())
+    }
+
+    /// The same for executables that have one `profile`.
+    pub(crate) fn compiled_parts(
+        &mut self,
+        parts: &[&Executable],
+        profile: impl FnOnce() -> Profile,
+    ) -> Result<()> {
+        let (vertices, target) =
+            (parts.iter().map(|it| it.vertices()).sum::<usize>(), parts[0].target());
+        let profile = (!target.is_host() || self.flags.wants_profile()).then(profile);
+        let elapsed = self.compile_time.unwrap_or_else(|| self.started.elapsed());
         self.record("compile_seconds", elapsed.as_secs_f64());
-        if let Some(profile) = modelled {
+        self.profiled(profile)?;
+        self.say(format_args!("compiled {vertices} vertices for {target} in {elapsed:.1?}"))
+    }
+
+    /// Stops the clock for compiling.
+    pub(crate) fn has_compiled(&mut self) {
+        self.compile_time = Some(self.started.elapsed());
+    }
+
+    /// Reports a profile, and fails if it overflows a tile without leave to.
+    pub(crate) fn profiled(&mut self, profile: Option<Profile>) -> Result<()> {
+        if let Some(profile) = profile.as_ref().filter(|it| !it.target().is_host()) {
             self.record("cycles", profile.cycles().total());
             self.record("total_memory", profile.total_memory().total());
             self.record("max_tile_memory", profile.max_tile_memory().total());
             self.record("exchange_bytes", profile.exchange_bytes());
+            self.record("fits", profile.fits());
+            self.record("seconds", profile.seconds());
         }
         // A folder that cannot be made should not wait for the end of a long run.
         if let Some(folder) = &self.profile_dir {
@@ -98,23 +126,20 @@ impl<'a> Job<'a> {
                 .iter()
                 .try_for_each(|name| formats::check_writable(folder.join(name), 0))?;
         }
-        self.profile = self.flags.wants_profile().then(|| executable.profile().clone());
-        match modelled.and_then(Profile::overflow) {
-            Some(overflow) if self.flags.allow_out_of_memory => warn(format_args!(
-                "tile {} needs {} bytes, but has only {}",
-                overflow.tile,
-                overflow.memory.total(),
-                overflow.capacity
-            )),
-            Some(overflow) => {
-                match (self.profile.is_some() || self.answers_overflow).then(|| self.report()) {
-                    Some(Err(error)) => bail!("{overflow}\nalso, {error:#}"),
-                    _ => bail!("{overflow}"),
-                }
-            }
-            None => {}
+        let overflow = profile.as_ref().and_then(Profile::overflow);
+        self.profile = profile.filter(|_| self.flags.wants_profile());
+        let Some(overflow) = overflow else { return Ok(()) };
+        if self.flags.allow_out_of_memory {
+            let (tile, bytes, capacity) =
+                (overflow.tile, overflow.memory.total(), overflow.capacity);
+            warn(format_args!("tile {tile} needs {bytes} bytes, but has only {capacity}"));
+            return Ok(());
         }
-        self.say(format_args!("compiled {vertices} vertices for {target} in {elapsed:.1?}"))
+        let advice = self.advice.as_ref().map(|advice| format!("\n{advice}")).unwrap_or_default();
+        match (self.profile.is_some() || self.answers_overflow).then(|| self.report()) {
+            Some(Err(error)) => bail!("{overflow}{advice}\nalso, {error:#}"),
+            _ => bail!("{overflow}{advice}"),
+        }
     }
 
     /// Reports one of several programs under its name, and gives the error if it overflows a tile. The first also

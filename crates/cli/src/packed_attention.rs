@@ -148,12 +148,19 @@ fn attend(
     };
     let slots: [u32; PER_PASS] = std::array::from_fn(|sequence| (sequence * max_length) as u32);
     let slots = graph.add_constant([PER_PASS], &slots, "slots")?;
-    for (part, operand, name) in
-        [(0, &q, "slice_q"), (1, &k_t.transpose()?, "slice_k"), (2, &v_t.transpose()?, "slice_v")]
-    {
-        let rows = qkv.slice(2, part..part + 1)?;
-        sequence_slice(graph, &rows, &by_token(operand)?, lengths, offsets, &slots, pass, name)?;
-    }
+    // One slice fills all three, and so has three times the columns to share among the tiles.
+    let operands = [by_token(&q)?, by_token(&k_t.transpose()?)?, by_token(&v_t.transpose()?)?];
+    let rows = qkv.permute([0, 2, 1, 3])?.flatten_dims(1..3)?;
+    sequence_slice(
+        graph,
+        &rows,
+        &Tensor::concat(&operands, 1)?,
+        lengths,
+        offsets,
+        &slots,
+        pass,
+        "slice_qkv",
+    )?;
 
     // Each group is as long as its sequence. The padding beyond is never read, so it needs no
     // zeros, and the results inherit the extents.

@@ -56,11 +56,11 @@ pub use ops_reduce::ReduceOp;
 pub use ops_slice::Update;
 pub use runtime::arrays::NamedArrays;
 pub use runtime::runner::{PreparedRun, Runner, RunnerOptions, State};
-pub use runtime::session::{BoundRun, Session, fewest_chips};
+pub use runtime::session::{BoundRun, Fit, Session, fewest_chips};
 pub use tilegraph::{DType, Target};
 pub use train::{
-    DataOrder, Evaluation, Keep, Loss, Optimizer, Progress, Ranks, Schedule, Step, Trainer,
-    Training,
+    DataOrder, Evaluation, Keep, Loss, Optimizer, OptimizerState, Progress, Ranks, Schedule, Step,
+    Trainer, Training,
 };
 pub use {
     formats, ops_conv, ops_elementwise, ops_matmul, ops_nn, ops_reduce, ops_slice, ops_sparse,

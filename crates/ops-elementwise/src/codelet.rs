@@ -54,7 +54,7 @@ impl Map {
     pub(crate) fn cycles_over(&self, target: &Target, shape: &[usize]) -> u64 {
         let (program, len) = (&self.0, shape.iter().product::<usize>());
         let rows = len / shape.last().map_or(1, |&row| row.max(1));
-        if target.is_host() {
+        if target.follows_cpu() {
             // A core has wider vectors than a tile, and none of its very slow functions.
             let arithmetic = program.cycles_per_element().min(160.0) / 8.0;
             let types = program.input_types().iter().copied().chain([program.result_type()]);
@@ -69,7 +69,7 @@ impl Map {
             TileRate::OfProgram => program.cycles_per_element(),
             TileRate::Fused(cycles) => cycles,
         };
-        let work = (each * len.div_ceil(workers) as f64).ceil();
+        let work = target.vector_cycles(each * len.div_ceil(workers) as f64).ceil();
         (20.0 + workers as f64 * ((setup + turns) as f64 + work)) as u64
     }
 

@@ -7,7 +7,7 @@ use tilegraph::{
 };
 
 use crate::Epilogue;
-use crate::plan::{PerDim, Types, cost};
+use crate::plan::{Dim, PerDim, Types, cost};
 
 const LHS: usize = 0;
 const RHS: usize = 1;
@@ -23,6 +23,8 @@ pub(crate) struct MatMul {
     pub(crate) types: Types,
     /// Which operands a tile has to turn round first. The host's kernel follows any strides.
     pub(crate) transposed: [bool; 2],
+    /// As the whole product has it.
+    pub(crate) held: Option<Dim>,
     pub(crate) accumulate: bool,
     /// The order of the sums, which is one for the whole product.
     pub(crate) interleaved: bool,
@@ -165,10 +167,14 @@ impl Codelet for MatMul {
             true => cost::transpose_cycles(vertex.target(), vertex.len(field) * dtype.size()),
             false => 0,
         };
-        cost::block_cycles(vertex.target(), self.types, block(vertex))
+        cost::block_cycles(vertex.target(), self.types, block(vertex), self.held)
             + turn(LHS, self.types.lhs)
             + turn(RHS, self.types.rhs)
-            + (epilogue * vertex.len(OUT) as f64) as u64
+            + vertex.target().vector_cycles(epilogue * vertex.len(OUT) as f64) as u64
+    }
+
+    fn products(&self, vertex: &VertexInfo<'_>) -> Option<(u64, DType)> {
+        Some((block(vertex).product() as u64, self.types.data()))
     }
 }
 

@@ -82,6 +82,7 @@ impl Product {
             Arc::new(MatMul {
                 types: Types { output, ..problem.types },
                 transposed,
+                held: problem.held(),
                 accumulate,
                 interleaved,
                 constant_scale,
@@ -126,7 +127,7 @@ impl Product {
     fn is_interleaved(&self) -> bool {
         let problem = &self.plan.problem;
         let step = |operand: &Tensor, inner: usize| {
-            operand.strides().filter(|_| problem.target.is_host()).map(|strides| strides[inner])
+            operand.strides().filter(|_| problem.target.follows_cpu()).map(|strides| strides[inner])
         };
         let dense =
             [step(&self.lhs, 2).is_none_or(|step| step == 1), step(&self.rhs, 1) == Some(1)];
@@ -141,7 +142,7 @@ impl Product {
         let lhs = self.lhs.block([groups.clone(), rows, inner.clone()])?;
         let rhs = self.rhs.block([groups, inner, columns])?;
         let by_columns = |block: Tensor| block.strides().is_some_and(|of| of[2].abs() > 1);
-        Ok([lhs, rhs].map(|block| !problem.target.is_host() && by_columns(block)))
+        Ok([lhs, rhs].map(|block| !problem.target.follows_cpu() && by_columns(block)))
     }
 
     fn output_of(&self, step: PerDim) -> Result<Tensor> {
@@ -294,7 +295,7 @@ impl Product {
     /// The whole panels of some of the right operand, if strides describe those and not the matrix.
     fn as_panels(&self, rhs: &Tensor, width: usize) -> Result<Option<Tensor>> {
         // Panels follow this CPU's vectors, which a tile machine's vertices must not.
-        if !self.plan.problem.target.is_host() || rhs.strides().is_some() {
+        if !self.plan.problem.target.follows_cpu() || rhs.strides().is_some() {
             return Ok(None);
         }
         // The output's extent says how many columns are live.

@@ -61,7 +61,7 @@ impl MatMulPlan {
         let (dtype, width) =
             (self.problem.types.rhs, Gemm::new(graph.target().simd()).panel_width());
         let storage = self.create(graph, dtype, [Dim::Inner, Dim::Columns], Dim::Rows, name)?;
-        if !graph.target().is_host() {
+        if !graph.target().follows_cpu() {
             return Ok(storage);
         }
         // Each group holds its whole panels, and then any columns left over.
@@ -127,7 +127,7 @@ impl MatMulPlan {
         shared_by: Dim,
     ) -> Result<()> {
         let (problem, split, dtype) = (&self.problem, &self.split, tensor.dtype());
-        if graph.target().is_host() || problem.sizes.product() == 0 {
+        if !graph.target().has_exchange() || problem.sizes.product() == 0 {
             return Ok(graph.map_linearly(tensor)?);
         }
         let shape = [Dim::Groups, dims[0], dims[1]].map(|dim| problem.sizes[dim]);

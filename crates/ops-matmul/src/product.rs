@@ -150,7 +150,7 @@ impl Call<'_> {
             problem,
         })?;
         problem.ragged =
-            graph.target().is_host() && lhs.without_extents_along(lhs.rank() - 1).has_extents();
+            graph.target().follows_cpu() && lhs.without_extents_along(lhs.rank() - 1).has_extents();
         Ok(problem)
     }
 

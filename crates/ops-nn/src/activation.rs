@@ -1,8 +1,8 @@
 //! Activation functions and their gradients.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
+use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
-use ops_elementwise::{Expr, map_in_place};
+use ops_elementwise::{Expr, UnaryOp, map_in_place};
 use tilegraph::{DType, Graph, Sequence, Tensor};
 
 use crate::Result;
@@ -91,7 +91,7 @@ impl Activation {
             Self::Softplus => x.sigmoid() * grad,
             Self::GeluErf => {
                 let density = (-0.5 * finite.square()).exp() * (GELU_LINEAR / 4.0);
-                (0.5 * (x * FRAC_1_SQRT_2).erf() + 0.5 + finite * density) * grad
+                (x.unary(UnaryOp::NormalCdf) + finite * density) * grad
             }
             Self::GeluTanh => {
                 let inner = (GELU_CUBIC * finite.square() + GELU_LINEAR) * &finite;

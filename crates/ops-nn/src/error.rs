@@ -100,6 +100,11 @@ pub enum Error {
     #[non_exhaustive]
     SequenceTooLong { side: &'static str, sequence: usize, length: usize, limit: usize },
     #[error(
+        "sequence {sequence} starts at {offset}, but `aligned` promises a multiple of {spacing}; leave that out"
+    )]
+    #[non_exhaustive]
+    SequenceNotAligned { sequence: usize, offset: usize, spacing: usize },
+    #[error(
         "{side} sequence {}, with offset {} and length {}, overlaps sequence {}, with offset {} \
          and length {}",
         sequences[1], offsets[1], lengths[1], sequences[0], offsets[0], lengths[0]

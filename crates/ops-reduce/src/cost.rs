@@ -13,7 +13,7 @@ pub(crate) fn fold_cycles(
     depth: usize,
 ) -> u64 {
     let (outputs, depth, workers) = (outputs as f64, depth as f64, target.workers() as f64);
-    if target.is_host() {
+    if target.follows_cpu() {
         let each = if dtype.is_float() && dtype != DType::F64 { 0.3 } else { 1.0 };
         let finish = if order == FoldOrder::Interleaved { 12.0 } else { 0.7 };
         return (300.0 + outputs * (finish + each * depth)) as u64;
@@ -43,7 +43,7 @@ pub(crate) fn line_cycles(
     worker_cycles: f64,
     host_cycles: f64,
 ) -> u64 {
-    if target.is_host() {
+    if target.follows_cpu() {
         return (300.0 + lines as f64 * (40.0 + host_cycles * len as f64)) as u64;
     }
     let (workers, turns) = (target.workers() as f64, lines.div_ceil(target.workers()) as f64);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use kernels::internal::{FoldOp, FoldOrder};
-use tilegraph::{DType, Graph, Target};
+use tilegraph::{DType, Graph, LinearOptions, Target};
 
 use crate::cost::fold_cycles;
 use crate::request::Dims;
@@ -86,6 +86,16 @@ impl ReducePlan {
     pub fn cycles(&self) -> u64 {
         self.stages.iter().fold(0, |sum, stage| sum.saturating_add(stage.cycles))
     }
+
+    /// The cycles, and on tiles a price for the buffers that the first stage needs on the mean tile.
+    fn score(&self, graph: &Graph) -> u64 {
+        let (first, target) = (&self.stages[0], graph.target());
+        let moved = (first.block().0 * first.block().1).saturating_sub(first.held(graph));
+        let all = bytes(moved, first.problem.input)
+            .saturating_mul((first.kept.blocks() * first.reduced.blocks()) as u64);
+        let price = target.bytes_per_tile().map_or(0, |_| all / graph.tiles() as u64);
+        self.cycles().saturating_add(price)
+    }
 }
 
 impl fmt::Display for ReducePlan {
@@ -161,7 +171,7 @@ impl Problem {
     /// The stage that makes at most `splits` splits, and gives the other tiles to the outputs.
     pub(crate) fn stage(&self, graph: &Graph, splits: usize) -> Stage {
         let (target, reduced) = (graph.target(), Cuts::new(&self.reduced, splits, 1));
-        let grain = match (self.kept_innermost, target.is_host()) {
+        let grain = match (self.kept_innermost, target.follows_cpu()) {
             (true, true) => HOST_STRIP,
             (true, false) => target.vector_width(self.input),
             (false, _) => 1,
@@ -177,7 +187,8 @@ impl Problem {
     }
 
     fn most_blocks(&self, graph: &Graph) -> usize {
-        (self.len() / LEAST_BLOCK[usize::from(!graph.target().is_host())]).clamp(1, graph.tiles())
+        (self.len() / LEAST_BLOCK[usize::from(!graph.target().follows_cpu())])
+            .clamp(1, graph.tiles())
     }
 
     fn cheapest(&self, graph: &Graph, stages: usize) -> ReducePlan {
@@ -189,7 +200,7 @@ impl Problem {
             let first = self.stage(graph, splits);
             let mut plan = self.after(first.reduced.blocks()).cheapest(graph, stages - 1);
             plan.stages.insert(0, first);
-            if plan.cycles() < best.cycles() {
+            if plan.score(graph) < best.score(graph) {
                 best = plan;
             }
         }
@@ -228,7 +239,7 @@ impl Stage {
     /// Whether tiles that hold up to `outputs` each can do the work about as fast as planned, given
     /// that nothing then has to be sent to them afterwards.
     pub(crate) fn suits(&self, target: &Target, outputs: usize) -> bool {
-        if target.is_host() {
+        if target.follows_cpu() {
             return outputs / 8 <= self.block().0;
         }
         let sending = target.exchange_cycles(0, bytes(outputs, self.problem.partials));
@@ -237,20 +248,34 @@ impl Stage {
     }
 
     /// The elements of its block that a tile is sure to hold already, if the input is mapped
-    /// linearly: half of its share, provided that a block is one run of positions.
+    /// linearly and a block is one run of positions: all if the blocks are the tiles' shares, or else half a share.
     fn held(&self, graph: &Graph) -> usize {
         let Some(is_reduced) = &self.problem.is_reduced else { return 0 };
         let mut sides = [self.kept.dims.iter(), self.reduced.dims.iter()];
         let dims = is_reduced.iter().filter_map(|&side| sides[usize::from(side)].next());
         let mut inner = dims.skip_while(|(size, parts, _)| size == parts).skip(1);
         let is_one_run = inner.all(|&(_, parts, _)| parts == 1);
-        if is_one_run { self.problem.len() / graph.tiles() / 2 } else { 0 }
+        let (len, blocks) = (self.problem.len(), self.kept.blocks() * self.reduced.blocks());
+        let is_linear = || {
+            let linear = graph.linear_mapping(self.problem.input, len, &LinearOptions::new());
+            linear.is_ok_and(|it| it.used_tiles().count() == blocks)
+        };
+        match is_one_run {
+            true if blocks * self.block().0 * self.block().1 == len
+                && 2 * blocks > graph.tiles()
+                && is_linear() =>
+            {
+                len / blocks
+            }
+            true => len / graph.tiles() / 2,
+            false => 0,
+        }
     }
 
     fn cycles_with(&self, target: &Target, outputs: usize, held: usize) -> u64 {
         let (Problem { op, order, input, .. }, depth) = (&self.problem, self.block().1);
         let compute = fold_cycles(target, *op, *order, *input, outputs, depth);
-        if target.is_host() {
+        if target.follows_cpu() {
             let turns = (self.kept.blocks() * self.reduced.blocks()).div_ceil(HOST_CORES);
             return compute.saturating_mul(turns as u64).saturating_add(HOST_STEP_CYCLES);
         }

@@ -7,23 +7,21 @@ use tilegraph::{DType, Target};
 
 /// The bytes that a CPU core moves in a cycle.
 const HOST_BYTES_PER_CYCLE: usize = 4;
-/// The bytes that a tile's worker loads or stores at once.
-const VECTOR_BYTES: usize = 8;
 /// The smallest store of a tile, and so the grain of its columns.
 pub(crate) const WORD_BYTES: usize = 4;
 
 /// A window of `rows` rows, whose workers share the columns.
 pub(crate) fn window(target: &Target, rows: usize, row_bytes: usize) -> u64 {
-    if target.is_host() {
+    if target.follows_cpu() {
         return (100 + rows * row_bytes / HOST_BYTES_PER_CYCLE) as u64;
     }
-    let vectors = row_bytes.div_ceil(target.workers()) / VECTOR_BYTES;
+    let vectors = row_bytes.div_ceil(target.workers()) / target.vector_width(DType::U8);
     25 + (target.workers() as u64).saturating_mul((39 + rows * (24 + 2 * vectors)) as u64)
 }
 
 /// Runs of rows that hold `bytes` in all. A worker takes a whole entry.
 pub(crate) fn sequence(target: &Target, entries: usize, bytes: usize) -> u64 {
-    if target.is_host() {
+    if target.follows_cpu() {
         return (100 + 30 * entries + bytes / HOST_BYTES_PER_CYCLE) as u64;
     }
     let (workers, words) = (target.workers(), bytes.div_ceil(WORD_BYTES).div_ceil(entries.max(1)));
@@ -32,15 +30,15 @@ pub(crate) fn sequence(target: &Target, entries: usize, bytes: usize) -> u64 {
 
 /// Setting `bytes` to one value.
 pub(crate) fn fill(target: &Target, bytes: usize) -> u64 {
-    if target.is_host() {
+    if target.follows_cpu() {
         return (bytes / (2 * HOST_BYTES_PER_CYCLE)) as u64;
     }
-    (target.workers() * 26 + bytes / VECTOR_BYTES) as u64
+    (target.workers() * 26 + bytes / target.vector_width(DType::U8)) as u64
 }
 
 /// Checking `indices`, and turning them into row numbers.
 pub(crate) fn resolve(target: &Target, indices: usize) -> u64 {
-    if target.is_host() {
+    if target.follows_cpu() {
         return (100 + 3 * indices) as u64;
     }
     let workers = target.workers();
@@ -64,23 +62,22 @@ impl Lookups {
     }
 }
 
-/// Copying rows out of a table. The workers share the lookups.
+/// Copying rows out of a table. One worker does it all, as in PopLibs, and so has a sixth of the tile.
 pub(crate) fn gather(target: &Target, lookups: Lookups) -> u64 {
-    if target.is_host() {
+    if target.follows_cpu() {
         return lookups.on_host(1);
     }
-    let workers = target.workers();
-    let (hits, misses) = (lookups.hits.div_ceil(workers), (lookups.count - lookups.hits) / workers);
+    let (hits, misses) = (lookups.hits, lookups.count - lookups.hits);
     on_workers(target, 30 + 8 * misses, hits, 19 + 2 * lookups.columns.div_ceil(2))
 }
 
-/// Copying rows into a table, or joining them to it. The workers share the table's rows, so each
-/// looks at every index.
+/// Copying rows into a table, or joining them to it. Two lookups may name one row, so this too
+/// has one worker.
 pub(crate) fn scatter(target: &Target, lookups: Lookups, combines: bool) -> u64 {
-    if target.is_host() {
+    if target.follows_cpu() {
         return lookups.on_host(2);
     }
-    let hits = lookups.hits.div_ceil(target.workers());
+    let hits = lookups.hits;
     let (misses, words) =
         (lookups.count - hits, (lookups.columns * lookups.dtype.size()).div_ceil(WORD_BYTES));
     match combines {
@@ -91,7 +88,8 @@ pub(crate) fn scatter(target: &Target, lookups: Lookups, combines: bool) -> u64 
 
 /// Joining `partials` blocks of `len` elements to one.
 pub(crate) fn fold(target: &Target, partials: usize, len: usize, dtype: DType) -> u64 {
-    let vectors = (len * dtype.size()).div_ceil(2 * VECTOR_BYTES * target.workers());
+    let vectors =
+        (len * dtype.size()).div_ceil(2 * target.vector_width(DType::U8) * target.workers());
     33 + on_workers(target, 20, vectors, 2 * partials + 8)
 }
 

@@ -30,7 +30,7 @@ pub fn create_sliceable(
 ) -> Result<Tensor> {
     let (shape, dims) = (shape.as_ref(), dims.as_ref());
     Call::new(graph, "create_sliceable", name, &[])?.dims(shape, dims)?;
-    if graph.target().is_host() || shape.contains(&0) {
+    if !graph.target().has_exchange() || shape.contains(&0) {
         return Ok(graph.add_mapped_variable(dtype, shape, name)?);
     }
     let tensor = graph.add_variable(dtype, shape, name)?;

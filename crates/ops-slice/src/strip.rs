@@ -21,7 +21,7 @@ pub(crate) fn as_rows(tensor: &Tensor, dim: usize) -> Result<Tensor> {
 /// The tile of each column of `matrix`, if every column lies wholly on one of the graph's tiles,
 /// so that picking rows needs no exchange. The host has no exchange to save.
 pub(crate) fn resident_columns(graph: &Graph, matrix: &Tensor) -> Option<TileMapping> {
-    if graph.target().is_host() {
+    if !graph.target().has_exchange() {
         return None;
     }
     let first_row = graph.tile_mapping(&matrix.index(0, 0).ok()?).ok()?;

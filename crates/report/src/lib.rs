@@ -22,6 +22,7 @@
 
 mod page;
 mod trace;
+mod walk;
 
 pub use page::html;
 pub use tilegraph;
@@ -38,6 +39,7 @@ fn phases(step: &Step) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         ("copy", all.copy),
         ("compute", all.compute),
         ("host", all.host),
+        ("dram", all.dram),
         ("sync", last.sync),
         ("exchange", last.exchange),
     ];

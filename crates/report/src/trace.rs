@@ -1,10 +1,12 @@
 //! A profile in Chrome's JSON trace format.
 
+use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 use tilegraph::Profile;
 use tilegraph::profile::{Block, BlockKind, Event, Measured};
 
 use crate::phases;
+use crate::walk::{Visit, walk};
 
 /// The trace's two processes.
 const MODELLED: u32 = 1;
@@ -14,10 +16,11 @@ const MEASURED: u32 = 2;
 ///
 /// One process has the modelled programs, loops, calls, steps and phases, nested, at the target's
 /// clock, with counters of memory. A loop shows its first pass and then one slice for the rest,
-/// and a branch shows its dearest case. If the profile has measured times, a second process has
+/// a branch shows its dearest case, and
+/// each of the branches that run side by side has a track of its own. If the profile has measured times, a second process has
 /// each step that ran, once and end to end, at its mean time on this CPU.
 pub fn trace(profile: &Profile) -> String {
-    let mut trace = Trace { profile, lines: Vec::new() };
+    let mut trace = Trace { profile, lines: Vec::new(), tracks: IndexSet::new(), open: Vec::new() };
     trace.modelled();
     if profile.events().iter().any(|event| event.measured.is_some()) {
         trace.measured();
@@ -25,34 +28,13 @@ pub fn trace(profile: &Profile) -> String {
     format!("{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}\n]}}\n", trace.lines.join(",\n"))
 }
 
-/// One stop on a walk through the programs' text.
-enum Visit<'a> {
-    Enter(&'a Block),
-    Event(&'a Event),
-    Leave(&'a Block),
-}
-
-fn walk(profile: &Profile) -> Vec<Visit<'_>> {
-    let (mut visits, mut open) = (Vec::new(), Vec::<&Block>::new());
-    let mut blocks = profile.blocks().iter().peekable();
-    for at in 0..=profile.events().len() {
-        while let Some(block) = blocks.next_if(|block| block.events.start <= at) {
-            visits.extend(open.drain(block.depth.min(open.len())..).rev().map(Visit::Leave));
-            visits.push(Visit::Enter(block));
-            open.push(block);
-        }
-        while let Some(block) = open.pop_if(|block| block.events.end <= at) {
-            visits.push(Visit::Leave(block));
-        }
-        visits.extend(profile.events().get(at).map(Visit::Event));
-    }
-    visits
-}
-
 /// Slices are pairs of begin and end records, since rounded durations may fail to nest.
 struct Trace<'a> {
     profile: &'a Profile,
     lines: Vec<String>,
+    /// The names of the parallel branches so far, and the tracks of those around the present slice.
+    tracks: IndexSet<String>,
+    open: Vec<usize>,
 }
 
 impl Trace<'_> {
@@ -61,6 +43,10 @@ impl Trace<'_> {
         self.name(MODELLED, &format!("{}: modelled, not measured on hardware", profile.target()));
         for visit in walk(profile) {
             match visit {
+                Visit::Enter(block) if block.kind == BlockKind::Branch => {
+                    self.enter_track(&block.name)
+                }
+                Visit::Leave(block) if block.kind == BlockKind::Branch => _ = self.open.pop(),
                 Visit::Enter(block) if block.executions > 0 => {
                     let args = json!({ "cycles": block.cycles.total(), "times": block.executions });
                     self.begin(MODELLED, self.time(block.start), "control", &block.name, args);
@@ -81,11 +67,25 @@ impl Trace<'_> {
         }
     }
 
+    fn enter_track(&mut self, name: &str) {
+        let (track, is_new) = self.tracks.insert_full(name.into());
+        self.open.push(MEASURED as usize + 1 + track);
+        if is_new {
+            self.push(
+                MODELLED,
+                json!({ "ph": "M", "name": "thread_name", "args": { "name": name } }),
+            );
+        }
+    }
+
     fn modelled_event(&mut self, event: &Event) {
         let (step, mut now) = (&self.profile.steps()[event.step], event.start);
         let memory = event.memory.kinds().map(|(kind, bytes)| (kind.to_owned(), bytes.into()));
-        self.counter(now, "bytes on all tiles:", Map::from_iter(memory).into());
-        self.counter(now, "bytes on one tile:", json!({ "the fullest": event.max_tile_bytes }));
+        // A branch's figures take the others to be at rest.
+        if self.open.is_empty() {
+            self.counter(now, "bytes on all tiles:", Map::from_iter(memory).into());
+            self.counter(now, "bytes on one tile:", json!({ "the fullest": event.max_tile_bytes }));
+        }
         let args = json!({
             "cycles": step.cycles.total(),
             "times": event.executions,
@@ -155,7 +155,8 @@ impl Trace<'_> {
     }
 
     fn push(&mut self, process: u32, mut record: Value) {
-        (record["pid"], record["tid"]) = (process.into(), process.into());
+        (record["pid"], record["tid"]) =
+            (process.into(), self.open.last().copied().unwrap_or(process as usize).into());
         self.lines.push(record.to_string());
     }
 }

@@ -113,6 +113,26 @@ pub enum Error {
     #[error("{range:?} is not a range of at least one of this graph's {tiles} tiles")]
     #[non_exhaustive]
     BadTileRange { range: Range<usize>, tiles: usize },
+    #[error(
+        "branches {} and {} of a parallel program both use tile {tile}, to compute or to hold an \
+         operand; give each its own tiles, and copy between them before or after",
+        branches[0],
+        branches[1]
+    )]
+    #[non_exhaustive]
+    BranchesShareTile { branches: [usize; 2], tile: usize },
+    #[error("`{set}` uses {variable}, which is off chip; copy it to a tensor on the tiles first")]
+    #[non_exhaustive]
+    OffChipOperand { set: DebugName, variable: TensorInfo },
+    #[error(
+        "{tensor} cannot be kept off chip, since `{target}` has no DRAM; give its target file a \
+         `dram_bytes_per_second`"
+    )]
+    #[non_exhaustive]
+    NoDram { tensor: TensorInfo, target: String },
+    #[error("there are {replicas} replicas, but there must be from 1 to {limit}")]
+    #[non_exhaustive]
+    BadReplicaCount { replicas: usize, limit: usize },
     #[error("there is no chip {chip}; the target has chips 0..{chips}")]
     #[non_exhaustive]
     NoSuchChip { chip: usize, chips: usize },

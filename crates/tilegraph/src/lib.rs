@@ -64,7 +64,7 @@ pub use plan_cache::PlanCache;
 #[doc(hidden)]
 pub use pool::time_tasks;
 pub use profile::Profile;
-pub use program::{Function, Program, Sequence};
+pub use program::{Collective, Function, Program, Sequence};
 pub use target::Target;
 pub use tensor::{Region, Tensor, TensorInfo};
 pub use vertex::{Codelet, CodeletError, ComputeSet, Field, VertexInfo};

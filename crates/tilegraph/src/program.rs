@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::graph::StreamInfo;
+use crate::profile::Label;
 use crate::vertex::VertexSet;
 use crate::{ComputeSet, DebugName, Error, InputStream, OutputStream, Result, Tensor};
 
@@ -34,6 +35,10 @@ pub struct Program(pub(crate) Arc<Kind>);
 
 pub(crate) enum Kind {
     Sequence(Vec<Program>),
+    Parallel(Vec<Program>),
+    /// Only the profile differs from the body's.
+    Noted(Note, Program),
+    Collective(Collective, Vec<Tensor>),
     Execute(Arc<VertexSet>),
     Copy {
         from: Tensor,
@@ -75,6 +80,26 @@ pub(crate) enum Kind {
         message: String,
     },
     Sync,
+}
+
+pub(crate) type Relabel = Arc<dyn Fn(&Label) -> Label + Send + Sync>;
+
+pub(crate) enum Note {
+    Label(Label),
+    Relabel(Relabel),
+    Sharded,
+}
+
+/// What [replicas](crate::Graph::set_replicas) do with their copies of a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Collective {
+    /// Each gets its share of the sum.
+    ReduceScatter,
+    /// Each gets the others' shares.
+    AllGather,
+    /// Each gets the whole sum: the other two in turn.
+    AllReduce,
 }
 
 impl Program {
@@ -185,6 +210,52 @@ impl Program {
         Ok(Self::new(Kind::Switch { selector, cases, default }))
     }
 
+    /// Runs `branches` side by side, and so lasts as long as the slowest. No two may use the same
+    /// tile, whether to compute or to hold an operand. This CPU runs them one after another.
+    ///
+    /// ```
+    /// # use tilegraph::{DType, Graph, Program, Target};
+    /// let mut graph = Graph::new(Target::mk2().with_chips(2)?);
+    /// let mut turn = |chip| {
+    ///     let mut graph = graph.on_chip(chip)?;
+    ///     let x = graph.add_mapped_variable(DType::F32, [64, 64], "x")?;
+    ///     Program::copy(&x.transpose()?, &graph.clone_tensor(&x, "y")?)
+    /// };
+    /// let (first, second) = (turn(0)?, turn(1)?);
+    /// let both = graph.compile(Program::parallel([first.clone(), second]))?;
+    /// assert_eq!(both.profile().cycles(), graph.compile(first)?.profile().cycles());
+    /// # Ok::<(), tilegraph::Error>(())
+    /// ```
+    pub fn parallel(branches: impl IntoIterator<Item = Program>) -> Self {
+        Self::new(Kind::Parallel(branches.into_iter().collect()))
+    }
+
+    /// One ring of transfers between the replicas, for all of `tensors`. Like an exchange, it is
+    /// counted and not performed: this CPU's one copy of a tensor is already every replica's.
+    pub fn collective(kind: Collective, tensors: &[Tensor]) -> Self {
+        Self::new(Kind::Collective(kind, tensors.iter().map(Tensor::without_extents).collect()))
+    }
+
+    /// Shares out `body` among the replicas. This CPU runs all of it, and each replica counts an equal
+    /// part of its steps and of their temporaries.
+    pub fn sharded(body: impl Into<Program>) -> Self {
+        Self::new(Kind::Noted(Note::Sharded, body.into()))
+    }
+
+    /// Puts the steps of `body` under `label` in the profile's [layers](crate::Profile::layers), but
+    /// for those that have a label of their own.
+    pub fn labelled(label: Label, body: impl Into<Program>) -> Self {
+        Self::new(Kind::Noted(Note::Label(label), body.into()))
+    }
+
+    /// Changes the labels inside `body`, so that each call of a function counts for its own layer.
+    pub fn relabelled(
+        relabel: impl Fn(&Label) -> Label + Send + Sync + 'static,
+        body: impl Into<Program>,
+    ) -> Self {
+        Self::new(Kind::Noted(Note::Relabel(Arc::new(relabel)), body.into()))
+    }
+
     /// Runs a function's body.
     pub fn call(function: &Function) -> Self {
         Self::new(Kind::Call(function.clone()))
@@ -238,6 +309,9 @@ impl fmt::Debug for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &*self.0 {
             Kind::Sequence(parts) => write!(f, "Sequence({} programs)", parts.len()),
+            Kind::Parallel(branches) => write!(f, "Parallel({} branches)", branches.len()),
+            Kind::Noted(..) => f.write_str("Noted"),
+            Kind::Collective(kind, tensors) => write!(f, "{kind:?}({} tensors)", tensors.len()),
             Kind::Execute(set) => set.fmt(f),
             Kind::Copy { from, to } => write!(f, "Copy({from} to {to})"),
             Kind::Repeat { count, .. } => write!(f, "Repeat({count} times)"),
@@ -270,7 +344,8 @@ impl Program {
     fn give_up_parts(&mut self, parts: &mut Vec<Program>) {
         let Some(kind) = Arc::get_mut(&mut self.0) else { return };
         match std::mem::replace(kind, Kind::Sync) {
-            Kind::Sequence(inner) => parts.extend(inner),
+            Kind::Sequence(inner) | Kind::Parallel(inner) => parts.extend(inner),
+            Kind::Noted(_, body) => parts.push(body),
             Kind::Repeat { body, .. } | Kind::Call(Function { body, .. }) => parts.push(body),
             Kind::While { condition, body, .. } => parts.extend([condition, body]),
             Kind::Switch { cases, default, .. } => {

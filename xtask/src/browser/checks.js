@@ -1,5 +1,5 @@
 // Uses the page as a reader would, and leaves a verdict in its title.
-// `expected` has the tiles, layers and name that the report's example was given.
+// `expected` has the `case`, and for a network the tiles, layers and name that its example was given.
 
 const problems = [];
 addEventListener("error", (error) => problems.push(`script error: ${error.message}`));
@@ -59,7 +59,7 @@ window.alert = () => problems.push("a name ran as a script");
     return found;
   }
 
-  const checks = {
+  const network = {
     overview() {
       expect(one("#figures strong").textContent === "Fits", "no verdict on memory");
       expect(one("#figures").textContent.includes("measured"), "no measured time");
@@ -71,7 +71,7 @@ window.alert = () => problems.push("a name ran as a script");
     },
 
     charts() {
-      const [memory, flow, live, fullest] = all("canvas");
+      const [memory, [flow, live, fullest]] = [one("canvas"), all("canvas").slice(-3)];
       const wanted = [
         [memory, "temporaries"],
         [flow, "exchange"],
@@ -118,6 +118,29 @@ window.alert = () => problems.push("a name ran as a script");
       last.click();
       expect(one("#step h2").textContent === last.textContent, "the panel shows another step");
       expectRedraw("#memory", "choosing a tensor", () => one("#tensors tbody button").click());
+    },
+
+    lifetimes() {
+      const live = all("canvas").at(-2);
+      for (const button of all("#tensors tbody button").slice(0, 12)) {
+        point(one("#timeline canvas"), ["down", 0.9], ["move", 0.95], ["up", 0.95]);
+        button.click();
+        expect(pixels(live, "accent") > 0, `no lifetime is drawn for ${button.textContent}`);
+        press("#timeline", "Zoom out");
+      }
+    },
+
+    mistyping() {
+      type("#tile input", expected.tiles);
+      expect(one("#tile").textContent.includes("no such tile"), "another tile's figures are shown");
+      type("#tile input", 0);
+    },
+
+    focus() {
+      const more = all("#steps button").find((button) => button.textContent === "Show more");
+      more?.focus();
+      more?.click();
+      expect(!more || one("#steps").contains(document.activeElement), "the focus was dropped");
     },
 
     sorting() {
@@ -167,7 +190,61 @@ window.alert = () => problems.push("a name ran as a script");
     },
   };
 
+  const text = (selector) => one(selector).textContent;
+
+  /** Presses every button but the links, and points everywhere. A script error fails the page. */
+  function everything() {
+    for (const button of all(".toolbar button")) {
+      button.click();
+      for (const share of [0.1, 0.5, 0.99])
+        all("canvas").forEach((it) => point(it, ["move", share], ["down", share], ["up", share]));
+    }
+    expect(!/NaN|undefined|Infinity/.test(text("main")), "a figure is not a number");
+  }
+
+  const cases = {
+    network,
+    control: {
+      dearest() {
+        expect(text("#figures").includes("large"), "the dearest layer is not named");
+        expect(text("#chips .dearest button") === "Chip 1", "the busiest chip is not marked");
+        expect(text("#findings").includes("Uneven chips"), "the idle chip is not found");
+        expect(all("#timeline canvas").length === 4, "the chips have no lanes");
+      },
+      tree() {
+        const before = all("#layers tbody tr").length;
+        one("#layers tbody button").click();
+        expect(all("#layers tbody tr").length === before + 1, "a layer did not open");
+      },
+      strip() {
+        all("#steps tbody button")[0].click();
+        const bars = all("#step .bars")[0].children;
+        const filled = [...bars].map((bar) => parseFloat(bar.firstChild.style.width) / 100);
+        const tiles = (1472 * filled.reduce((a, b) => a + b)) / bars.length;
+        expect(Math.abs(tiles - 64) < 3, `64 busy tiles are drawn as ${tiles}`);
+      },
+      everything,
+    },
+    overflow: {
+      step() {
+        expect(text("#figures strong") === "Does not fit", "no verdict on memory");
+        expect(text("#step").includes("huge"), "the page opens on another step");
+        all("#steps tbody button")[0].click();
+        expect(text("#step").includes("small"), "the dearest step is not the other one");
+        press("#findings .overflow", "Show step");
+        expect(text("#step").includes("huge"), "the finding leads to another step");
+      },
+      everything,
+    },
+    empty: { everything },
+    host: {
+      findings: () => expect(!text("#findings").includes("no imbalance"), "it claims a balance"),
+      everything,
+    },
+  };
+
   addEventListener("load", () => {
+    const checks = cases[expected.case];
     const ready = Math.round(performance.now());
     for (const [name, check] of Object.entries(checks)) {
       try {

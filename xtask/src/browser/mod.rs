@@ -38,21 +38,35 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         example.arg(folder.path());
         process::stdout(example.args([chips, tiles, layers].map(|n| n.to_string())).arg(name))?;
 
-        let (page, tiles) = (folder.path().join("profile.html"), chips * tiles);
-        let expected = json!({ "tiles": tiles, "layers": layers, "name": name });
-        let expected = expected.to_string().replace('<', "\\u003c");
-        // In the head, so that the checks hear of every error in the page's own script.
-        let checks = include_str!("checks.js");
-        let head = format!("<script>const expected = {expected};\n{checks}</script></head>");
-        fs::write(&page, fs::read_to_string(&page)?.replacen("</head>", &head, 1))?;
-
-        let document = render(&chromium, folder.path(), &page)?;
-        let verdict = document.split_once(VERDICT).and_then(|(_, rest)| rest.split_once('<'));
-        let (verdict, _) = verdict.context("the checks in the page did not finish")?;
-        ensure!(verdict.starts_with("ok"), "the page of {tiles} tiles: {verdict}");
-        println!("{tiles} tiles: {verdict}");
+        let expected =
+            json!({ "case": "network", "tiles": chips * tiles, "layers": layers, "name": name });
+        let verdict = check(&chromium, &folder.path().join("profile.html"), &expected)?;
+        println!("{} tiles: {verdict}", chips * tiles);
+    }
+    let folder = tempfile::tempdir()?;
+    process::stdout(
+        Command::new(process::build_checked("--example", "control_flow")?).arg(folder.path()),
+    )?;
+    for case in ["control", "overflow", "empty", "host"] {
+        let page = folder.path().join(format!("{case}.html"));
+        println!("{case}: {}", check(&chromium, &page, &json!({ "case": case }))?);
     }
     Ok(())
+}
+
+/// Adds the checks to `page`, and gives their verdict if they pass.
+fn check(chromium: &Path, page: &Path, expected: &serde_json::Value) -> Result<String> {
+    let (checks, expected) =
+        (include_str!("checks.js"), expected.to_string().replace('<', "\\u003c"));
+    // In the head, so that the checks hear of every error in the page's own script.
+    let head = format!("<script>const expected = {expected};\n{checks}</script></head>");
+    fs::write(page, fs::read_to_string(page)?.replacen("</head>", &head, 1))?;
+
+    let document = render(chromium, page.parent().context("the page has no folder")?, page)?;
+    let verdict = document.split_once(VERDICT).and_then(|(_, rest)| rest.split_once('<'));
+    let (verdict, _) = verdict.context("the checks in the page did not finish")?;
+    ensure!(verdict.starts_with("ok"), "the page for {expected}: {verdict}");
+    Ok(verdict.into())
 }
 
 fn find_chromium() -> Option<PathBuf> {

@@ -10,7 +10,7 @@ use ir::{Graph, Model, Session};
 use serde_json::{Value, json};
 
 use crate::flags::{
-    AnyModel, BitsFlags, FusionFlag, JobFlags, ShapeFlags, SourceFlags, ensure_usage, hiding,
+    AnyModel, BitsFlags, CompilerFlags, JobFlags, ShapeFlags, SourceFlags, ensure_usage, hiding,
 };
 use crate::job::Job;
 
@@ -27,7 +27,7 @@ pub(crate) struct Inspect {
     #[command(flatten)]
     pub(super) job: JobFlags,
     #[command(flatten)]
-    fusion: FusionFlag,
+    compiler: CompilerFlags,
     #[command(flatten)]
     bits: BitsFlags,
 }
@@ -38,7 +38,7 @@ impl Inspect {
             !self.job.wants_profile(),
             "`inspect` compiles nothing; use `tilegraph profile`"
         );
-        let options = self.bits.apply(self.job.session_options(self.job.target()?, &self.fusion));
+        let options = self.bits.apply(self.job.session_options(self.job.target()?, &self.compiler));
         let model = self.source.load_any(&LoadOptions::new().allow_unsupported(true), false)?;
         let mut job = Job::untimed(&self.job, out);
         match &model {

@@ -51,7 +51,9 @@ pub(crate) enum Command {
     /// Describe a model, say what in it is not supported, and show the compiler's passes
     Inspect(inspect::Inspect),
     /// Say whether a model fits a target (by default mk2) and what it costs, without data
-    Profile(profile::Profile),
+    Profile(Box<profile::Profile>),
+    /// Set two stored profiles side by side
+    Compare(profile::Compare),
     /// Run ONNX test cases, and compare their outputs with the expected ones
     Check(check::Check),
     /// Fine-tune a model on a file of texts, or train an ONNX model on arrays
@@ -79,6 +81,7 @@ impl Command {
             Self::Run(command) => command.run(out),
             Self::Inspect(command) => command.run(out),
             Self::Profile(command) => command.run(out),
+            Self::Compare(command) => command.run(out),
             Self::Check(command) => command.run(out),
             Self::Train(command) => command.run(out),
             Self::Completions(command) => command.run(out),
@@ -87,7 +90,7 @@ impl Command {
 
     fn job_flags(&self) -> Option<&JobFlags> {
         Some(match self {
-            Self::Targets(_) | Self::Completions(_) => return None,
+            Self::Targets(_) | Self::Compare(_) | Self::Completions(_) => return None,
             Self::Generate(command) => &command.model.job,
             Self::Embed(command) => &command.model.job,
             Self::Classify(command) => &command.model.job,

@@ -16,7 +16,7 @@ use serde_json::json;
 
 use crate::files::Files;
 use crate::flags::{
-    AnyModel, BitsFlags, FusionFlag, JobFlags, SourceFlags, input_paths, read_inputs,
+    AnyModel, BitsFlags, CompilerFlags, JobFlags, SourceFlags, input_paths, read_inputs,
 };
 use crate::job::Job;
 use crate::output::warn;
@@ -44,7 +44,7 @@ pub(crate) struct Run {
     #[command(flatten)]
     pub(super) job: JobFlags,
     #[command(flatten)]
-    fusion: FusionFlag,
+    compiler: CompilerFlags,
     #[command(flatten)]
     bits: BitsFlags,
 }
@@ -52,7 +52,7 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
         let options = RunnerOptions::new().session_options(
-            self.bits.apply(self.job.session_options(self.job.target()?, &self.fusion)),
+            self.bits.apply(self.job.session_options(self.job.target()?, &self.compiler)),
         );
         let mut job = Job::start(&self.job, out);
         let model = self.source.load_any(&<_>::default(), true)?;

@@ -7,6 +7,7 @@ use anyhow::Result;
 use ir::{DType, SessionOptions, WeightType};
 use tilegraph::{CompileOptions, Target};
 
+use super::PlanFlags;
 use super::values::{byte_size, find_target};
 
 const HEADING: &str = "Compiling and running";
@@ -72,9 +73,13 @@ impl JobFlags {
         CompileOptions::new().allow_out_of_memory(self.allow_out_of_memory)
     }
 
-    pub(crate) fn session_options(&self, target: Target, fusion: &FusionFlag) -> SessionOptions {
+    pub(crate) fn session_options(
+        &self,
+        target: Target,
+        compiler: &CompilerFlags,
+    ) -> SessionOptions {
         let options = SessionOptions::new().target(target).compile_options(self.compile_options());
-        let options = options.fusion(!fusion.no_fusion);
+        let options = compiler.plans.apply(options.fusion(!compiler.no_fusion));
         self.threads.into_iter().fold(options, |options, threads| options.threads(threads.get()))
     }
 
@@ -87,11 +92,14 @@ impl JobFlags {
     }
 }
 
+/// How a model is compiled.
 #[derive(Debug, clap::Args)]
-pub(crate) struct FusionFlag {
+pub(crate) struct CompilerFlags {
     /// Compute each of the model's operators as it is written, recognising and fusing nothing
     #[arg(long, help_heading = HEADING)]
     no_fusion: bool,
+    #[command(flatten)]
+    pub(crate) plans: PlanFlags,
 }
 
 /// Flags that give inference fewer bits than its model has.
@@ -121,6 +129,10 @@ impl Weights {
 }
 
 impl BitsFlags {
+    pub(crate) fn are_given(&self) -> bool {
+        self.weights.is_some() || self.precision.is_some()
+    }
+
     pub(crate) fn apply(&self, options: SessionOptions) -> SessionOptions {
         let options = self.precision.into_iter().fold(options, SessionOptions::precision);
         self.weights.into_iter().fold(options, Weights::apply)

@@ -2,14 +2,16 @@
 
 mod job;
 mod lists;
+mod machine;
 mod model;
 mod source;
 mod values;
 
 use std::fmt;
 
-pub(crate) use job::{BitsFlags, FusionFlag, JobFlags, Weights};
+pub(crate) use job::{BitsFlags, CompilerFlags, JobFlags, Weights};
 pub(crate) use lists::spread_lists;
+pub(crate) use machine::{DeploymentFlags, PlanFlags};
 pub(crate) use model::{ShapeFlags, input_paths, read_inputs};
 pub(crate) use source::{AnyModel, SourceFlags, TextModelFlags};
 pub(crate) use values::{device_type, find_target, float_type};

@@ -8,7 +8,7 @@ use clap::ValueHint;
 use clap_lex::OsStrExt;
 use formats::Array;
 use formats::npz::Archive;
-use ir::onnx::Shapes;
+use ir::onnx::{Dim, Shapes};
 use ir::{Graph, Model};
 
 use super::AnyModel;
@@ -74,7 +74,7 @@ fn read_archive(model: &AnyModel, path: &Path) -> Result<Vec<(String, Array)>> {
     Ok(inputs)
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub(crate) struct ShapeFlags {
     /// The size of a named dimension, such as batch=1. Several may follow one flag
     #[arg(long = "dim", value_name = "NAME=N", value_parser = dim)]
@@ -105,6 +105,27 @@ impl ShapeFlags {
 
     pub(crate) fn paths(&self, model: &AnyModel) -> Vec<PathBuf> {
         input_paths(model, &self.inputs)
+    }
+
+    /// The dimension that counts the samples, if `--dim` gives its size.
+    pub(crate) fn samples(&self, model: &AnyModel) -> Option<(&str, usize)> {
+        let name = match model {
+            AnyModel::Defined(_) => "batch",
+            AnyModel::Onnx(model) => match model.inputs().first()?.dims()?.first()? {
+                Dim::Named(name) => name,
+                _ => return None,
+            },
+        };
+        self.dims.iter().rfind(|dim| dim.0 == name).map(|dim| (&*dim.0, dim.1))
+    }
+
+    /// The same flags, with another size for that dimension.
+    pub(crate) fn with_samples(&self, model: &AnyModel, samples: Option<usize>) -> Self {
+        let mut flags = self.clone();
+        if let Some(((name, _), samples)) = self.samples(model).zip(samples) {
+            flags.dims.iter_mut().filter(|dim| dim.0 == name).for_each(|dim| dim.1 = samples);
+        }
+        flags
     }
 
     /// The batch and the length for a model that is defined here. `context` may stand for the second.

@@ -10,7 +10,7 @@ use ir::SessionOptions;
 use ir::onnx::Port;
 use models::LoadOptions;
 
-use super::{BitsFlags, FusionFlag, JobFlags, ensure_usage, hiding};
+use super::{BitsFlags, CompilerFlags, JobFlags, ensure_usage, hiding};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct SourceFlags {
@@ -107,7 +107,7 @@ pub(crate) struct TextModelFlags {
     #[command(flatten)]
     pub(crate) job: JobFlags,
     #[command(flatten)]
-    fusion: FusionFlag,
+    compiler: CompilerFlags,
     #[command(flatten)]
     bits: BitsFlags,
 }
@@ -119,7 +119,7 @@ impl TextModelFlags {
             job.runs() && !job.wants_profile(),
             "this command gives no profile; use `tilegraph profile`"
         );
-        let options = job.session_options(job.target()?, &self.fusion);
+        let options = job.session_options(job.target()?, &self.compiler);
         Ok(self.bits.apply(options.compile_options(job.strict_compile_options())))
     }
 }

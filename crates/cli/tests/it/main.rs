@@ -4,6 +4,7 @@ mod arguments;
 mod attention;
 mod classifier;
 mod conv;
+mod deployment;
 #[cfg(unix)]
 mod losing;
 mod matmul;

@@ -1,7 +1,14 @@
 //! Choices about how a graph is compiled and run.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use tilegraph::{CompileOptions, DType, Target};
+
+use crate::Result;
+use crate::error::require;
+
+const MEMORY_PROPORTION: f64 = 0.6;
 
 /// Options for a [`Session`](crate::Session). The defaults suit the target.
 #[derive(Clone, Debug)]
@@ -23,10 +30,32 @@ pub struct SessionOptions {
     pub(crate) recompute: bool,
     pub(crate) shard: bool,
     pub(crate) placements: Vec<(String, usize)>,
+    pub(crate) partials: DType,
+    pub(crate) memory_proportions: Vec<f64>,
+    pub(crate) pipeline: bool,
+    pub(crate) replicas: usize,
     /// Set by a trainer, which simplifies its graph before it adds the gradients.
     pub(crate) is_training: bool,
     /// The weights that its steps change. It sets them once it has differentiated.
-    pub(crate) changed_weights: std::sync::Arc<[std::sync::Arc<str>]>,
+    pub(crate) changed_weights: Arc<[Arc<str>]>,
+    /// What its other program keeps on a chip for each trained element, which placing leaves room for.
+    pub(crate) state_bytes: f64,
+    /// Set for that other program, which applies the sums of gradients.
+    pub(crate) update: Option<Arc<UpdateLayout>>,
+}
+
+/// Where the weights of an update lie, by name.
+#[derive(Debug, Default)]
+pub(crate) struct UpdateLayout {
+    /// The replicas sum these before the update, which they share out.
+    pub(crate) sums: Vec<Arc<str>>,
+    /// Each replica needs all of these afterwards.
+    pub(crate) gathered: Vec<Arc<str>>,
+    /// Only the update uses these, so each replica keeps its share.
+    pub(crate) state: Vec<Arc<str>>,
+    pub(crate) is_state_off_chip: bool,
+    /// The chips of those that another program has laid out.
+    pub(crate) chips: Vec<(Arc<str>, usize)>,
 }
 
 impl SessionOptions {
@@ -49,6 +78,12 @@ impl SessionOptions {
             recompute: false,
             shard: true,
             placements: Vec::new(),
+            partials: DType::F32,
+            memory_proportions: vec![MEMORY_PROPORTION],
+            pipeline: false,
+            replicas: 1,
+            state_bytes: 0.0,
+            update: None,
             is_training: false,
             changed_weights: <_>::default(),
         }
@@ -108,9 +143,9 @@ impl SessionOptions {
         Self { weights: Some(weights), ..self }
     }
 
-    /// Has inference multiply in `f16` or `bf16` where the model has `f32`. Sums stay `f32`. On the host
-    /// the matrices are stored in that type, and `bf16` uses the CPU's own instruction where that is
-    /// faster. On a tile machine both operands of each product and convolution are narrowed.
+    /// Has inference multiply in `f16` or `bf16` where the model has `f32`, and store its matrices so.
+    /// On the host activations stay `f32`, and `bf16` uses the CPU's own instruction where that is faster. On
+    /// a tile machine tables and activations are narrowed too, but for those that need the range of `f32`.
     pub fn precision(self, dtype: DType) -> Self {
         Self { precision: (dtype != DType::F32).then_some(dtype), ..self }
     }
@@ -142,6 +177,32 @@ impl SessionOptions {
         self
     }
 
+    /// The type of the partial sums of every 16-bit product, convolution and attention on a tile machine:
+    /// `f32`, as by default, or `f16`, which stands for the operands' own type. A Mk2 multiplies twice as
+    /// fast with that, and is less accurate.
+    pub fn partials(self, dtype: DType) -> Self {
+        Self { partials: dtype, ..self }
+    }
+
+    /// The share of a tile's memory that each product and convolution may use for temporaries, in place of
+    /// 0.6. Give one number, or one for each chip. With less, they work in more steps.
+    pub fn memory_proportion(self, proportions: impl IntoIterator<Item = f64>) -> Self {
+        Self { memory_proportions: proportions.into_iter().collect(), ..self }
+    }
+
+    /// Whether the chips work side by side on different batches, as a pipeline. A run must have at least as
+    /// many [batches](Self::batches_per_run), or [micro-batches](crate::Training::micro_batches), as that
+    /// has stages: one for each chip, or in training two for each less one. It is off by default.
+    pub fn pipeline(self, pipeline: bool) -> Self {
+        Self { pipeline, ..self }
+    }
+
+    /// The number of copies of the target that share the samples, in place of 1. In training they sum
+    /// their gradients, and share out the update and the optimiser's state. This CPU does their work in turn.
+    pub fn replicas(self, replicas: usize) -> Self {
+        Self { replicas, ..self }
+    }
+
     /// The options for compiling the lowered graph.
     pub fn compile_options(self, compile: CompileOptions) -> Self {
         Self { compile, ..self }
@@ -160,6 +221,46 @@ impl SessionOptions {
     /// calls copy less. The default is to do so.
     pub fn copy_cost_pruning(self, copy_cost_pruning: bool) -> Self {
         Self { copy_cost_pruning, ..self }
+    }
+}
+
+impl SessionOptions {
+    pub(crate) fn check(&self) -> Result<()> {
+        let (given, chips) = (self.memory_proportions.len(), self.target.chips());
+        require!(
+            given == 1 || given == chips,
+            "there are {given} memory proportions, but the target has {chips} chip{}; give one for each, or one for all",
+            if chips == 1 { "" } else { "s" }
+        );
+        for proportion in &self.memory_proportions {
+            require!(
+                (0.0..=1.0).contains(proportion),
+                "the memory proportion is {proportion}, but must be from 0 to 1"
+            );
+        }
+        require!(
+            matches!(self.partials, DType::F16 | DType::F32),
+            "the partials are {}, but must be f16 or f32",
+            self.partials
+        );
+        require!(
+            !self.pipeline || self.shard,
+            "a pipeline needs each node on one chip, so it suits only a `Session::new` or a `Trainer`, with `shard` on"
+        );
+        Ok(())
+    }
+
+    /// For a node on this chip, or on all of them.
+    pub(crate) fn memory_proportion_on(&self, chip: Option<usize>) -> f64 {
+        let own = chip.and_then(|chip| self.memory_proportions.get(chip)).copied();
+        own.unwrap_or_else(|| self.memory_proportions.iter().copied().fold(1.0, f64::min))
+    }
+
+    /// Whether the program itself loops over the batches of a run, which it takes from streams.
+    pub(crate) fn streams_batches(&self) -> bool {
+        self.target.has_exchange()
+            && self.shard
+            && (self.pipeline || self.is_training && self.batches.is_some())
     }
 }
 

@@ -1,9 +1,11 @@
 //! The records that a graph is made of.
 
 use std::any::{Any, TypeId};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+pub(crate) use tilegraph::profile::Phase;
 
 use crate::graph::control;
 use crate::{Aliasing, Data, Graph, Op, Size, ValueInfo};
@@ -77,15 +79,8 @@ impl Origin {
     }
 }
 
-/// The part of a training step that a node belongs to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Phase {
-    #[default]
-    Forward,
-    Recomputed,
-    Backward,
-    Update,
-}
+/// A label and a phase.
+pub(crate) type Site = (Arc<str>, Phase);
 
 /// What a node inherits from the node that it replaces, or from the builder's open scope.
 #[derive(Clone, Debug, Default)]
@@ -96,9 +91,22 @@ pub(crate) struct Tags {
     /// The chip that runs the node, if it is not spread over the whole machine.
     pub(crate) chip: Option<usize>,
     /// The place in the forward pass of this node, or of the one that it was derived from.
+    pub(crate) position: Option<u32>,
+    /// The stage of the pipeline that runs the node, if there is a pipeline.
     pub(crate) stage: Option<u32>,
+    /// In an outlined subgraph, where `label` is the first instance's: one that suits them all.
+    pub(crate) common_label: Option<Arc<str>>,
+    /// For the call of such a subgraph: what each node of the first instance is in this one.
+    pub(crate) instance: Option<Arc<HashMap<Site, Site>>>,
     /// The forward nodes of one segment are recomputed together.
     pub(crate) segment: Option<u32>,
+}
+
+impl Tags {
+    /// The nodes of one stage on one chip run together, and sections run in this order.
+    pub(crate) fn section(&self) -> Option<(u32, usize)> {
+        self.stage.zip(self.chip)
+    }
 }
 
 /// Equal for operators that are the same function.

@@ -110,6 +110,18 @@ pub trait Op: Any + Debug + Send + Sync {
         false
     }
 
+    /// For an operator that updates a weight: a new tensor in the layout that it likes that weight in.
+    #[doc(hidden)]
+    fn lay_out(
+        &self,
+        _graph: &mut tilegraph::Graph,
+        _inputs: &[&ValueInfo],
+        _memory_proportion: f64,
+        _name: &str,
+    ) -> Option<Result<Tensor>> {
+        None
+    }
+
     /// The sizes among its parameters that may vary although the shapes of its outputs do not.
     #[doc(hidden)]
     fn sizes(&self) -> &[Size] {

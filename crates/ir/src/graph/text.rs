@@ -111,6 +111,9 @@ impl Printer<'_> {
             if let Some(chip) = node.tags.chip {
                 write!(f, " on chip {chip}")?;
             }
+            if let Some(stage) = node.tags.stage.filter(|_| id == BodyId::MAIN) {
+                write!(f, " in stage {stage}")?;
+            }
             writeln!(f)?;
         }
         writeln!(f, "  return {}\n}}", self.list(&body.outputs))

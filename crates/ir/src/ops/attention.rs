@@ -24,6 +24,7 @@ pub struct AttentionOptions {
     /// Floats shaped like a mask. Where one is not zero, the score is zero before the mask is added.
     pub(crate) erased: Option<Value>,
     fits_masks: bool,
+    is_aligned: bool,
     pub(crate) rules: ScoreRules,
 }
 
@@ -95,6 +96,8 @@ pub(crate) struct Attention {
     pub(crate) has_starts: bool,
     /// Whether no sequence can be longer than the masks. Strides would not show if one were.
     pub(crate) fits_masks: bool,
+    /// Whether every sequence starts at a multiple of `max_length`, as in a padded batch.
+    pub(crate) is_aligned: bool,
     pub(crate) rules: ScoreRules,
     pub(crate) max_length: Option<usize>,
     pub(crate) max_queries: Option<usize>,
@@ -117,9 +120,11 @@ impl Attention {
         self.masked.then(|| self.mask_inputs().start)
     }
 
-    fn options(&self, inputs: &[Tensor]) -> ops_nn::AttentionOptions {
+    fn options(&self, cx: &Lowering<'_>, inputs: &[Tensor]) -> ops_nn::AttentionOptions {
         let mut options = ops_nn::AttentionOptions::new().scale(self.scale).causal(self.causal);
         options = options.rules(self.rules).causal_from_end(self.from_end);
+        options = options.partials_type(cx.partials(inputs[0].dtype())).aligned(self.is_aligned);
+        options = options.memory_proportion(cx.memory_proportion());
         let masks = self.mask_inputs();
         if self.erases {
             options = options.erase(&inputs[masks.end - 1]);
@@ -157,7 +162,10 @@ impl Attention {
 fn strided_inputs(cx: &mut Lowering<'_>) -> Result<Vec<Tensor>> {
     let mut inputs = cx.inputs()?;
     for x in &mut inputs[..3] {
-        if cx.graph.target().is_host() && !x.is_empty() && x.without_extents().strides().is_none() {
+        if cx.graph.target().follows_cpu()
+            && !x.is_empty()
+            && x.without_extents().strides().is_none()
+        {
             let copy =
                 cx.graph.add_mapped_variable(x.dtype(), x.shape(), cx.name)?.with_extents_of(x)?;
             cx.program.add(Program::copy(x, &copy)?);
@@ -226,7 +234,7 @@ impl Op for Attention {
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
         let x = strided_inputs(cx)?;
         let ([q, k, v, offsets, lengths], options) =
-            (std::array::from_fn(|i| &x[i]), self.options(&x));
+            (std::array::from_fn(|i| &x[i]), self.options(cx, &x));
         let attended = ops_nn::attention_with(
             cx.graph, q, k, v, offsets, lengths, &options, cx.program, cx.name,
         )?;
@@ -254,6 +262,7 @@ impl fmt::Debug for Attention {
             ("causal", self.causal),
             ("from_end", self.from_end),
             ("cross", self.cross),
+            ("aligned", self.is_aligned),
             ("masked", self.masked),
             ("erases", self.erases),
             ("strides", self.has_strides),
@@ -290,7 +299,7 @@ impl Op for AttentionGrad {
         let x = strided_inputs(cx)?;
         let [q, k, v, offsets, lengths] = std::array::from_fn(|i| &x[i]);
         let [y, log_sum_exp, y_grad] = std::array::from_fn(|i| &x[self.0.arity() + i]);
-        let (options, graph, name) = (self.0.options(&x), &mut *cx.graph, cx.name);
+        let (options, graph, name) = (self.0.options(cx, &x), &mut *cx.graph, cx.name);
         let grads = ops_nn::attention_grad_with(
             graph,
             q,
@@ -349,6 +358,7 @@ impl Builder {
             masked: mask.is_some(),
             erases: erased.is_some(),
             fits_masks: options.fits_masks,
+            is_aligned: options.is_aligned,
             rules: options.rules,
             max_length: options.max_length,
             max_queries: options.max_queries,
@@ -383,7 +393,8 @@ impl Builder {
         let mut options = options.clone();
         options.max_length = queries.fixed().zip(keys.fixed()).map(|(a, b)| a.max(b));
         options.key_sequences = None;
-        options.fits_masks = true;
+        (options.fits_masks, options.is_aligned) =
+            (true, keys == queries && queries.fixed().is_some());
         for mask in options.mask.into_iter().chain(options.erased) {
             let mut own = self.sizes(mask)?.into_iter().rev().zip([keys, queries]);
             options.fits_masks &= own.all(|(size, length)| size == 1 || length.is_at_most(size));

@@ -8,7 +8,7 @@ use crate::{Lowering, Op, Result, ValueInfo};
 
 /// On the host, the dimension of `x` whose elements are neighbours, if a later one has several.
 pub(super) fn displaced_inner_dim(cx: &Lowering<'_>, x: &Tensor) -> Option<usize> {
-    let strides = x.strides().filter(|_| cx.graph.target().is_host() && !x.has_extents())?;
+    let strides = x.strides().filter(|_| cx.graph.target().follows_cpu() && !x.has_extents())?;
     let last = x.shape().iter().rposition(|&size| size > 1)?;
     (0..last).find(|&dim| strides[dim] == 1 && x.shape()[dim] > 1)
 }

@@ -42,7 +42,11 @@ impl Conv {
     }
 
     fn options(&self, cx: &Lowering<'_>) -> ConvOptions {
-        ConvOptions::new().groups(self.groups).cache(cx.plans())
+        let ((ir, node), options) =
+            (cx.node(), ConvOptions::new().groups(self.groups).cache(cx.plans()));
+        options
+            .partials_type(cx.partials(ir[node.outputs[0]].info.dtype()))
+            .memory_proportion(cx.memory_proportion())
     }
 
     /// Adds the work on the node's inputs from `first` on, and returns the result.
@@ -56,7 +60,7 @@ impl Conv {
         let plan = |graph: &tilegraph::Graph| {
             ConvPlan::new(graph, x.dtype(), x.shape(), w.shape(), &self.window, &options)
         };
-        let (is_host, is_plain) = (cx.graph.target().is_host(), self.transposed.is_none());
+        let (is_host, is_plain) = (cx.graph.target().follows_cpu(), self.transposed.is_none());
         let input = match is_plain && !is_host {
             true => {
                 cx.input_with(first, |graph, name| Ok(plan(graph)?.create_input(graph, name)?))?

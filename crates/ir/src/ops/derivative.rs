@@ -1,6 +1,6 @@
 //! The gradients of the element-wise opcodes, each as one formula.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, LN_2};
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, TAU};
 
 use ops_elementwise::{BinaryOp, Expr, UnaryOp};
 use tilegraph::DType;
@@ -43,6 +43,7 @@ fn unary(op: UnaryOp, x: &Expr, grad: &Expr) -> Option<Expr> {
         Acosh => grad / (-complement).sqrt(),
         Atanh => grad / complement,
         Erf => FRAC_2_SQRT_PI * (-x.square()).exp() * grad,
+        NormalCdf => TAU.sqrt().recip() * (-0.5 * x.square()).exp() * grad,
         _ => return None,
     })
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use ops_elementwise::{Expr, Scalar};
 use ops_matmul::Epilogue;
 use smallvec::SmallVec;
@@ -50,6 +51,13 @@ pub(crate) struct Chain {
 }
 
 impl Chain {
+    /// The names of its operators, for a profile. Casts count only if it has nothing else.
+    pub(crate) fn operators(&self) -> String {
+        let mut names = IndexSet::<&str>::from_iter(self.steps.iter().map(|step| step.op.name()));
+        names.retain(|name| !matches!(*name, "Cast" | "Narrow"));
+        if names.is_empty() { "Cast".into() } else { Vec::from_iter(names).join("+") }
+    }
+
     /// The steps that follow the first `taken`, of whose results they must read only the last. That
     /// takes the product's place.
     pub(super) fn after(&self, taken: usize) -> Self {
@@ -191,7 +199,7 @@ impl Op for FusedMatMul {
 
         // Each vertex would gather an operand that has no strides as a matrix. A map need not.
         let strided = |x: &Tensor| x.without_extents().strides().is_some();
-        if cx.graph.target().is_host() && !spread.iter().all(strided) {
+        if cx.graph.target().follows_cpu() && !spread.iter().all(strided) {
             let plain = product.emit(cx, None, Epilogue::new())?.reshape(&self.shape)?;
             let inputs = Vec::from_iter((0..count).map(Expr::input));
             let formula = self.formula_over(&inputs, &Expr::input(count));

@@ -71,7 +71,7 @@ impl Gather {
 
     /// Whether the table is worth planning: its rows are looked up on a tile machine.
     fn is_embedding(&self, cx: &Lowering<'_>) -> Result<bool> {
-        Ok(self.dim == 0 && !cx.graph.target().is_host() && !cx.input_info(0)?.is_empty())
+        Ok(self.dim == 0 && cx.graph.target().has_exchange() && !cx.input_info(0)?.is_empty())
     }
 
     /// Calls `visit` with the start of each run of elements in the table, and the start of the
@@ -115,18 +115,25 @@ fn checked_position(index: Size, size: &Size) -> Option<Size> {
     (!position.is_negative() && !size.is_at_most(&position)).then_some(position)
 }
 
-/// A new table that is spread over the tiles for `lookups` rows at a time, with its plan.
-fn planned_table(
-    graph: &mut Graph,
-    info: &ValueInfo,
+/// The plan that spreads a table of this type and shape over the tiles, for `lookups` rows at a time.
+pub(crate) fn table_plan(
+    graph: &Graph,
+    dtype: DType,
+    shape: &[usize],
     lookups: usize,
     updated: bool,
-    name: &str,
-) -> Result<(Tensor, EmbeddingPlan)> {
-    let options = EmbeddingOptions::new().used_for_update(updated.then_some(Update::Add));
-    let matrix = [info.shape()[0], info.len() / info.shape()[0]];
-    let plan = EmbeddingPlan::new(graph, info.dtype(), matrix, lookups, &options)?;
-    Ok((plan.create_table(graph, name)?.reshape(info.shape())?, plan))
+    memory_proportion: f64,
+) -> Result<EmbeddingPlan> {
+    let options = EmbeddingOptions::new()
+        .used_for_update(updated.then_some(Update::Add))
+        .memory_proportion(memory_proportion);
+    Ok(EmbeddingPlan::new(
+        graph,
+        dtype,
+        [shape[0], shape[1..].iter().product()],
+        lookups,
+        &options,
+    )?)
 }
 
 impl Op for Gather {
@@ -142,11 +149,18 @@ impl Op for Gather {
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
         let (indices, mut options) = (cx.input(1)?, self.options());
         let table = if self.is_embedding(cx)? {
-            let (info, updated) = (cx.input_info(0)?, cx.is_training());
+            let info = cx.input_info(0)?;
+            let plan = table_plan(
+                cx.graph,
+                info.dtype(),
+                info.shape(),
+                indices.len(),
+                cx.is_training(),
+                cx.memory_proportion(),
+            )?;
             cx.input_with(0, |graph, name| {
-                let (table, plan) = planned_table(graph, info, indices.len(), updated, name)?;
                 options = self.options().plan(&plan);
-                Ok(table)
+                Ok(plan.create_table(graph, name)?.reshape(info.shape())?)
             })?
         } else {
             cx.input(0)?
@@ -208,9 +222,16 @@ impl Op for Scatter {
         // A broadcast, such as the zeros under a gradient, has no layout that is worth keeping.
         let table = if cx.destination(0).is_none() && old.contains_aliases() {
             let table = if self.at.is_embedding(cx)? {
-                let (table, plan) = planned_table(cx.graph, info, indices.len(), true, cx.name)?;
+                let plan = table_plan(
+                    cx.graph,
+                    info.dtype(),
+                    info.shape(),
+                    indices.len(),
+                    true,
+                    cx.memory_proportion(),
+                )?;
                 options = options.plan(&plan);
-                table
+                plan.create_table(cx.graph, cx.name)?.reshape(info.shape())?
             } else {
                 cx.graph.add_mapped_variable(info.dtype(), info.shape(), cx.name)?
             };

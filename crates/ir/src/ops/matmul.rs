@@ -90,12 +90,12 @@ impl MatMul {
         side: usize,
         shapes: &[Vec<usize>; 3],
     ) -> Result<Tensor> {
-        let (info, options) =
-            (cx.input_info(first + side)?, MatMulOptions::new().cache(cx.plans()));
+        let info = cx.input_info(first + side)?;
+        let options = options(cx, info.dtype());
         let (batch, matrix) = self.split(side, info)?;
         let transpose = |x: Tensor| if self.transposed[side] { x.transpose() } else { Ok(x) };
         // Panels suit a weight only while no gradient transposes it and no update writes it.
-        let operand = if cx.graph.target().is_host() && (side == 0 || cx.is_training()) {
+        let operand = if cx.graph.target().follows_cpu() && (side == 0 || cx.is_training()) {
             cx.input(first + side)?
         } else {
             cx.input_with(first + side, |graph, name| {
@@ -107,6 +107,11 @@ impl MatMul {
         };
         Ok(transpose(operand)?.reshape(&shapes[side])?)
     }
+}
+
+fn options(cx: &Lowering<'_>, dtype: DType) -> MatMulOptions {
+    let options = MatMulOptions::new().cache(cx.plans()).memory_proportion(cx.memory_proportion());
+    options.partials_type(cx.partials(dtype))
 }
 
 /// A product whose operands have their tensors.
@@ -142,7 +147,7 @@ impl Product {
             }
         };
         let Some(destination) = destination else {
-            let options = MatMulOptions::new().cache(cx.plans()).epilogue(epilogue);
+            let options = options(cx, lhs.dtype()).epilogue(epilogue);
             let options = self.output_type.into_iter().fold(options, MatMulOptions::output_type);
             return Ok(ops_matmul::matmul_with(cx.graph, lhs, rhs, &options, cx.program, cx.name)?);
         };
@@ -155,7 +160,7 @@ impl Product {
             }
         }
         output = epilogue.operands().iter().try_fold(output, |live, x| live.with_extents_of(x))?;
-        let options = MatMulOptions::new().cache(cx.plans()).epilogue(epilogue);
+        let options = options(cx, lhs.dtype()).epilogue(epilogue);
         ops_matmul::matmul_into_with(cx.graph, lhs, rhs, &output, &options, cx.program, cx.name)?;
         Ok(output)
     }

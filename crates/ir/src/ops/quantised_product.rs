@@ -84,8 +84,12 @@ impl Op for QuantisedProduct {
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
         let (inputs, [inner, columns]) = (cx.inputs()?, self.format.shape());
-        let (mut options, mut rest) =
-            (QuantisedOptions::new().activations(self.activations), inputs[2..].iter());
+        let (mut options, mut rest) = (
+            QuantisedOptions::new()
+                .activations(self.activations)
+                .memory_proportion(cx.memory_proportion()),
+            inputs[2..].iter(),
+        );
         if let Some(Dequantise { has_zero_point, has_scale }) = self.bytes {
             options = rest
                 .by_ref()

@@ -49,7 +49,7 @@ impl RecurrentLayer {
         let (x, hidden) = (cx.input_info(X)?, cx.input_info(RECURRENT_WEIGHTS)?.dim(2)?);
         let [steps, batch, width] = [x.dim(0)?, x.dim(1)?, x.dim(2)?];
         // As for any product, panels suit a weight only while no update writes it.
-        if !(cx.graph.target().is_host() && cx.is_training()) {
+        if !(cx.graph.target().follows_cpu() && cx.is_training()) {
             for (place, rows, width) in
                 [(INPUT_WEIGHTS, steps * batch, width), (RECURRENT_WEIGHTS, batch, hidden)]
             {

@@ -105,10 +105,16 @@ pub(crate) struct Mean {
     pub(crate) dims: Shape,
 }
 
-impl Mean {
-    fn factor(&self, x: &ValueInfo) -> f64 {
-        (self.dims.iter().map(|&dim| x.shape()[dim]).product::<usize>() as f64).recip()
-    }
+/// One over the number of elements in a mean.
+fn share_of_one(x: &ValueInfo, dims: &[usize]) -> f64 {
+    (dims.iter().map(|&dim| x.shape()[dim]).product::<usize>() as f64).recip()
+}
+
+fn mean_options(cx: &mut Lowering<'_>, dims: &[usize]) -> Result<ReduceOptions> {
+    let x = cx.input(0)?;
+    let fixed = dims.iter().all(|&dim| !x.has_extent_along(dim));
+    require!(fixed, "the number of elements in a mean cannot vary from run to run");
+    Ok(ReduceOptions::new().scale(share_of_one(cx.input_info(0)?, dims)))
 }
 
 impl Op for Mean {
@@ -118,18 +124,36 @@ impl Op for Mean {
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
-        let x = cx.input(0)?;
-        let fixed = self.dims.iter().all(|&dim| !x.has_extent_along(dim));
-        require!(fixed, "the number of elements in a mean cannot vary from run to run");
-        let options = ReduceOptions::new().scale(self.factor(cx.input_info(0)?));
+        let options = mean_options(cx, &self.dims)?;
         lower(cx, ReduceOp::Add, &self.dims, &options)
     }
 
     fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
         let x = b.info(cx.input(0)?)?.clone();
-        let share = b.scale(cx.grad()?, self.factor(&x))?;
+        let share = b.scale(cx.grad()?, share_of_one(&x, &self.dims))?;
         let share = b.reshape_to(share, kept_shape(&x, &self.dims))?;
         cx.set(0, b.broadcast_to(share, x.shape())?)
+    }
+}
+
+/// A sum or a mean, in `f32`, of 16-bit elements or of their squares.
+#[derive(Debug)]
+pub(crate) struct WideSum {
+    pub(crate) op: ReduceOp,
+    pub(crate) dims: Shape,
+    pub(crate) is_mean: bool,
+}
+
+impl Op for WideSum {
+    fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
+        let narrow = Reduce { op: self.op, dims: self.dims.clone() }.infer(inputs)?;
+        Ok(vec![narrow[0].with_dtype(DType::F32)])
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let options =
+            if self.is_mean { mean_options(cx, &self.dims)? } else { ReduceOptions::new() };
+        lower(cx, self.op, &self.dims, &options.output_type(DType::F32))
     }
 }
 

@@ -42,7 +42,7 @@ impl Op for WriteRows {
         let (whole, lent, positions, rows) =
             (cx.input(0)?, cx.input(1)?, cx.input(2)?, cx.input(3)?);
         let state = whole.with_extent(0, &lent.reshape([1])?)?;
-        if !cx.graph.target().is_host() {
+        if cx.graph.target().has_exchange() {
             let options = SliceOptions::new();
             ops_slice::multi_update_with(
                 cx.graph, &whole, &rows, &positions, 0, &options, cx.program, cx.name,

@@ -3,7 +3,10 @@
 
 use std::sync::Arc;
 
-use tilegraph::{Codelet, CodeletError, DType, Field, Graph, Sequence, Tensor, Vertex, VertexInfo};
+use tilegraph::{
+    Codelet, CodeletError, DType, Element, Field, Graph, Sequence, Tensor, Vertex, VertexInfo,
+    ViewMut,
+};
 
 use super::optimizer::Rule;
 use super::optimizer::coefficient::{DECAY, EPSILON, FIRST, KEPT, RATE, SECOND};
@@ -19,9 +22,25 @@ struct Update {
     rule: Rule,
     dtype: DType,
     has_gradient: bool,
+    /// Whether the tensors that it changes are matrices with gaps between their rows.
+    is_by_rows: bool,
 }
 
 impl Rule {
+    /// The name of its update in a profile.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Sgd | Self::Momentum | Self::Nesterov => "SgdUpdate",
+            Self::Adam | Self::AdamW => "AdamUpdate",
+            Self::Lamb => "LambUpdate",
+        }
+    }
+
+    /// What it keeps beside each weight.
+    pub(super) fn state(self) -> impl Iterator<Item = &'static str> {
+        self.changed().iter().copied().filter(|&part| part != "weight")
+    }
+
     /// The tensors that the codelet changes. LAMB's weight must wait for two norms.
     pub(super) fn changed(self) -> &'static [&'static str] {
         match self {
@@ -43,8 +62,10 @@ pub(super) fn emit(
     program: &mut Sequence,
     name: &str,
 ) -> Result<()> {
-    let codelet = Update { rule, dtype: changed[0].dtype(), has_gradient: gradient.is_some() };
-    let (codelet, mut set) = (Arc::new(codelet), graph.compute_set(name));
+    let (dtype, has_gradient, mut set) =
+        (changed[0].dtype(), gradient.is_some(), graph.compute_set(name));
+    let codelets =
+        [false, true].map(|is_by_rows| Arc::new(Update { rule, dtype, has_gradient, is_by_rows }));
     let operands = Vec::from_iter(changed.iter().chain(gradient));
     for (tile, region) in graph.tile_mapping(&changed[0])?.iter() {
         for part in region.split_strided(&operands[..1])? {
@@ -52,7 +73,10 @@ pub(super) fn emit(
             let parts = parts.collect::<Result<Vec<_>, _>>()?;
             let (changed, gradient) = parts.split_at(changed.len());
             let fields = changed.iter().chain([coefficients, factor]).chain(gradient);
-            set.add_vertex(tile, &codelet, &Vec::from_iter(fields))?;
+            // A tile's block of a table would otherwise be copied, to close those gaps.
+            let has_rows = |it: &Tensor| it.strides().is_some_and(|it| matches!(it[..], [_, 1]));
+            let is_by_rows = !changed[0].is_contiguous() && changed.iter().all(has_rows);
+            set.add_vertex(tile, &codelets[usize::from(is_by_rows)], &Vec::from_iter(fields))?;
         }
     }
     program.add(set);
@@ -75,39 +99,60 @@ macro_rules! arithmetic {
                 *m = flush(first[0] * *m + first[1] * g);
                 *v = flush(second[0] * *v + second[1] * g * g);
             };
-            let (a, b) = (vertex.write::<$T>(0)?, vertex.write::<$T>(1)?);
-            let mut third =
-                if count > 2 { vertex.write::<$T>(2)? } else { &mut [] }.chunks_mut(BLOCK);
             let gradient = if self.has_gradient { vertex.read::<$T>(count + 2)? } else { &[] };
-            let mut gradient = gradient.chunks(BLOCK);
-            for (a, b) in a.chunks_mut(BLOCK).zip(b.chunks_mut(BLOCK)) {
-                let g = gradient.next().unwrap_or(&[0.0; BLOCK]);
-                let elements = a.iter_mut().zip(b).zip(g);
-                match self.rule {
-                    Rule::Sgd | Rule::Momentum | Rule::Nesterov => {
-                        let looks_ahead = self.rule == Rule::Nesterov;
-                        for ((w, velocity), &g) in elements {
-                            let g = g * factor + decay * *w;
-                            *velocity = flush(first[0] * *velocity + g);
-                            let ahead = g + first[0] * *velocity;
-                            *w -= rate * if looks_ahead { ahead } else { *velocity };
+            let step = |a: &mut [$T], b: &mut [$T], third: &mut [$T], gradient: &[$T]| {
+                let mut third = third.chunks_mut(BLOCK);
+                let mut gradient = gradient.chunks(BLOCK);
+                for (a, b) in a.chunks_mut(BLOCK).zip(b.chunks_mut(BLOCK)) {
+                    let g = gradient.next().unwrap_or(&[0.0; BLOCK]);
+                    let elements = a.iter_mut().zip(b).zip(g);
+                    match self.rule {
+                        Rule::Sgd | Rule::Momentum | Rule::Nesterov => {
+                            let looks_ahead = self.rule == Rule::Nesterov;
+                            for ((w, velocity), &g) in elements {
+                                let g = g * factor + decay * *w;
+                                *velocity = flush(first[0] * *velocity + g);
+                                let ahead = g + first[0] * *velocity;
+                                *w -= rate * if looks_ahead { ahead } else { *velocity };
+                            }
                         }
-                    }
-                    Rule::Adam | Rule::AdamW => {
-                        let (decay, kept) =
-                            if self.rule == Rule::Adam { (decay, 1.0) } else { (0.0, kept) };
-                        let (rate, correction) = (rate * first[2], second[2].sqrt());
-                        for (((w, m), &g), v) in elements.zip(third.next().unwrap_or_default()) {
-                            advance(m, v, g * factor + decay * *w);
-                            *w = *w * kept - rate * *m / (v.sqrt() * correction + epsilon);
+                        Rule::Adam | Rule::AdamW => {
+                            let (decay, kept) =
+                                if self.rule == Rule::Adam { (decay, 1.0) } else { (0.0, kept) };
+                            let (rate, correction) = (rate * first[2], second[2].sqrt());
+                            for (((w, m), &g), v) in elements.zip(third.next().unwrap_or_default())
+                            {
+                                advance(m, v, g * factor + decay * *w);
+                                *w = *w * kept - rate * *m / (v.sqrt() * correction + epsilon);
+                            }
                         }
+                        Rule::Lamb => elements.for_each(|((m, v), &g)| advance(m, v, g * factor)),
                     }
-                    Rule::Lamb => elements.for_each(|((m, v), &g)| advance(m, v, g * factor)),
                 }
+            };
+            if !self.is_by_rows {
+                let third = if count > 2 { vertex.write::<$T>(2)? } else { &mut [] };
+                step(vertex.write(0)?, vertex.write(1)?, third, gradient);
+                return Ok(());
+            }
+            let (mut a, mut b) = (vertex.view_mut(0)?, vertex.view_mut(1)?);
+            let mut third = (count > 2).then(|| vertex.view_mut(2)).transpose()?;
+            let mut gradient = gradient.chunks(a.shape()[1]);
+            for at in 0..a.shape()[0] {
+                let third = third.as_mut().map_or(Ok(&mut [][..]), |it| row(it, at))?;
+                let gradient = gradient.next().unwrap_or_default();
+                step(row(&mut a, at)?, row(&mut b, at)?, third, gradient);
             }
             Ok(())
         }
     };
+}
+
+fn row<'a, T: Element>(
+    matrix: &'a mut ViewMut<'_>,
+    at: usize,
+) -> Result<&'a mut [T], CodeletError> {
+    Ok(matrix.reborrow().index(0, at)?.into_slice()?)
 }
 
 impl Update {
@@ -118,6 +163,7 @@ impl Update {
 impl Codelet for Update {
     fn fields(&self) -> Vec<Field> {
         let changed = self.rule.changed().iter().map(|&name| Field::in_out(name, self.dtype));
+        let changed = changed.map(|it| if self.is_by_rows { it.strided() } else { it });
         let read =
             ["coefficients", "factor"].into_iter().chain(self.has_gradient.then_some("gradient"));
         changed.chain(read.map(|name| Field::input(name, self.dtype))).collect()
@@ -132,9 +178,10 @@ impl Codelet for Update {
         // element's square root, and three for its division.
         let each = if self.rule.changed().len() > 2 { 12 } else { 4 };
         let (len, workers) = (vertex.len(0), vertex.target().workers());
-        if vertex.target().is_host() {
+        if vertex.target().follows_cpu() {
             return (100 + len * each / 4) as u64;
         }
-        (20 + workers * (40 + each * len.div_ceil(workers))) as u64
+        let work = vertex.target().vector_cycles((each * len.div_ceil(workers)) as f64);
+        (20 + workers * (40 + work as usize)) as u64
     }
 }

@@ -27,7 +27,8 @@ pub(super) struct Change<'a> {
 }
 
 pub(super) fn tags(weight: &Trainable, phase: Phase) -> Tags {
-    Tags { label: weight.name.clone(), phase, ..Tags::default() }
+    let label = weight.layer.as_ref().unwrap_or(&weight.name).clone();
+    Tags { label, phase, chip: weight.chip, ..Tags::default() }
 }
 
 pub(super) fn first_values(graph: &Graph, weight: Value) -> Result<Data> {

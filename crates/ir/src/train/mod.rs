@@ -4,6 +4,7 @@
 //! `step` then adds the gradients and the updates, and the result is compiled like any other graph.
 //! A [`Trainer`] feeds the session and sets its hyper-parameters.
 
+mod applying;
 mod autodiff;
 mod batch;
 mod checkpoint;
@@ -13,10 +14,12 @@ mod logits;
 mod loss;
 mod mixing;
 mod objective;
+mod off_chip;
 mod optimizer;
 mod options;
 mod order;
 mod precision;
+mod profile;
 mod programs;
 mod ranks;
 mod rows;
@@ -33,7 +36,7 @@ mod validation;
 pub use loss::Loss;
 use objective::Plan;
 pub use optimizer::Optimizer;
-pub use options::Training;
+pub use options::{OptimizerState, Training};
 pub use order::DataOrder;
 pub use ranks::Ranks;
 pub use schedule::Schedule;
@@ -56,5 +59,10 @@ mod names {
     /// The weight in which the gradients of `weight` add up.
     pub(super) fn gradient_sum(weight: &str) -> String {
         format!("{weight}.grad_sum")
+    }
+
+    /// The copy of `weight` in 16 bits that the model reads.
+    pub(super) fn working_copy(weight: &str) -> String {
+        format!("{weight}.working_copy")
     }
 }

@@ -30,6 +30,8 @@ pub(super) struct Plan {
     /// The type of the loss and the hyper-parameters.
     pub(super) real: DType,
     pub(super) loss_scale: Option<f64>,
+    /// The 16-bit type that the model runs in, if it has one.
+    pub(super) narrow: Option<DType>,
     /// What the trainer gives to each run: the model's inputs and the labels.
     pub(super) inputs: Vec<(Arc<str>, ValueInfo)>,
     /// The samples in one run, if the inputs all have them along their first dimension.
@@ -114,6 +116,9 @@ impl Plan {
             training: training.clone(),
             real: if uses(DType::F64) { DType::F64 } else { DType::F32 },
             loss_scale: training.loss_scale.or(in_half.then_some(HALF_LOSS_SCALE)),
+            narrow: [DType::F16, DType::BF16]
+                .into_iter()
+                .find(|&it| training.precision.map_or(uses(it), |own| own == it)),
             weights,
             observations,
             lookups: Lookups::of(model),

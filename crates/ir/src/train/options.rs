@@ -25,6 +25,8 @@ pub struct Training {
     pub(super) precision: Option<DType>,
     pub(super) loss_scale: Option<f64>,
     pub(super) accumulates: bool,
+    pub(super) micro_batches: Option<usize>,
+    pub(super) optimizer_state: OptimizerState,
     pub(super) dropout: Option<bool>,
     pub(super) seed: u64,
     pub(super) packs_sequences: bool,
@@ -46,6 +48,8 @@ impl Training {
             precision: None,
             loss_scale: None,
             accumulates: false,
+            micro_batches: None,
+            optimizer_state: OptimizerState::OnChip,
             dropout: None,
             seed: 0,
             packs_sequences: true,
@@ -107,6 +111,18 @@ impl Training {
         Self { accumulates, ..self }
     }
 
+    /// Accumulates, and on a tile machine compiles one program that works through this many runs of the graph,
+    /// as a [pipeline](crate::SessionOptions::pipeline) must. The [profile](crate::Trainer::profile) is then of a
+    /// step in which each replica has that many. A batch may still have any size: what is left over runs alone.
+    pub fn micro_batches(self, count: usize) -> Self {
+        Self { micro_batches: Some(count), ..self }
+    }
+
+    /// Where a tile machine keeps the optimiser's state, and in 16-bit training the `f32` weights.
+    pub fn optimizer_state(self, optimizer_state: OptimizerState) -> Self {
+        Self { optimizer_state, ..self }
+    }
+
     /// Turns every dropout in the graph on or off. By default each is as the model has it. Turning
     /// it on in a graph that has none is an error.
     pub fn dropout(self, on: bool) -> Self {
@@ -126,6 +142,10 @@ impl Training {
 
     pub(super) fn check(&self) -> Result<()> {
         self.loss.check()?;
+        require!(
+            self.micro_batches != Some(0),
+            "there are 0 micro-batches, but a step needs at least 1"
+        );
         for (what, value) in
             [("gradient norm limit", self.max_norm), ("loss scale", self.loss_scale)]
         {
@@ -140,4 +160,15 @@ impl Training {
         }
         self.optimizer.check()
     }
+}
+
+/// Where [training](Training::optimizer_state) keeps what only the update needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OptimizerState {
+    /// On the tiles of each weight.
+    #[default]
+    OnChip,
+    /// In the DRAM of its chip, from which each update loads a weight's worth at a time.
+    OffChip,
 }

@@ -2,20 +2,22 @@
 
 use std::collections::HashMap;
 
-use ops_elementwise::{BinaryOp, Expr, UnaryOp};
-use tilegraph::{DType, bf16, f16};
+use ops_elementwise::Expr;
+use tilegraph::DType;
 
+use super::autodiff::KnownGradients;
+use super::gradients::first_values;
+use super::names;
 use super::objective::WeightedSum;
 use super::selection::Trainable;
-use crate::graph::{BodyId, Node, Origin, Values};
-use crate::ops::attention::Attention;
-use crate::ops::conv::Conv;
-use crate::ops::elementwise::{Binary, Unary};
+use crate::compile::passes::narrow::{self, Narrow};
+use crate::graph::{BodyId, Origin, Values, formula};
+use crate::ops::elementwise::Cast;
 use crate::ops::lookup::Gather;
-use crate::ops::loss::{CrossEntropy, Distance};
-use crate::ops::matmul::MatMul;
-use crate::ops::reduce::{Mean, Reduce};
-use crate::{Backward, Builder, Data, Graph, Op, Result, Value, ValueInfo};
+use crate::{Aliasing, Array, Builder, Data, Graph, Op, Result, SessionOptions, Value, ValueInfo};
+
+/// A longer chain of views over a weight is narrowed in each run.
+const MAX_VIEW_DEPTH: usize = 8;
 
 /// Makes each 16-bit weight an `f32` one, which its readers cast.
 pub(super) fn widen_weights(graph: &mut Graph, weights: &[&Trainable]) -> Result<()> {
@@ -58,73 +60,99 @@ pub(super) fn widen_weights(graph: &mut Graph, weights: &[&Trainable]) -> Result
     })
 }
 
-/// Runs the main body's products in `dtype`, and each node that follows from them until one needs
-/// the range of `f32`. The casts that nothing reads are left to be pruned.
-pub(super) fn narrow(graph: &mut Graph, dtype: DType) -> Result<()> {
-    // For `f32` values: the 16-bit results that they are casts of, and the casts made of them.
-    let (mut results, mut casts) = (HashMap::<Value, Value>::new(), HashMap::new());
-    graph.rewrite(|b, id| {
-        let node = b.graph()[id].clone();
-        let follows = node.inputs.iter().any(|input| results.contains_key(input));
-        if b.body() != BodyId::MAIN || !(is_product(&node) || follows && !needs_range(&node)) {
-            return Ok(None);
-        }
-        let mut inputs = node.inputs.clone();
-        for input in &mut inputs {
-            if b.info(*input)?.dtype() == DType::F32 {
-                let wide = *input;
-                *input = match results.get(&wide).or(casts.get(&wide)) {
-                    Some(&narrow) => narrow,
-                    None => b.apply_one(Narrow(dtype), &[wide])?,
-                };
-                casts.insert(wide, *input);
-            }
-        }
-        // An operator that refuses 16 bits stays as it is.
-        let Ok(outputs) = b.apply_shared(node.op.clone(), &inputs) else { return Ok(None) };
-        let mut replacements = Values::new();
-        for (narrow, &old) in outputs.into_iter().zip(&node.outputs) {
-            let wide = b.cast(narrow, b.info(old)?.dtype())?;
-            if wide != narrow {
-                results.insert(wide, narrow);
-            }
-            replacements.push(wide);
-        }
-        Ok(Some(replacements))
+/// Runs the model in `dtype`, and its loss in `f32`.
+pub(super) fn narrow(graph: &mut Graph, dtype: DType, options: &SessionOptions) -> Result<()> {
+    narrow::narrow(graph, dtype, options, |node| {
+        (node.op_as::<WeightedSum>().is_some() || node.op_as::<KnownGradients>().is_some())
+            .then_some(false)
     })
 }
 
-fn is_product(node: &Node) -> bool {
-    node.op_as::<MatMul>().is_some()
-        || node.op_as::<Conv>().is_some()
-        || node.op_as::<Attention>().is_some()
+/// Has whatever narrows one of `weights`, or looks rows up in it, read its *working copy* of type `dtype`. The
+/// update refreshes that, so the weight itself can lie with the optimiser's state.
+pub(super) fn read_working_copies(
+    graph: &mut Graph,
+    weights: &[Trainable],
+    dtype: DType,
+) -> Result<()> {
+    let mut copies = HashMap::new();
+    for weight in weights.iter().filter_map(|it| graph.value(&it.name).ok()) {
+        copies.extend((graph[weight].info.dtype() == DType::F32).then_some((weight, None)));
+    }
+    let mut copies = WorkingCopies { copies, dtype };
+    graph.rewrite(|b, id| {
+        let node = b.graph()[id].clone();
+        let narrows = node.op_as::<Narrow>().is_some() || node.op_as::<Cast>().is_some();
+        let is_read = node.op_as::<Gather>().is_some()
+            || narrows && b.info(node.outputs[0])?.dtype() == dtype;
+        if b.body() != BodyId::MAIN
+            || !is_read
+            || !copies.cover(b.graph(), node.inputs[0], MAX_VIEW_DEPTH)
+        {
+            return Ok(None);
+        }
+        let mut read = copies.of(b, node.inputs[0])?;
+        if let Some(&gather) = node.op_as::<Gather>() {
+            read = b
+                .apply_one(gather, &[read, node.inputs[1]])
+                .and_then(|rows| b.cast(rows, DType::F32))?;
+        }
+        Ok(Some(Values::from_slice(&[read])))
+    })
 }
 
-fn needs_range(node: &Node) -> bool {
-    use UnaryOp::{Exp, Exp2, Expm1, Log, Log1p, Reciprocal, Rsqrt, Square};
-    let unary = node.op_as::<Unary>().map(|unary| unary.0);
-    matches!(unary, Some(Exp | Exp2 | Expm1 | Log | Log1p | Reciprocal | Rsqrt | Square))
-        || node.op_as::<Binary>().is_some_and(|binary| binary.0 == BinaryOp::Pow)
-        || node.op_as::<Reduce>().is_some()
-        || node.op_as::<Mean>().is_some()
-        || node.op_as::<Distance>().is_some()
-        || node.op_as::<CrossEntropy>().is_some()
-        || node.op_as::<WeightedSum>().is_some()
-        || node.op_as::<super::autodiff::KnownGradients>().is_some()
-        || !node.overwrites.is_empty()
+struct WorkingCopies {
+    /// For each weight that may have one, its copy once that is made.
+    copies: HashMap<Value, Option<Value>>,
+    dtype: DType,
 }
 
-/// A cast from `f32` that keeps finite values finite, since masks often hold the least `f32`.
-#[derive(Debug)]
-struct Narrow(DType);
-
-impl Op for Narrow {
-    fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
-        let most = if self.0 == DType::F16 { f16::MAX.to_f64() } else { bf16::MAX.to_f64() };
-        Some(x[0].is_finite().select(x[0].clamp(-most, most), &x[0]).cast(self.0))
+impl WorkingCopies {
+    /// Whether `value` shows only such weights.
+    fn cover(&self, graph: &Graph, value: Value, depth: usize) -> bool {
+        match graph.producer(value).filter(|node| node.is_view() && depth > 0) {
+            Some(view) => view.inputs.iter().all(|&input| self.cover(graph, input, depth - 1)),
+            None => self.copies.contains_key(&value),
+        }
     }
 
-    fn grad(&self, b: &mut Builder, cx: &mut Backward) -> Result<()> {
-        cx.set(0, b.cast(cx.grad()?, DType::F32)?)
+    fn of(&mut self, b: &mut Builder, value: Value) -> Result<Value> {
+        if let Some(view) = b.graph().producer(value).cloned() {
+            let inputs =
+                view.inputs.iter().map(|&input| self.of(b, input)).collect::<Result<Values>>()?;
+            return Ok(b.apply_shared(view.op, &inputs)?[0]);
+        }
+        if let Some(copy) = self.copies[&value] {
+            return Ok(copy);
+        }
+        let name = names::working_copy(b.graph()[value].name.as_deref().unwrap_or_default());
+        let (wide, dtype) = (first_values(b.graph(), value)?, self.dtype);
+        let data = Data::deferred(dtype, b.shape(value)?, move || narrowed(&*wide.load()?, dtype));
+        let copy = b.weight(&name, data)?;
+        self.copies.insert(value, Some(copy));
+        Ok(copy)
+    }
+}
+
+/// The values that a working copy has.
+pub(super) fn narrowed(weight: &Array, dtype: DType) -> Result<Array> {
+    let formula = Narrow(dtype).formula(&[Expr::input(0)], &[]).expect("it has one");
+    let narrow = formula::evaluate(&formula, &[weight], &ValueInfo::new(dtype, weight.shape()))?;
+    narrow.map_or_else(|| Ok(weight.convert(dtype)?), Ok)
+}
+
+/// Takes a working copy and its weight. Each has a number, since a subgraph that held one would copy it in and out.
+#[derive(Debug)]
+pub(super) struct Refresh(
+    #[allow(dead_code, reason = "an operator's text is its identity")] pub(super) usize,
+);
+
+impl Op for Refresh {
+    fn formula(&self, x: &[Expr], types: &[DType]) -> Option<Expr> {
+        Narrow(*types.first()?).formula(x.get(1..)?, types)
+    }
+
+    fn aliasing(&self) -> Aliasing {
+        Aliasing::Updates(1)
     }
 }

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 
 use super::objective::Purpose;
 use super::stage::Stage;
-use super::{Plan, Training, autodiff, step};
+use super::{Plan, Training, applying, autodiff, names, precision, step};
 use crate::compile::passes::{self, pack};
 use crate::error::require;
 use crate::graph::{Origin, SEED};
@@ -96,9 +96,14 @@ impl Variant {
     }
 
     /// The graph of a training step. The plan then has only the weights that its gradients reach.
-    pub(super) fn differentiated(&mut self) -> Result<Graph> {
+    pub(super) fn differentiated(&mut self, options: &SessionOptions) -> Result<Graph> {
         let mut graph = self.graph.clone();
-        let reached = differentiate(&mut graph, &self.plan)?;
+        let reached = differentiate(&mut graph, &self.plan, options)?;
+        let keeps_copies =
+            self.plan.training.accumulates && options.target.bytes_per_tile().is_some();
+        if let Some(dtype) = self.plan.narrow.filter(|_| keeps_copies) {
+            precision::read_working_copies(&mut graph, &reached, dtype)?;
+        }
         Arc::get_mut(&mut self.plan).expect("it is new").weights = reached;
         Ok(graph)
     }
@@ -136,7 +141,7 @@ impl Variant {
                 && **name != *SEED
         };
         let suits = self.plan.training.packs_sequences
-            && options.target.is_host()
+            && !options.target.has_exchange()
             && options.fetches.is_empty()
             && !matches!(self.form, Form::Made(_))
             && !self.graph.names.iter().any(is_callers);
@@ -162,7 +167,7 @@ impl Variant {
                         .map_err(crate::Error::invalid)?;
                 }
                 if self.purpose == Purpose::Training {
-                    let reached = differentiate(&mut graph, &self.plan)?;
+                    let reached = differentiate(&mut graph, &self.plan, options)?;
                     require!(
                         reached
                             .iter()
@@ -170,6 +175,12 @@ impl Variant {
                             .eq(usual.weights.iter().map(|it| &it.name)),
                         "the graph for these inputs trains other weights than the first did"
                     );
+                    if let Some(dtype) = usual.narrow {
+                        let used = applying::weights_in_use(first.graph());
+                        let mut copied = reached;
+                        copied.retain(|it| used.contains_key(&*names::working_copy(&it.name)));
+                        precision::read_working_copies(&mut graph, &copied, dtype)?;
+                    }
                 }
                 Stage::new(first.beside(&graph, &for_purpose(options, self.purpose))?)
             }
@@ -179,15 +190,25 @@ impl Variant {
     }
 }
 
-fn differentiate(graph: &mut Graph, plan: &Plan) -> Result<Vec<super::selection::Trainable>> {
-    tracing::debug_span!("differentiate").in_scope(|| step::differentiate(graph, plan))
+fn differentiate(
+    graph: &mut Graph,
+    plan: &Plan,
+    options: &SessionOptions,
+) -> Result<Vec<super::selection::Trainable>> {
+    tracing::debug_span!("differentiate").in_scope(|| step::differentiate(graph, plan, options))
 }
 
-fn for_purpose(options: &SessionOptions, purpose: Purpose) -> SessionOptions {
+pub(super) fn for_purpose(options: &SessionOptions, purpose: Purpose) -> SessionOptions {
+    let mut options = options.clone();
+    // The first program alone is deployed so. The others only have to give their results.
+    if options.streams_batches() {
+        options.compile = options.compile.allow_out_of_memory(true);
+    }
+    (options.batches, options.pipeline) = (None, false);
     match purpose {
-        Purpose::Training => options.clone(),
+        Purpose::Training => options,
         Purpose::Evaluation => {
-            SessionOptions { fetches: IndexMap::new(), recompute: false, ..options.clone() }
+            SessionOptions { fetches: IndexMap::new(), recompute: false, ..options }
         }
     }
 }

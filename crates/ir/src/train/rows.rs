@@ -1,12 +1,13 @@
 //! Gradients of embedding tables, kept only for the rows that were looked up.
 
 use ops_elementwise::{Expr, fill, iota, map, map_in_place};
-use ops_slice::{SliceOptions, Update, multi_slice_with, multi_update_with};
-use tilegraph::{DType, Program, Sequence, Tensor};
+use ops_slice::{EmbeddingPlan, SliceOptions, Update, multi_slice_with, multi_update_with};
+use tilegraph::{DType, Graph, Program, Sequence, Tensor};
 
 use super::codelet;
 use super::optimizer::Rule;
 use super::update::StatefulUpdate;
+use crate::ops::lookup::table_plan;
 use crate::train::autodiff::RowGradients;
 use crate::{Aliasing, Builder, Lowering, Op, Result, ValueInfo};
 
@@ -14,8 +15,30 @@ fn from_end() -> SliceOptions {
     SliceOptions::new().negative_from_end(true)
 }
 
+/// On a tile machine, the plan by which a lookup of as many rows has laid out a table like this.
+fn plan(
+    graph: &Graph,
+    dtype: DType,
+    shape: &[usize],
+    lookups: usize,
+    memory_proportion: f64,
+) -> Result<Option<EmbeddingPlan>> {
+    let is_planned = graph.target().has_exchange() && !shape.contains(&0);
+    is_planned
+        .then(|| table_plan(graph, dtype, shape, lookups, true, memory_proportion))
+        .transpose()
+}
+
+/// The options that leave `table` where it lies.
+fn planned(cx: &Lowering<'_>, table: &Tensor, indices: &Tensor) -> Result<SliceOptions> {
+    Ok(plan(cx.graph, table.dtype(), table.shape(), indices.len(), cx.memory_proportion())?
+        .iter()
+        .fold(from_end(), SliceOptions::plan))
+}
+
 fn take(cx: &mut Lowering<'_>, table: &Tensor, indices: &Tensor) -> Result<Tensor> {
-    Ok(multi_slice_with(cx.graph, table, indices, 0, &from_end(), cx.program, cx.name)?)
+    let options = planned(cx, table, indices)?;
+    Ok(multi_slice_with(cx.graph, table, indices, 0, &options, cx.program, cx.name)?)
 }
 
 fn put(
@@ -24,16 +47,8 @@ fn put(
     [indices, rows]: [&Tensor; 2],
     how: Update,
 ) -> Result<()> {
-    Ok(multi_update_with(
-        cx.graph,
-        table,
-        rows,
-        indices,
-        0,
-        &from_end().update(how),
-        cx.program,
-        cx.name,
-    )?)
+    let options = planned(cx, table, indices)?.update(how);
+    Ok(multi_update_with(cx.graph, table, rows, indices, 0, &options, cx.program, cx.name)?)
 }
 
 /// All the lookups in `table` as one list.
@@ -65,6 +80,19 @@ impl Op for AddRows {
 
     fn aliasing(&self) -> Aliasing {
         if self.to_weight { Aliasing::Updates(1) } else { Aliasing::MayOverwrite(0) }
+    }
+
+    fn lay_out(
+        &self,
+        graph: &mut Graph,
+        inputs: &[&ValueInfo],
+        memory_proportion: f64,
+        name: &str,
+    ) -> Option<Result<Tensor>> {
+        let plan =
+            plan(graph, inputs[0].dtype(), inputs[0].shape(), inputs[1].len(), memory_proportion)
+                .transpose()?;
+        Some(plan.and_then(|plan| Ok(plan.create_table(graph, name)?.reshape(inputs[0].shape())?)))
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
@@ -119,12 +147,12 @@ impl Op for SgdRowsUpdate {
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
         let (inputs, x) = (cx.inputs()?, Expr::input(0));
         let [table, rows, rate, kept, indices] = [0, 1, 2, 3, 4].map(|input| &inputs[input]);
-        let (graph, name) = (&mut *cx.graph, cx.name);
+        let (options, graph, name) = (planned(cx, table, indices)?, &mut *cx.graph, cx.name);
         let [mut step, mut decay] = [Sequence::new(), Sequence::new()];
         map_in_place(graph, &(&x * Expr::input(1)), &[table, kept], &mut decay, name)?;
         let decays = map(graph, &x.ne(1), &[kept], &mut step, name)?;
         step.add(Program::if_else(&decays, decay, Sequence::new())?);
-        let options = from_end().scale(&map(graph, &-&x, &[rate], &mut step, name)?);
+        let options = options.scale(&map(graph, &-&x, &[rate], &mut step, name)?);
         multi_update_with(
             graph,
             table,
@@ -150,6 +178,10 @@ impl Op for SgdRowsUpdate {
 pub(super) struct StatefulRowsUpdate(pub(super) Rule);
 
 impl Op for StatefulRowsUpdate {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         StatefulUpdate(self.0).infer(inputs)
     }

@@ -25,11 +25,23 @@ pub(super) struct Trainable {
     pub(super) is_pruned: bool,
     pub(super) repeats: Option<Repeats>,
     pub(super) padding_row: Option<usize>,
+    /// The label of the first node that reads it, under which a profile shows its update.
+    pub(super) layer: Option<Arc<str>>,
+    /// The chip of its update, once that is known.
+    pub(super) chip: Option<usize>,
 }
 
 impl Trainable {
     pub(super) fn plain(name: &str, dtype: DType) -> Self {
-        Self { name: name.into(), dtype, is_pruned: false, repeats: None, padding_row: None }
+        Self {
+            name: name.into(),
+            dtype,
+            is_pruned: false,
+            repeats: None,
+            padding_row: None,
+            layer: None,
+            chip: None,
+        }
     }
 }
 
@@ -94,6 +106,8 @@ impl Selection {
                 let (is_pruned, repeats, padding_row) =
                     (pruned[place], facts.repeats, facts.padding_row);
                 trained.push(Trainable {
+                    layer: None,
+                    chip: None,
                     is_pruned,
                     repeats,
                     padding_row,

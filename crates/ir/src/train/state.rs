@@ -8,9 +8,10 @@ use indexmap::IndexMap;
 use tilegraph::{DType, bf16, f16};
 
 use super::stage::Stage;
-use super::{Trainer, names};
+use super::{Trainer, names, precision};
 use crate::error::require;
 use crate::onnx::Elements;
+use crate::random::mix;
 use crate::{Data, Model, NamedArrays, Result, ValueInfo};
 
 /// Steps without overflow after which the loss scale doubles.
@@ -33,6 +34,11 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// The seed of dropout for the run that starts at this sample of a part of the step.
+    pub(super) fn seed_of_run(&self, first: usize, part: usize) -> u64 {
+        mix(mix(mix(self.seed) ^ self.steps) ^ first as u64 ^ (part as u64) << 40)
+    }
+
     pub(super) fn advance(&mut self, skipped: bool, scales_loss: bool) {
         self.steps += 1;
         self.updates += u64::from(!skipped);
@@ -90,7 +96,12 @@ impl Trainer {
     /// Replaces what [`read_weight`](Self::read_weight) gives.
     pub fn write_weight(&mut self, name: &str, values: &Array) -> Result<()> {
         let applying = self.applying.as_mut().filter(|stage| stage.holds(name));
-        applying.unwrap_or(&mut self.running).session.write_weight(name, values)
+        let (stage, copy) = (applying.unwrap_or(&mut self.running), names::working_copy(name));
+        stage.session.write_weight(name, values)?;
+        match self.plan.narrow.filter(|_| stage.holds(&copy)) {
+            Some(dtype) => stage.session.write_weight(&copy, &precision::narrowed(values, dtype)?),
+            None => Ok(()),
+        }
     }
 
     /// The names of the weights that are trained.

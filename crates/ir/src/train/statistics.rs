@@ -6,7 +6,7 @@ use ops_elementwise::Expr;
 use tilegraph::DType;
 
 use super::selection::Trainable;
-use crate::graph::{BodyId, Phase, Tags, Values};
+use crate::graph::{BodyId, Phase, Values};
 use crate::ops::batch_norm::TrainableBatchNorm;
 use crate::{Aliasing, Builder, Graph, Op, Result};
 
@@ -32,6 +32,10 @@ pub(super) fn observe(graph: &mut Graph, frozen: &HashSet<String>) -> Result<Vec
             {
                 let (weight, observed) =
                     (Trainable::plain(&name, info.dtype()), b.reshape(pair[1], info.shape())?);
+                let weight = Trainable {
+                    layer: Some(node.tags.label.clone()).filter(|it| !it.is_empty()),
+                    ..weight
+                };
                 let output = format!("train.statistic.{}", observations.len());
                 b.output(&output, observed)?;
                 observations.push(Observation { weight, output, momentum });
@@ -54,7 +58,7 @@ pub(super) fn update(b: &mut Builder, observations: &[Observation]) -> Result<()
         let observed = graph[BodyId::MAIN].outputs.remove(place);
         let old =
             latest.get(&weight.name).copied().map_or_else(|| graph.value(&weight.name), Ok)?;
-        let tags = Tags { label: weight.name.clone(), phase: Phase::Update, ..Tags::default() };
+        let tags = super::gradients::tags(weight, Phase::Update);
         let new =
             b.tagged(tags, |b| b.apply_one(MoveTowards { kept: *momentum }, &[old, observed]))?;
         latest.insert(weight.name.clone(), new);

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use formats::Array;
 use indexmap::IndexMap;
 use ops_elementwise::Scalar;
-use tilegraph::profile::TilePeak;
 use tilegraph::{DType, with_element};
 
 use super::batch::Batch;
@@ -18,11 +17,10 @@ use super::optimizer::{Rule, coefficient};
 use super::programs::{self, Form, Make, Programs, Variant};
 use super::stage::Stage;
 use super::validation::Validations;
-use super::{Optimizer, Plan, Progress, Training, mixing, names, step};
+use super::{Optimizer, OptimizerState, Plan, Progress, Training, applying, mixing, names};
 use crate::compile::passes::{self, pack::TOKEN_TABLES};
 use crate::error::require;
 use crate::graph::SEED;
-use crate::random::mix;
 use crate::{Error, Graph, NamedArrays, Result, Session, SessionOptions, ValueInfo};
 
 /// A graph compiled for training, with its weights and its optimiser's state.
@@ -67,7 +65,7 @@ pub struct Trainer {
     /// For each number of samples so far, the graph that they need if they cannot be padded.
     short: HashMap<usize, Option<Graph>>,
     packed_runs: u64,
-    options: SessionOptions,
+    pub(super) options: SessionOptions,
 }
 
 /// What one step did.
@@ -101,7 +99,7 @@ impl Step {
     }
 
     /// What the step's last run returned, with the values that the session's options fetch. A step
-    /// of [`Trainer::apply`] has none.
+    /// of [`Trainer::apply`] has none. A run of [micro-batches](Training::micro_batches) has them along a first dimension.
     pub fn outputs(&self) -> Option<&NamedArrays> {
         self.outputs.as_ref()
     }
@@ -145,30 +143,49 @@ impl Trainer {
         training: &Training,
         options: &SessionOptions,
     ) -> Result<Self> {
-        require!(options.batches.is_none(), "a trainer takes one batch in a run; leave that unset");
+        require!(
+            options.batches.is_none(),
+            "a trainer has no batches in a run; use `Training::micro_batches`"
+        );
         require!(
             options.weights.is_none() || training.precision.is_none_or(|it| it == DType::F32),
             "frozen weights that are quantised are widened to f32; leave out the precision, or the quantising"
         );
-        let mut options = SessionOptions { is_training: true, ..options.clone() };
+        require!(
+            !options.pipeline || usual == Form::Usual,
+            "a pipeline needs batches of one shape, and packed texts have many; train an export on arrays, or leave it out"
+        );
+        let is_off_chip = training.optimizer_state == OptimizerState::OffChip;
+        let is_deployed = training.micro_batches.is_some()
+            || options.pipeline
+            || options.replicas > 1
+            || is_off_chip;
+        let training = &training.clone().accumulate(training.accumulates || is_deployed);
+        let batches = training.micro_batches.or(options.pipeline.then_some(1));
+        let mut options = SessionOptions { is_training: true, batches, ..options.clone() };
+        if !options.streams_batches() || usual != Form::Usual {
+            options.batches = None;
+        }
         let mut variant =
             Variant::new(graph, (usual.clone(), Purpose::Training), training, &options)?;
         let (whole, plan, mut programs) =
-            (variant.differentiated()?, variant.plan.clone(), Programs::default());
+            (variant.differentiated(&options)?, variant.plan.clone(), Programs::default());
         options.changed_weights = plan.changed_weights().map(|it| it.name.clone()).collect();
         programs.add(variant);
+        if training.accumulates && !is_off_chip {
+            let tensors =
+                training.optimizer.rule().state().count() + usize::from(plan.narrow.is_some());
+            options.state_bytes = (tensors * plan.real.size()) as f64 / options.replicas as f64;
+        }
         let session = Session::new(&whole, &options)?;
         require!(
             options.weights.is_none() || !session.graph().compiled_in.is_empty(),
             "only weights that are not trained can be quantised, and there are none; use LoRA, or freeze some"
         );
-        let applying = match training.accumulates {
-            true => {
-                let options = SessionOptions { fetches: IndexMap::new(), ..options.clone() };
-                Some(session.beside(&step::applying(&whole, &plan)?, &options)?)
-            }
-            false => None,
-        };
+        let applying = training
+            .accumulates
+            .then(|| applying::compile(&session, &plan, &options))
+            .transpose()?;
         let progress = Progress {
             steps: 0,
             updates: 0,
@@ -178,7 +195,10 @@ impl Trainer {
         };
         let trained: HashSet<&str> = plan.changed_weights().map(|weight| &*weight.name).collect();
         let is_added = |name: &str| {
-            !graph.names.contains_key(name) && !name.ends_with(&names::gradient_sum(""))
+            let is_derived = [names::gradient_sum(""), names::working_copy("")]
+                .iter()
+                .any(|it| name.ends_with(it));
+            !graph.names.contains_key(name) && !is_derived
         };
         let weights =
             std::iter::once(&session).chain(&applying).flat_map(|it| it.graph().weights());
@@ -351,19 +371,6 @@ impl Trainer {
         std::iter::once(&self.running).chain(&self.applying).map(|stage| &stage.session)
     }
 
-    /// The most bytes that any tile needs. If the training accumulates, that is more than either
-    /// profile shows, since what each half keeps between runs stays there during the other.
-    pub fn max_tile_memory(&self) -> u64 {
-        let running = self.session().profile();
-        let applying = self.sessions().last().map_or(running, Session::profile);
-        let on_tile = |(a, b): (&TilePeak, &TilePeak)| {
-            let [a, b] = [a.memory, b.memory];
-            let passing = (a.total() - a.always_live).max(b.total() - b.always_live);
-            a.always_live.max(b.always_live) + passing
-        };
-        running.tiles().iter().zip(applying.tiles()).map(on_tile).max().unwrap_or(0)
-    }
-
     fn check_accumulates(&self) -> Result<()> {
         require!(self.applying.is_some(), "a step has halves only with `Training::accumulate`");
         Ok(())
@@ -377,13 +384,42 @@ impl Trainer {
         part: usize,
     ) -> Result<(f64, Option<NamedArrays>)> {
         let (rows, mut loss, mut last) = (self.plan.rows.unwrap_or(1), 0.0, None);
-        for start in samples.clone().step_by(rows) {
-            match self.run(batch, start..samples.end.min(start + rows), Purpose::Training, part) {
+        let (together, mut start) =
+            (self.options.batches.map(|count| count.saturating_mul(rows)), samples.start);
+        while start < samples.end {
+            let together = together.filter(|&count| count <= samples.end - start);
+            let own = start..samples.end.min(start + together.unwrap_or(rows));
+            start = own.end;
+            let outputs = match together {
+                Some(_) => self.run_together(batch, own, part),
+                None => self.run(batch, own, Purpose::Training, part),
+            };
+            match outputs {
                 Ok(outputs) => loss += scalar(last.insert(outputs), names::LOSS)?,
                 Err(error) => return self.clear_sums().and(Err(error)),
             }
         }
         Ok((loss, last))
+    }
+
+    /// Runs the program of one replica's micro-batches, which these samples fill.
+    fn run_together(
+        &mut self,
+        batch: &Batch<'_>,
+        samples: Range<usize>,
+        part: usize,
+    ) -> Result<NamedArrays> {
+        self.first_weights.read()?;
+        let (rows, progress, stage) =
+            (self.plan.rows.unwrap_or(1), self.progress, &mut self.running);
+        let arrays = batch.inputs(samples.clone(), self.plan.rows.map(|_| samples.len()))?;
+        stage.set(names::SAMPLE_WEIGHTS, &batch.row_weights(&self.plan, rows))?;
+        stage.set(names::LOSS_SCALE, &[progress.loss_scale])?;
+        stage.session.seeds =
+            samples.step_by(rows).map(|first| progress.seed_of_run(first, part)).collect();
+        stage
+            .session
+            .run_on_bytes(arrays.iter().map(|array| array.as_bytes()).enumerate().collect())
     }
 
     /// The model for a run of so many samples, unless the usual graph can take them.
@@ -396,7 +432,7 @@ impl Trainer {
             ShortRuns::Padded => return Ok(None),
             ShortRuns::NeedOwnGraph(why) => why,
             ShortRuns::Unproven(forward) => {
-                let options = SessionOptions { fetches: IndexMap::new(), ..self.options.clone() };
+                let options = programs::for_purpose(&self.options, Purpose::Evaluation);
                 let mut forward = Graph::clone(forward);
                 passes::simplify(&mut forward, &options)?;
                 if mixing::ignores_padding(
@@ -482,7 +518,8 @@ impl Trainer {
         let (rows, tables) = packing.map_or((None, Vec::new()), |it| (Some(it.0), it.1));
         inputs.extend(TOKEN_TABLES.into_iter().zip(&tables));
         self.packed_runs += u64::from(rows.is_some() && purpose == Purpose::Training);
-        let stage = match rows.is_none() && variant.is(&self.usual, Purpose::Training) {
+        let is_first = variant.is(&self.usual, Purpose::Training) && self.options.batches.is_none();
+        let stage = match rows.is_none() && is_first {
             true => first,
             false => variant.stage(rows, (&first.session, &self.plan), &self.options)?,
         };
@@ -490,8 +527,7 @@ impl Trainer {
         stage.set(names::SAMPLE_WEIGHTS, &batch.row_weights(&plan, samples.len()))?;
         stage.set(names::LOSS_SCALE, &[self.progress.loss_scale])?;
         if stage.holds(SEED) {
-            let Progress { seed, steps, .. } = self.progress;
-            let seed = mix(mix(mix(seed) ^ steps) ^ samples.start as u64 ^ (part as u64) << 40);
+            let seed = self.progress.seed_of_run(samples.start, part);
             stage.session.write_setting(SEED, &Array::from_vec(&[], vec![seed])?)?;
         }
         stage.session.run(&inputs)

@@ -7,15 +7,20 @@ use super::codelet;
 use super::optimizer::Rule;
 use crate::{Aliasing, Lowering, Op, Result, ValueInfo};
 
-/// Plain gradient descent. Takes a weight, its gradient, the rate and the share of the weight that
+/// Takes a weight, its gradient or another direction, the rate and the share of the weight that
 /// decay leaves.
 #[derive(Debug)]
-pub(super) struct SgdUpdate {
+pub(super) struct Descend {
     /// Whether a rate of NaN leaves the weight as it is.
     pub(super) guarded: bool,
+    pub(super) rule: Rule,
 }
 
-impl Op for SgdUpdate {
+impl Op for Descend {
+    fn name(&self) -> &str {
+        self.rule.name()
+    }
+
     fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
         let [weight, gradient, rate, kept] = x else { return None };
         let new = weight * kept - gradient * rate;
@@ -33,6 +38,10 @@ impl Op for SgdUpdate {
 pub(super) struct StatefulUpdate(pub(super) Rule);
 
 impl Op for StatefulUpdate {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
     fn infer(&self, inputs: &[&ValueInfo]) -> Result<Vec<ValueInfo>> {
         Ok(inputs[..self.0.changed().len()].iter().map(|&info| info.clone()).collect())
     }
@@ -92,13 +101,18 @@ impl Op for GradientFactor {
     }
 }
 
-/// Adds a gradient to a sum.
+/// Adds a gradient to a sum. If their types differ, one is `f32` and the other has 16 bits.
 #[derive(Debug)]
 pub(super) struct Accumulate;
 
 impl Op for Accumulate {
-    fn formula(&self, x: &[Expr], _: &[DType]) -> Option<Expr> {
-        Some(x.first()? + x.get(1)?)
+    fn formula(&self, x: &[Expr], types: &[DType]) -> Option<Expr> {
+        let (&[sum, gradient], [so_far, term]) = (types, x) else { return None };
+        Some(if sum == gradient {
+            so_far + term
+        } else {
+            (so_far.cast(DType::F32) + term.cast(DType::F32)).cast(sum)
+        })
     }
 
     fn aliasing(&self) -> Aliasing {

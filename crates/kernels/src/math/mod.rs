@@ -13,7 +13,7 @@ mod log;
 mod tanh;
 mod trig;
 
-pub(crate) use erf::{erf, gelu_erf};
+pub(crate) use erf::{erf, gelu_erf, normal_cdf};
 pub(crate) use exp::{
     GELU_CUBIC, GELU_LINEAR, exp, exp_of_gap, exp2, expm1, gelu_tanh, sigmoid, swish,
 };

@@ -26,6 +26,7 @@ pub(super) struct Convolve {
     pub(super) geometry: Geometry,
     pub(super) method: ConvMethod,
     pub(super) output_type: DType,
+    pub(super) partials: DType,
     pub(super) has_bias: bool,
     pub(super) has_residual: bool,
     pub(super) bounds: [f32; 2],
@@ -223,17 +224,23 @@ impl Codelet for Convolve {
         let [groups, outputs] =
             if self.method == ConvMethod::Depthwise { [y[5], 1] } else { [y[4], y[5]] };
         let block: PerDim = [y[0], y[1], y[2], y[3], groups, outputs, w[5], w[2], w[3], w[4]];
-        if target.is_host() {
+        if target.follows_cpu() {
             return host::block_cycles(target, &self.geometry, self.method, &block);
         }
         // A tile casts its partials, and then takes a pass for each further step.
         let is_bounded = self.bounds != super::options::UNBOUNDED;
-        let passes = [self.output_type != DType::F32, self.has_bias, self.has_residual, is_bounded];
+        let passes =
+            [self.output_type != self.partials, self.has_bias, self.has_residual, is_bounded];
         let vectors = vertex.len(OUTPUT).div_ceil(target.vector_width(self.output_type));
         let finish = passes.into_iter().filter(|&pass| pass).count() * (100 + 2 * vectors);
         let epilogue = self.epilogue.as_ref().map_or(0.0, MapProgram::cycles_per_element);
-        methods::fastest(target, &self.geometry, &block).0
+        methods::fastest(target, &self.geometry, self.partials, &block).0
             + finish as u64
-            + (epilogue * vertex.len(OUTPUT) as f64) as u64
+            + target.vector_cycles(epilogue * vertex.len(OUTPUT) as f64) as u64
+    }
+
+    fn products(&self, vertex: &VertexInfo<'_>) -> Option<(u64, DType)> {
+        let each = product(&vertex.shape(WEIGHTS)[2..6]);
+        Some((vertex.len(OUTPUT).saturating_mul(each) as u64, self.geometry.dtype))
     }
 }

@@ -38,16 +38,17 @@ pub(super) fn emit(
     let operands =
         if problem.geometry == geometry { operands } else { &operands.as_depthwise(&geometry)? };
     let (choice, dtype) = (plan::choose(graph, &problem, options), geometry.dtype);
-    if !graph.target().is_host() {
+    if graph.target().has_exchange() {
         let mapping = choice.mapping(OF_OUTPUT, graph.target().vector_width(dtype))?;
         graph.set_tile_mapping(&operands.output, &mapping)?;
     }
     let finishes = choice.partials() == 1;
-    let output_type = if finishes { dtype } else { DType::F32 };
+    let output_type = if finishes { dtype } else { problem.partials };
     let codelet = Arc::new(Convolve {
         geometry: problem.geometry,
         method: choice.method,
         output_type,
+        partials: problem.partials,
         has_bias: finishes && operands.bias.is_some(),
         has_residual: finishes && operands.residual.is_some(),
         bounds: if finishes { options.bounds } else { UNBOUNDED },
@@ -111,7 +112,7 @@ impl Step<'_> {
         let mapping = TileMapping::grid(&shape, cuts, |index| {
             number_of(from_fn(|dim| index[1 + dim]), blocks) * count + index[0]
         })?;
-        let partials = graph.add_variable(DType::F32, &shape, "partials")?;
+        let partials = graph.add_variable(self.codelet.partials, &shape, "partials")?;
         graph.set_tile_mapping(&partials, &mapping)?;
         Ok(partials)
     }
@@ -172,7 +173,7 @@ impl Step<'_> {
             let spans = self.spans(place);
             // Panels follow this CPU's vectors, which a tile machine's vertices must not.
             let Range { start, end } = spans[OUTPUTS];
-            let panels = if target.is_host() { (end - start) / width } else { 0 };
+            let panels = if target.follows_cpu() { (end - start) / width } else { 0 };
             let boundary = start + panels * width;
             for (columns, panels) in [(start..boundary, panels), (boundary..end, 1)] {
                 if columns.is_empty() {
@@ -250,7 +251,7 @@ impl Step<'_> {
             }
         }
         let is_staged =
-            |field: &Tensor, dims: usize| !(target.is_host() && is_dense_f32(field, dims));
+            |field: &Tensor, dims: usize| !(target.follows_cpu() && is_dense_f32(field, dims));
         let is_whole_vectors = codelet.method == ConvMethod::Depthwise
             || fields[1].shape()[6] % target.simd().lanes() == 0;
         let staged = Staged {

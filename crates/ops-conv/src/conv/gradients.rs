@@ -106,7 +106,7 @@ impl Taps {
 }
 
 /// The gradient of a [`convolution`](crate::convolution)'s weights, from its input and the gradient of
-/// its result. Of the options, only the groups, the memory proportion and the cache count.
+/// its result. Of the options, only the groups, the partials, the memory proportion and the cache count.
 pub fn convolution_weight_grad(
     graph: &mut Graph,
     input: &Tensor,
@@ -126,7 +126,7 @@ pub fn convolution_weight_grad(
 
     let stored =
         graph.add_variable(dtype, [window.kernel(), &[shape[1], shape[0]]].concat(), name)?;
-    if graph.target().is_host() {
+    if !graph.target().has_exchange() {
         graph.map_linearly(&stored)?;
     }
     let grad = stored.move_dims([shape.len() - 1, shape.len() - 2], [0, 1])?;
@@ -156,6 +156,7 @@ pub fn convolution_weight_grad(
         Operands { input, weights, output, bias: None, residual: None, of_epilogue: Vec::new() };
     let plain = ConvOptions {
         memory_proportion: options.memory_proportion,
+        partials_type: options.partials_type,
         cache: options.cache.clone(),
         winograd: false,
         ..ConvOptions::new()

@@ -33,7 +33,12 @@ impl fmt::Display for TileMethod {
 }
 
 /// The cycles of the fastest method, and which that is.
-pub(super) fn fastest(target: &Target, geometry: &Geometry, block: &PerDim) -> (u64, TileMethod) {
+pub(super) fn fastest(
+    target: &Target,
+    geometry: &Geometry,
+    partials: DType,
+    block: &PerDim,
+) -> (u64, TileMethod) {
     // No tile holds such a block, and smaller ones cannot overflow what follows.
     if product(&block.map(|size| size.max(1))) as u64 > 1 << 44 {
         return ((product(block) as u64 / 16).min(1 << 56), TileMethod::Product);
@@ -42,7 +47,7 @@ pub(super) fn fastest(target: &Target, geometry: &Geometry, block: &PerDim) -> (
         let zeros = product(&block[..INPUTS]).div_ceil(target.vector_width(geometry.dtype));
         return (50 + zeros as u64, TileMethod::Product);
     }
-    let work = Work { target, geometry, block: block.map(|size| size as u64) };
+    let work = Work { target, geometry, partials, block: block.map(|size| size as u64) };
     let candidates = [
         Some((work.as_product(block), TileMethod::Product)),
         Some((work.by_matrix_unit(), TileMethod::MatrixUnit)),
@@ -55,6 +60,7 @@ pub(super) fn fastest(target: &Target, geometry: &Geometry, block: &PerDim) -> (
 struct Work<'a> {
     target: &'a Target,
     geometry: &'a Geometry,
+    partials: DType,
     block: [u64; 10],
 }
 
@@ -80,8 +86,11 @@ impl Work<'_> {
     fn as_product(&self, block: &PerDim) -> u64 {
         let (dtype, inner) = (self.geometry.dtype, product(&block[INPUTS..]));
         let (groups, pixels) = (block[GROUPS], self.pixels() as usize);
-        let multiply =
-            ops_matmul::product_cycles(self.target, dtype, [groups, pixels, inner, block[OUTPUTS]]);
+        let multiply = ops_matmul::product_cycles(
+            self.target,
+            [dtype, self.partials],
+            [groups, pixels, inner, block[OUTPUTS]],
+        );
         let is_dense = self.geometry.axes[2].dilation == 1;
         let run = groups * block[INPUTS] * if is_dense { block[KERNEL + 2] } else { 1 };
         let [patches, run] = [groups * pixels * inner, run].map(|len| (len * dtype.size()) as u64);
@@ -92,14 +101,14 @@ impl Work<'_> {
     fn by_matrix_unit(&self) -> u64 {
         let (target, dtype, [runs, outputs]) = (self.target, self.geometry.dtype, self.share());
         let (units, depth) =
-            (target.matrix_units(dtype, DType::F32) as u64, target.matrix_inner(dtype) as u64);
+            (target.matrix_units(dtype, self.partials) as u64, target.matrix_inner(dtype) as u64);
         let worker = 17 + 16 * runs + target.matrix_row_cycles(dtype) * outputs;
-        let zeroing = 53 + self.pixels() * units / 2;
+        let zeroing = 53 + self.pixels() * units / target.vector_width(self.partials) as u64;
         // With few input channels, two or four rows of the kernel share a pass.
         let with_rows = |(rows_at_once, overhead): (u64, u64)| {
             let rows = self.block[KERNEL] * self.block[KERNEL + 1].div_ceil(rows_at_once);
             let position = 12
-                + target.matrix_load_cycles(dtype, DType::F32)
+                + target.matrix_load_cycles(dtype, self.partials)
                 + overhead
                 + self.workers() * worker;
             let kernel = rows * (14 + self.block[KERNEL + 2] * position);

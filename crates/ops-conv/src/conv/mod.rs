@@ -115,7 +115,7 @@ fn prepare(
         .map_err(|problem| Error::BadOption { option: "epilogue", problem })?;
 
     let output = add_activations(graph, dtype, shape, name)?;
-    if graph.target().is_host() {
+    if !graph.target().has_exchange() {
         map_activations(graph, &output)?;
     }
     let grouped = |x: &Tensor| grouped_activations(&x.broadcast_to(shape)?, *groups);

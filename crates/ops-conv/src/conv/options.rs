@@ -1,7 +1,7 @@
 //! The choices that a caller has.
 
 use ops_elementwise::Expr;
-use tilegraph::{PlanCache, Tensor};
+use tilegraph::{DType, PlanCache, Tensor};
 
 use crate::Epilogue;
 
@@ -18,6 +18,7 @@ pub struct ConvOptions {
     pub(super) bounds: [f32; 2],
     pub(super) epilogue: Epilogue,
     pub(super) winograd: bool,
+    pub(super) partials_type: DType,
     pub(super) memory_proportion: f64,
     pub(super) cache: Option<PlanCache>,
 }
@@ -33,6 +34,7 @@ impl Default for ConvOptions {
             bounds: UNBOUNDED,
             epilogue: Epilogue::new(),
             winograd: true,
+            partials_type: DType::F32,
             memory_proportion: 0.6,
             cache: None,
         }
@@ -76,6 +78,12 @@ impl ConvOptions {
     /// largest inputs within five positions.
     pub fn winograd(self, winograd: bool) -> Self {
         Self { winograd, ..self }
+    }
+
+    /// The type that a tile machine keeps partial sums in: `f32`, as by default, or the 16-bit type of the
+    /// operands. Any other is widened to `f32`. Sums within a vertex are in `f32` whatever this is.
+    pub fn partials_type(self, partials_type: DType) -> Self {
+        Self { partials_type, ..self }
     }
 
     /// The share of a tile's memory that temporaries may take, in place of 0.6. A plan that would

@@ -85,7 +85,7 @@ pub(super) const OF_OUTPUT: [usize; 6] = [BATCH, FIELD, FIELD + 1, FIELD + 2, GR
 const OF_WEIGHTS: [usize; 6] = [GROUPS, KERNEL, KERNEL + 1, KERNEL + 2, INPUTS, OUTPUTS];
 
 pub(super) fn choose(graph: &Graph, problem: &Problem, options: &ConvOptions) -> Choice {
-    let search = |problem: &Problem| match problem.target.is_host() {
+    let search = |problem: &Problem| match problem.target.follows_cpu() {
         true => host::choose(problem),
         false => tiles::choose(graph, problem),
     };
@@ -169,7 +169,7 @@ impl ConvPlan {
     pub fn create_input(&self, graph: &mut Graph, name: &str) -> Result<Tensor> {
         let Geometry { dtype, groups, inputs, axes, .. } = self.geometry_for(graph)?;
         let input = add_activations(graph, dtype, &self.input, name)?;
-        if graph.target().is_host() || input.is_empty() || self.input[1] != groups * inputs {
+        if !graph.target().has_exchange() || input.is_empty() || self.input[1] != groups * inputs {
             map_activations(graph, &input)?;
             return Ok(input);
         }
@@ -189,7 +189,7 @@ impl ConvPlan {
     pub fn create_weights(&self, graph: &mut Graph, name: &str) -> Result<Tensor> {
         let geometry @ Geometry { dtype, groups, inputs, outputs, .. } =
             self.geometry_for(graph)?;
-        let (taps, is_host) = (product(&self.weights[2..]), graph.target().is_host());
+        let (taps, is_host) = (product(&self.weights[2..]), graph.target().follows_cpu());
         let rows = product(&[taps, inputs]);
         let stored = match geometry.is_depthwise() {
             true => graph.add_variable(dtype, [rows, groups, 1], name)?,
@@ -240,8 +240,12 @@ impl fmt::Display for ConvPlan {
         writeln!(f, "{dtype}{input:?} with weights {dtype}{weights:?}")?;
         write!(f, "on {} of {tiles} tiles of {}, by ", self.tiles(), target.name())?;
         match choice.method {
-            _ if !target.is_host() => {
-                writeln!(f, "{}", methods::fastest(target, geometry, &block).1)
+            _ if !target.follows_cpu() => {
+                writeln!(
+                    f,
+                    "{}",
+                    methods::fastest(target, geometry, self.problem.partials, &block).1
+                )
             }
             ConvMethod::Direct => writeln!(f, "plain sums"),
             ConvMethod::Winograd => writeln!(f, "Winograd's F(4x4, 3x3)"),
@@ -264,7 +268,7 @@ impl fmt::Display for ConvPlan {
                 "\n{label:8}{batch:7}{field:>12}{groups:8}{outputs:9}{inputs:8}{kernel:>10}"
             )?;
         }
-        if target.is_host() {
+        if target.follows_cpu() {
             return Ok(());
         }
         let ([exchange, convolve, sum], total) = (choice.cycles, self.cycles());

@@ -84,6 +84,7 @@ pub(super) struct Problem {
     pub(super) tiles: usize,
     pub(super) threads: usize,
     pub(super) may_use_winograd: bool,
+    pub(super) partials: DType,
     /// The bytes of a tile that temporaries should keep within.
     pub(super) budget: usize,
 }
@@ -100,7 +101,11 @@ impl Problem {
             target: target.clone(),
             tiles: graph.tiles(),
             threads: 2 * graph.host_fineness(),
-            may_use_winograd: options.winograd && target.is_host(),
+            may_use_winograd: options.winograd && target.follows_cpu(),
+            partials: match options.partials_type == geometry.dtype && !target.follows_cpu() {
+                true => geometry.dtype,
+                false => DType::F32,
+            },
             budget: target
                 .bytes_per_tile()
                 .map_or(usize::MAX, |bytes| (bytes as f64 * proportion) as usize),

@@ -2,7 +2,7 @@
 
 use kernels::internal::ConvMethod;
 use ops_reduce::partial_sum_cycles;
-use tilegraph::{DType, Graph};
+use tilegraph::Graph;
 
 use super::methods;
 use super::plan::Choice;
@@ -59,7 +59,7 @@ fn in_steps(graph: &Graph, problem: &Problem, steps: PerDim) -> Choice {
         let (outputs, partials) = (product(&choice.split.block()[..INPUTS]), choice.partials());
         let whole = product(&choice.split.sizes[..INPUTS]).div_ceil(product(&steps));
         let share = outputs.div_ceil(partials).next_multiple_of(vector);
-        let cycles = partial_sum_cycles(graph, DType::F32, partials, [1, 1, whole], share);
+        let cycles = partial_sum_cycles(graph, problem.partials, partials, [1, 1, whole], share);
         choice.cycles[2] = choice.cycles[2].max(cycles.saturating_mul(product(&steps) as u64));
     }
     finalists.into_iter().min_by_key(|choice| rank(problem, choice)).expect("the whole is a split")
@@ -70,16 +70,16 @@ fn estimate(problem: &Problem, split: &Split<DIMS>, steps: PerDim, block: &PerDi
     let [input, weights, outputs] = geometry.elements(block);
     let received = product(&[input.saturating_add(weights), geometry.dtype.size()]);
     let (sums, partials) =
-        (outputs.saturating_mul(size_of::<f32>()), product(&split.parts[INPUTS..]));
+        (outputs.saturating_mul(problem.partials.size()), product(&split.parts[INPUTS..]));
     let moved = sums - sums / partials;
     let finish = match partials {
-        1 if geometry.dtype == DType::F32 => 0,
+        1 if geometry.dtype == problem.partials => 0,
         1 => 100 + 2 * outputs.div_ceil(target.vector_width(geometry.dtype)) as u64,
         _ => target.exchange_cycles(moved as u64, 0).saturating_add(300 + outputs as u64 / 2),
     };
     let each = [
         target.exchange_cycles(0, received as u64),
-        methods::fastest(target, geometry, block).0,
+        methods::fastest(target, geometry, problem.partials, block).0,
         finish,
     ];
     Choice {

@@ -206,7 +206,7 @@ impl Pool {
     ) -> u64 {
         let taps = self.axes.iter().map(|axis| axis.kernel as f64).product::<f64>();
         let (rows, width) = (samples as f64 * depth as f64 * height as f64, width as f64);
-        if target.is_host() {
+        if target.follows_cpu() {
             return (1500.0 + rows * width * (40.0 + taps * (10.0 + channels as f64 / 3.0))) as u64;
         }
         let (workers, vectors) =

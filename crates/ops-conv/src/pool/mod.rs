@@ -212,7 +212,7 @@ impl<'a> Call<'a> {
         let (from, to) = (channels_last(operand)?, channels_last(&result)?);
         let split = best_split(graph, &codelet, from_fn(|dim| to.shape()[dim]));
         for written in [&result].into_iter().chain(positions.filter(|_| !is_backward)) {
-            if graph.target().is_host() {
+            if !graph.target().has_exchange() {
                 map_activations(graph, written)?;
             } else {
                 let (cuts, tile) =
@@ -254,7 +254,7 @@ fn read_by(pool: &Pool, own: &[Range<usize>; 5]) -> [Range<usize>; 5] {
 
 fn best_split(graph: &Graph, pool: &Pool, sizes: [usize; 5]) -> Split<5> {
     let (target, threads) = (graph.target(), 2 * graph.host_fineness());
-    let (grain, most) = match target.is_host() {
+    let (grain, most) = match target.follows_cpu() {
         true => (64, graph.tiles().min(32 * threads)),
         false => (target.vector_width(pool.dtype), graph.tiles()),
     };
@@ -269,7 +269,7 @@ fn best_split(graph: &Graph, pool: &Pool, sizes: [usize; 5]) -> Split<5> {
         let compute = pool.block_cycles(target, if pool.is_backward { read } else { *block });
         // The host copies a block that is not whole rows.
         let copied = if block[3..] == sizes[3..] { bytes / 16 } else { bytes / 4 };
-        let time = match target.is_host() {
+        let time = match target.follows_cpu() {
             true => host_time(split.blocks(), threads, compute.saturating_add(copied)),
             false => compute.saturating_add(target.exchange_cycles(0, bytes)),
         };

@@ -11,6 +11,9 @@ use super::split::Split;
 /// With a run-time extent, a host plan also has to suit runs in which these fractions of the rows are live.
 const LIVE_FRACTIONS: [usize; 3] = [1, 4, 16];
 
+/// A plan may be slower by this much of the share of a tile that it saves, since the rest of a model needs that.
+const MEMORY_PRICE: f64 = 0.5;
+
 /// What a tile spends on turning a byte into a 16-bit float. It is assumed, and fitted to nothing.
 pub(crate) const WIDENING_CYCLES: usize = 1;
 
@@ -22,6 +25,8 @@ pub(super) struct Estimate {
     /// Bringing partials together, summing and casting them.
     pub(super) finish: u64,
     pub(super) temporary_bytes: usize,
+    /// What the budget limits: those, if the left operand lies elsewhere than planned, as an activation does.
+    pub(super) most_bytes: usize,
     /// What the search minimises.
     pub(super) score: u64,
 }
@@ -32,9 +37,9 @@ impl Estimate {
         let (target, types, block) = (&problem.target, problem.types, split.block());
         let (PerDim([groups, rows, inner, columns]), steps) =
             (block, split.serial.product() as u64);
-        let compute = steps * block_cycles(target, types, block);
+        let compute = steps * block_cycles(target, types, block, problem.held());
         let (outputs, partials) = (groups * rows * columns, split.parallel[Dim::Inner]);
-        if target.is_host() {
+        if target.follows_cpu() {
             let finish = if partials > 1 { 2_000 + outputs as u64 } else { 0 };
             let fractions =
                 &LIVE_FRACTIONS[..if problem.ragged { LIVE_FRACTIONS.len() } else { 1 }];
@@ -49,7 +54,7 @@ impl Estimate {
                 (total / problem.threads as u64 + longest).saturating_mul(fraction as u64)
             });
             let score = scores.fold(0, u64::saturating_add);
-            return Self { exchange: 0, compute, finish, temporary_bytes: 0, score };
+            return Self { exchange: 0, compute, finish, temporary_bytes: 0, most_bytes: 0, score };
         }
 
         // A tile already holds its own share of each block.
@@ -58,24 +63,35 @@ impl Estimate {
         let rhs = remote(groups * inner * columns * types.rhs.size(), split.parallel[Dim::Rows]);
         let exchange = steps * target.exchange_cycles(0, (lhs + rhs) as u64);
 
-        let (mut finish, mut temporary_bytes) = (0, lhs + rhs);
+        let (mut finish, mut bytes) =
+            (0, [lhs + rhs, groups * rows * inner * types.lhs.size() + rhs]);
         if split.has_partials(problem) {
             let partial_bytes = outputs * types.partials.size();
             let moved = remote(partial_bytes, partials);
             finish = split.output_steps() as u64 * target.exchange_cycles(moved as u64, 0);
-            temporary_bytes = temporary_bytes.max(moved) + partial_bytes;
+            bytes = bytes.map(|operands| operands.max(moved) + partial_bytes);
         }
-        Self { exchange, compute, finish, temporary_bytes, score: exchange + compute + finish }
+        let [temporary_bytes, most_bytes] = bytes;
+        Self { exchange, compute, finish, temporary_bytes, most_bytes, score: 0 }.scored(target)
     }
 
     /// Raises a [`bound`](Self::bound) to the estimate itself.
     pub(super) fn complete(self, graph: &Graph, problem: &Problem, split: &Split) -> Self {
-        if problem.target.is_host() || !split.has_partials(problem) {
+        if problem.target.follows_cpu() || !split.has_partials(problem) {
             return self;
         }
         let each = finish_cycles(graph, problem.types, split);
         let finish = self.finish.max(each.saturating_mul(split.output_steps() as u64));
-        Self { finish, score: (self.exchange + self.compute).saturating_add(finish), ..self }
+        Self { finish, ..self }.scored(&problem.target)
+    }
+
+    fn scored(self, target: &Target) -> Self {
+        let share =
+            target.bytes_per_tile().map_or(0.0, |all| self.temporary_bytes as f64 / all as f64);
+        Self {
+            score: (self.cycles() as f64 * (1.0 + MEMORY_PRICE * share.min(1.0))) as u64,
+            ..self
+        }
     }
 
     pub(super) fn cycles(&self) -> u64 {
@@ -105,16 +121,17 @@ pub(crate) fn transpose_cycles(target: &Target, bytes: usize) -> u64 {
     target.copy_cycles(bytes as u64, bytes as u64)
 }
 
-/// The cycles that one tile takes over `[groups, rows, inner, columns]`, with `f32` partials.
-pub fn product_cycles(target: &Target, dtype: DType, block: [usize; 4]) -> u64 {
-    let types = Types { lhs: dtype, rhs: dtype, partials: DType::F32, output: dtype };
-    block_cycles(target, types, PerDim(block))
+/// The cycles that one tile takes over `[groups, rows, inner, columns]`, for `[operands, partials]` of these types.
+pub fn product_cycles(target: &Target, [dtype, partials]: [DType; 2], block: [usize; 4]) -> u64 {
+    let types = Types { lhs: dtype, rhs: dtype, partials, output: dtype };
+    block_cycles(target, types, PerDim(block), None)
 }
 
-/// The cycles that one tile takes over one block.
-pub(crate) fn block_cycles(target: &Target, types: Types, block: PerDim) -> u64 {
+/// The cycles that one tile takes over one block. The matrix unit holds the operand that has the dimension
+/// `held`, or without one whichever is faster.
+pub(crate) fn block_cycles(target: &Target, types: Types, block: PerDim, held: Option<Dim>) -> u64 {
     let PerDim([groups, rows, inner, columns]) = block;
-    if target.is_host() {
+    if target.follows_cpu() {
         return host_cycles(target, types, block);
     }
     let (workers, data) = (target.workers(), types.data());
@@ -129,7 +146,7 @@ pub(crate) fn block_cycles(target: &Target, types: Types, block: PerDim) -> u64 
     let widened =
         usize::from(is_widened(types.lhs)) * rows + usize::from(is_widened(types.rhs)) * columns;
     let widening = groups * inner * widened * WIDENING_CYCLES;
-    // The matrix unit holds a piece of either operand, and the other streams through it.
+    // The matrix unit holds a piece of one operand, and the other streams through it.
     let (units, depth) = (target.matrix_units(data, types.partials), target.matrix_inner(data));
     let load = target.matrix_load_cycles(data, types.partials) as usize;
     let (setup, each_row) =
@@ -141,7 +158,12 @@ pub(crate) fn block_cycles(target: &Target, types: Types, block: PerDim) -> u64 
             25 + load + workers * (setup + each_row * rows.saturating_sub(3)).max(each_row * rows);
         50 + groups * inner.div_ceil(depth) * (15 + held.div_ceil(units) * pass)
     };
-    (widening + with_unit(rows, columns).min(with_unit(columns, rows)).min(dot_products)) as u64
+    let by_unit = match held {
+        Some(Dim::Rows) => with_unit(columns, rows),
+        Some(_) => with_unit(rows, columns),
+        None => with_unit(rows, columns).min(with_unit(columns, rows)),
+    };
+    (widening + by_unit.min(dot_products)) as u64
 }
 
 /// Two vectors of multiply-adds a cycle. The operands are fetched from the shared cache and perhaps

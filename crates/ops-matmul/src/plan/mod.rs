@@ -104,7 +104,7 @@ impl fmt::Display for MatMulPlan {
                 writeln!(f)?;
             }
         }
-        if problem.target.is_host() {
+        if problem.target.follows_cpu() {
             return Ok(());
         }
         let cost::Estimate { exchange, compute, finish, temporary_bytes, .. } = estimate;

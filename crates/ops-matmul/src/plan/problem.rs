@@ -71,6 +71,9 @@ pub(crate) struct Types {
     pub(crate) output: DType,
 }
 
+/// How many times the size of the other operand, and of the result, an operand must have to count as weights.
+const FAR_LARGER: usize = 8;
+
 /// The fewest threads that a host plan is for.
 pub(super) const FEW_THREADS: usize = 2;
 
@@ -126,7 +129,7 @@ impl Problem {
         }
         let target = graph.target().clone();
         Ok(Self {
-            types: Types::new(lhs_type, rhs_type, options, target.is_host())?,
+            types: Types::new(lhs_type, rhs_type, options, target.follows_cpu())?,
             budget: target.bytes_per_tile().map(|bytes| (bytes as f64 * proportion) as usize),
             target,
             tiles: graph.tiles(),
@@ -136,10 +139,20 @@ impl Problem {
             ragged: false,
         })
     }
+
+    /// The dimension of the operand that the matrix unit must hold. Where one is far the larger, as the weights
+    /// are for a small batch, it stays where it lies, in the unit's own order. Streaming it would rearrange it all.
+    pub(crate) fn held(&self) -> Option<Dim> {
+        let [rows, columns] = [Dim::Rows, Dim::Columns].map(|dim| self.sizes[dim]);
+        let larger = if rows > columns { Dim::Rows } else { Dim::Columns };
+        (rows.max(columns) >= FAR_LARGER * rows.min(columns)
+            && self.sizes[Dim::Inner] >= FAR_LARGER * rows.min(columns))
+        .then_some(larger)
+    }
 }
 
 impl Types {
-    fn new(lhs: DType, rhs: DType, options: &MatMulOptions, is_host: bool) -> Result<Self, String> {
+    fn new(lhs: DType, rhs: DType, options: &MatMulOptions, on_cpu: bool) -> Result<Self, String> {
         use DType::{BF16, F16, F32, F64, I32, I64, U32, U64};
         let output = options.output_type.unwrap_or(if lhs.is_fp8() { F32 } else { lhs });
         let sums_in_f32 = |dtype| matches!(dtype, F16 | BF16 | F32);
@@ -148,7 +161,7 @@ impl Types {
             if !sums_in_f32(partials) {
                 return Err(format!("partials cannot be {partials}; choose f16, bf16 or f32"));
             }
-            let widened = is_host || partials.size() < output.size();
+            let widened = on_cpu || partials.size() < output.size();
             return Ok(Self { lhs, rhs, partials: if widened { F32 } else { partials }, output });
         }
         if matches!(lhs, F64 | I32 | U32 | I64 | U64) && [rhs, output] == [lhs; 2] {

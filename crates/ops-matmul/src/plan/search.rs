@@ -25,7 +25,7 @@ pub(super) fn best_split(graph: &Graph, problem: &Problem) -> Candidate {
         candidates.retain(|it| it.0.parallel[Dim::Inner] == for_few.parallel[Dim::Inner]);
     }
     let fastest = fastest_within(graph, problem, &mut candidates, usize::MAX).unwrap_or(unsplit);
-    let Some(budget) = problem.budget.filter(|&budget| fastest.1.temporary_bytes > budget) else {
+    let Some(budget) = problem.budget.filter(|&budget| fastest.1.most_bytes > budget) else {
         return fastest;
     };
 
@@ -36,7 +36,7 @@ pub(super) fn best_split(graph: &Graph, problem: &Problem) -> Candidate {
             add_parallel_splits(problem, split, &mut candidates);
         }
     }
-    let least = candidates.iter().map(|candidate| candidate.1.temporary_bytes).min().unwrap_or(0);
+    let least = candidates.iter().map(|candidate| candidate.1.most_bytes).min().unwrap_or(0);
     let mut budget = if budget == 0 { least } else { budget };
     while budget < least {
         budget = budget.saturating_mul(2);
@@ -52,7 +52,7 @@ fn fastest_within(
     candidates: &mut Vec<Candidate>,
     bytes: usize,
 ) -> Option<Candidate> {
-    candidates.retain(|candidate| candidate.1.temporary_bytes <= bytes);
+    candidates.retain(|candidate| candidate.1.most_bytes <= bytes);
     candidates.sort_by_key(|candidate| candidate.1.score);
     let mut best: Option<Candidate> = None;
     for (split, bound) in candidates {
@@ -69,7 +69,7 @@ fn fastest_within(
 }
 
 fn add_parallel_splits(problem: &Problem, base: Split, candidates: &mut Vec<Candidate>) {
-    let is_host = problem.target.is_host();
+    let is_host = problem.target.follows_cpu();
     let tiles = problem.tiles;
     let most_partials = if is_host && !is_deep(&base) { 1 } else { tiles };
     let options = |dim: Dim, tiles| useful_counts(base.grain_count(dim) / base.serial[dim], tiles);

@@ -20,7 +20,7 @@ impl Split {
     /// The whole product on one tile.
     pub(super) fn whole(problem: &Problem) -> Self {
         let (target, types) = (&problem.target, problem.types);
-        let grains = if target.is_host() {
+        let grains = if target.follows_cpu() {
             let gemm = Gemm::new(target.simd());
             [1, gemm.tile_rows(), 256, gemm.panel_width()]
         } else {
@@ -95,7 +95,7 @@ impl Split {
 
     /// Whether vertices write partial sums, from which another step makes the output.
     pub(crate) fn has_partials(&self, problem: &Problem) -> bool {
-        let cast = !problem.target.is_host() && problem.types.partials != problem.types.output;
+        let cast = !problem.target.follows_cpu() && problem.types.partials != problem.types.output;
         self.parts(Dim::Inner) > 1 || cast
     }
 }

@@ -60,20 +60,23 @@ impl QuantisedMatMul {
         let (inner, outputs) = (self.format.inner, rows.saturating_mul(columns));
         let rounded = if let Lhs::Rounded(block) = self.lhs { inner.div_ceil(block) } else { 0 };
         let epilogue = self.epilogue.as_ref().map_or(0.0, MapProgram::cycles_per_element);
-        if !target.is_host() {
+        if !target.follows_cpu() {
             let product = match (self.lhs.stays_floats(), self.format.elements) {
                 (true, PackedElements::Bf16) => {
-                    product_cycles(target, DType::BF16, [1, rows, inner, columns])
+                    product_cycles(target, [DType::BF16, DType::F32], [1, rows, inner, columns])
                 }
                 (true, _) => {
-                    product_cycles(target, DType::F32, [1, rows, inner, columns])
+                    product_cycles(target, [DType::F32, DType::F32], [1, rows, inner, columns])
                         + (inner * columns * WIDENING_CYCLES) as u64
                 }
-                (false, _) => product_cycles(target, DType::I8, [1, rows, inner, columns]),
+                (false, _) => {
+                    product_cycles(target, [DType::I8, DType::F32], [1, rows, inner, columns])
+                }
             };
             // A pass to scale each block's sums, and two over the activations that are rounded.
             let passes = outputs * rounded.max(1) + rows * inner * 2 * rounded.min(1);
-            return product + (passes as f64 * 1.5 + epilogue * outputs as f64) as u64;
+            return product
+                + target.vector_cycles(passes as f64 * 1.5 + epilogue * outputs as f64) as u64;
         }
         const CALL_CYCLES: usize = 4000;
         const FETCH_BYTES_PER_CYCLE: usize = 10;

@@ -31,7 +31,8 @@ pub fn quantised_columns(
     let indices = indices.reshape([count, 1])?;
     let rows = graph.add_variable(DType::F32, [count, format.packed.inner], name)?;
     let live = rows.with_extents_of(&indices)?;
-    let each = if graph.target().is_host() { HOST_COLUMNS } else { count.div_ceil(graph.tiles()) };
+    let each =
+        if !graph.target().has_exchange() { HOST_COLUMNS } else { count.div_ceil(graph.tiles()) };
     let (codelet, mut set) = (Arc::new(ReadColumns(*format)), graph.compute_set(name));
     for (number, first) in (0..count).step_by(each.max(1)).enumerate() {
         let (own, tile) = (first..count.min(first + each), number % graph.tiles());
@@ -54,7 +55,8 @@ pub fn unpacked_columns(
 ) -> Result<Tensor> {
     let ([panels, _], [inner, columns]) = (format.packed_shape()?, format.shape());
     let rows = graph.add_variable(DType::F32, [columns, inner], name)?;
-    let vertices = if graph.target().is_host() { 8 * graph.host_fineness() } else { graph.tiles() };
+    let vertices =
+        if !graph.target().has_exchange() { 8 * graph.host_fineness() } else { graph.tiles() };
     let (codelet, mut set) = (Arc::new(ReadPanels(*format)), graph.compute_set(name));
     let each = panels.div_ceil(vertices).max(1);
     for (number, first) in (0..panels).step_by(each).enumerate() {

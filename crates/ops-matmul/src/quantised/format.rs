@@ -64,7 +64,7 @@ impl QuantisedFormat {
 
     /// Whether this target's CPU multiplies [`bf16`](Self::bf16) weights faster than `f32` ones.
     pub fn is_bf16_fast(target: &Target) -> bool {
-        target.is_host() && PackedProduct::has_fast_bf16(target.simd())
+        target.follows_cpu() && PackedProduct::has_fast_bf16(target.simd())
     }
 
     fn new(elements: PackedElements, [inner, columns]: [usize; 2]) -> Self {

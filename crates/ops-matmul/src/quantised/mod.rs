@@ -111,7 +111,7 @@ pub fn quantised_matmul(
     let (is_ragged, memory_proportion) = (lhs.has_extents(), options.memory_proportion);
     let cuts = plan::Problem { codelet: &codelet, shape, is_ragged, memory_proportion }.cuts(graph);
     let (tiles, across) = (graph.tiles(), cuts[1].len() - 1);
-    if options.output.is_none() && graph.target().is_host() {
+    if options.output.is_none() && !graph.target().has_exchange() {
         graph.map_linearly(&output)?;
     } else if options.output.is_none() {
         let mapping =
@@ -125,7 +125,7 @@ pub fn quantised_matmul(
     let operands = options.epilogue.operands().iter().map(spread).collect::<Result<Vec<_>, _>>()?;
 
     let (graph, blocks) = (graph.scope(name), (cuts[0].len() - 1) * across);
-    let at_once = if graph.target().is_host() { blocks } else { tiles };
+    let at_once = if graph.target().follows_cpu() { blocks } else { tiles };
     for first in (0..blocks).step_by(at_once) {
         let mut set = graph.compute_set("multiply");
         for number in first..blocks.min(first + at_once) {

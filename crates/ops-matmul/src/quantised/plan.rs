@@ -24,7 +24,7 @@ impl Problem<'_> {
     /// takes them in several steps.
     pub(super) fn cuts(&self, graph: &Graph) -> [Vec<usize>; 2] {
         let target = graph.target();
-        let grains = match target.is_host() {
+        let grains = match target.follows_cpu() {
             true => [
                 HOST_ROW_GRAIN,
                 if target.simd().lanes() == 16 { 4 * PANEL_COLUMNS } else { PANEL_COLUMNS },
@@ -42,7 +42,7 @@ impl Problem<'_> {
         let parts = all.min_by_key(|parts| {
             let block = [0, 1]
                 .map(|dim| (units[dim].div_ceil(parts[dim]) * grains[dim]).min(self.shape[dim]));
-            if target.is_host() {
+            if target.follows_cpu() {
                 (0, self.host_cycles(graph, block, parts[1]))
             } else {
                 self.tile_cost(graph, block, *parts)

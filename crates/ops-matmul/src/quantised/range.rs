@@ -25,7 +25,7 @@ impl Codelet for ValueRange {
     }
 
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
-        100 + vertex.len(0) as u64 / if vertex.target().is_host() { 4 } else { 1 }
+        100 + vertex.len(0) as u64 / if vertex.target().follows_cpu() { 4 } else { 1 }
     }
 }
 
@@ -48,7 +48,7 @@ pub fn value_range(
         order.sort_by_key(|&dim| Reverse(strides.as_ref().map(|of| of[dim])));
         x = x.permute(order)?.flatten();
     }
-    let (rows, least) = (x.dim(0)?, LEAST_BLOCK[usize::from(!graph.target().is_host())]);
+    let (rows, least) = (x.dim(0)?, LEAST_BLOCK[usize::from(!graph.target().follows_cpu())]);
     let (parts, codelet) =
         ((x.len() / least).min(rows).clamp(1, graph.tiles()), Arc::new(ValueRange));
     let graph = &mut *graph.scope(name);

@@ -50,6 +50,7 @@ pub(super) struct Attend {
     pub(super) causal: Option<Causality>,
     pub(super) cross: bool,
     pub(super) rules: ScoreRules,
+    pub(super) partials: DType,
     /// Whether an earlier stage has written the results for other opposite tokens.
     pub(super) resumes: bool,
     /// The most opposite tokens in a sequence.
@@ -249,15 +250,16 @@ impl Codelet for Attend {
             Pass::KeyGrads => (&[size, value_size], &[size, value_size]),
         };
         let scores = own as f64 * opposite as f64;
-        if target.is_host() {
+        if target.follows_cpu() {
             let lanes = if dtype == DType::F64 { 0.5 } else { target.simd().lanes() as f64 };
             let features: usize = pairing.iter().chain(mixing).sum();
             return 1000 + (scores * (0.6 * features as f64 + 12.0) / lanes) as u64;
         }
 
         // The written side stays in the matrix unit while the opposite side's rows stream past.
-        let (inner, units) = (target.matrix_inner(dtype), target.matrix_units(dtype, DType::F32));
-        let fixed = 130 + target.matrix_load_cycles(dtype, DType::F32);
+        let (inner, units) =
+            (target.matrix_inner(dtype), target.matrix_units(dtype, self.partials));
+        let fixed = 130 + target.matrix_load_cycles(dtype, self.partials);
         let product = |depth: usize, rows: usize| {
             let pass = (fixed + target.matrix_row_cycles(dtype) * rows as u64) as f64;
             50.0 + depth.div_ceil(inner) as f64 * (15.0 + own.div_ceil(units) as f64 * pass)
@@ -269,6 +271,17 @@ impl Codelet for Attend {
         let softmax = 9.0 + 1.5 * self.masks.count() as f64;
         // A tile reads eight bytes in a cycle.
         let scan = skipped.min(self.longest) * heads * (size + value_size) * dtype.size() / 8;
-        (products + softmax * scores) as u64 + scan as u64
+        (products + target.vector_cycles(softmax * scores + scan as f64)) as u64
+    }
+
+    /// Each score and its use count once, as if none were computed again.
+    fn products(&self, vertex: &VertexInfo<'_>) -> Option<(u64, DType)> {
+        let [own, opposite] = self.sides().map(|field| vertex.shape(field)[0]);
+        let scores =
+            own * (opposite - self.skipped_tokens(vertex)).min(self.longest) * vertex.shape(Q)[1];
+        Some((
+            scores.saturating_mul(vertex.shape(K)[2] + vertex.shape(V)[2]) as u64,
+            self.key_types[0],
+        ))
     }
 }

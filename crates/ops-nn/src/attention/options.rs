@@ -1,7 +1,7 @@
 //! The options of attention.
 
 use kernels::internal::ScoreRules;
-use tilegraph::Tensor;
+use tilegraph::{DType, Tensor};
 
 /// The options of [`attention_with`](crate::attention_with), which its gradient must be given too.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,9 @@ pub struct AttentionOptions {
     pub(super) mask_starts: Option<Tensor>,
     pub(super) rules: ScoreRules,
     pub(super) max_length: Option<usize>,
+    pub(super) is_aligned: bool,
+    pub(super) partials_type: Option<DType>,
+    pub(super) memory_proportion: Option<f64>,
     pub(super) max_queries: Option<usize>,
     pub(super) key_sequences: Option<[Tensor; 2]>,
 }
@@ -96,6 +99,23 @@ impl AttentionOptions {
     /// the keys that each tile must be sent.
     pub fn max_length(self, tokens: usize) -> Self {
         Self { max_length: Some(tokens), ..self }
+    }
+
+    /// A promise that each sequence starts at a multiple of [`max_length`](Self::max_length), as in a padded
+    /// batch. A tile is then sent the keys of one sequence alone, and one that starts elsewhere fails the run.
+    /// It does nothing on the host, or with [`key_sequences`](Self::key_sequences).
+    pub fn aligned(self, is_aligned: bool) -> Self {
+        Self { is_aligned, ..self }
+    }
+
+    /// The type of the partial sums that a tile's matrix unit is costed with, in place of `f32`.
+    pub fn partials_type(self, dtype: DType) -> Self {
+        Self { partials_type: Some(dtype), ..self }
+    }
+
+    /// The share of a tile that the tokens sent to it at once may take. It is never more than a quarter.
+    pub fn memory_proportion(self, proportion: f64) -> Self {
+        Self { memory_proportion: Some(proportion), ..self }
     }
 
     /// A promise that no sequence has more queries; one that does fails the run.

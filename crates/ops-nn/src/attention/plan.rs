@@ -19,8 +19,8 @@ use crate::call::{Call, computed_in};
 const KERNEL_BLOCK: usize = 64;
 /// On the host, longer blocks cut fewer sequences in two. They grow while this many remain.
 const HOST_BLOCKS: usize = 128;
-/// On a tile, fewer tokens than this would be all overhead.
-const LEAST_BLOCK: usize = 8;
+/// A stage with fewer tokens than this would be all overhead.
+const LEAST_STAGE: usize = 8;
 
 /// One head's block of tokens, which stays on one tile through all stages.
 struct Block {
@@ -46,8 +46,8 @@ impl Problem<'_> {
         let queries = [&[self.q], saved].concat();
         let blocks = self.blocks(call.graph, pass);
         let stage_len = match pass {
-            Pass::KeyGrads => stage_len(call.graph, &queries, group),
-            _ => stage_len(call.graph, &[self.k, self.v], 1),
+            Pass::KeyGrads => stage_len(call.graph, &queries, group, self.memory_proportion),
+            _ => stage_len(call.graph, &[self.k, self.v], 1, self.memory_proportion),
         };
         let stages = blocks.iter().map(|block| block.window.len().div_ceil(stage_len)).max();
         let stages = stages.unwrap_or(0).max(1);
@@ -71,6 +71,7 @@ impl Problem<'_> {
                 causal: self.causal,
                 cross: self.cross,
                 rules: self.rules,
+                partials: self.partials,
                 resumes: stage > 0,
                 longest: self.sides[1 - pass.side()].longest,
                 query_types: queries.iter().map(|tensor| tensor.dtype()).collect(),
@@ -118,10 +119,18 @@ impl Problem<'_> {
         let (own, opposite) =
             if pass == Pass::KeyGrads { (self.k, self.q) } else { (self.q, self.k) };
         let (tokens, heads, tiles) = (own.shape()[0], own.shape()[1], graph.tiles());
-        let len = if graph.target().is_host() {
+        // No block reaches across a multiple of this.
+        let spacing = self.sides[0].spacing.unwrap_or(tokens).max(1);
+        let len = if graph.target().follows_cpu() {
             KERNEL_BLOCK * (tokens * heads / (HOST_BLOCKS * KERNEL_BLOCK)).clamp(1, 4)
         } else {
-            tokens.div_ceil((tiles / heads.max(1)).max(1)).clamp(LEAST_BLOCK, KERNEL_BLOCK)
+            let (sequences, spacing) =
+                ((heads * tokens.div_ceil(spacing)).max(1), spacing.min(tokens).max(1));
+            // The busiest tile's tokens decide, and each of its blocks is sent its keys afresh.
+            let cost = |len: &usize| {
+                (sequences * spacing.div_ceil(*len)).div_ceil(tiles) * (len + LEAST_STAGE)
+            };
+            (1..=KERNEL_BLOCK).min_by_key(cost).unwrap_or(1)
         };
         // How far before and after itself a token can have a partner in its own sequence.
         let reach = self.sides[0].longest.saturating_sub(1);
@@ -134,28 +143,38 @@ impl Problem<'_> {
         };
         let mut blocks = Vec::new();
         for head in 0..heads {
-            for start in (0..tokens).step_by(len) {
-                let end = tokens.min(start + len);
+            let firsts =
+                (0..tokens).step_by(spacing).map(|first| first..tokens.min(first + spacing));
+            for (start, all) in
+                firsts.flat_map(|all| all.clone().step_by(len).map(move |it| (it, all.clone())))
+            {
+                let end = all.end.min(start + len);
                 let window = match self.cross {
                     true => 0..opposite.shape()[0],
-                    false => start.saturating_sub(before)..tokens.min(end + after),
+                    false => start.saturating_sub(before).max(all.start)..all.end.min(end + after),
                 };
-                blocks.push(Block { tile: blocks.len() % tiles, head, tokens: start..end, window });
+                blocks.push(Block { tile: 0, head, tokens: start..end, window });
             }
+        }
+        // On a tile machine, neighbours share a tile and so the keys that it is sent.
+        let each = if graph.target().has_exchange() { blocks.len().div_ceil(tiles) } else { 1 };
+        for (number, block) in blocks.iter_mut().enumerate() {
+            block.tile = number / each % tiles;
         }
         blocks
     }
 }
 
-/// How many tokens of `heads` heads of the `opposite` operands fill a quarter of a tile.
-fn stage_len(graph: &Graph, opposite: &[&Tensor], heads: usize) -> usize {
+/// How many tokens of `heads` heads of the `opposite` operands fill this `share` of a tile.
+fn stage_len(graph: &Graph, opposite: &[&Tensor], heads: usize, share: f64) -> usize {
     let token_bytes: usize = opposite.iter().map(|t| heads * t.shape()[2] * t.dtype().size()).sum();
-    let tokens = |bytes: usize| (bytes / 4 / token_bytes.max(1)).max(LEAST_BLOCK);
+    let tokens =
+        |bytes: usize| ((bytes as f64 * share) as usize / token_bytes.max(1)).max(LEAST_STAGE);
     graph.target().bytes_per_tile().map_or(usize::MAX, tokens)
 }
 
 fn map_where_written(graph: &mut Graph, tensor: &Tensor, blocks: &[Block]) -> Result<()> {
-    if graph.target().is_host() {
+    if !graph.target().has_exchange() {
         return crate::rows::map_in_memory_order(graph, tensor);
     }
     let tensor = tensor.without_extents();

@@ -1,7 +1,7 @@
 //! The checked operands of one attention.
 
 use kernels::internal::ScoreRules;
-use tilegraph::Tensor;
+use tilegraph::{DType, Tensor};
 
 use super::AttentionOptions;
 use super::causality::Causality;
@@ -22,6 +22,8 @@ pub(super) struct Problem<'a> {
     pub(super) cross: bool,
     /// The most queries in a sequence, whatever the masks allow.
     pub(super) most_queries: usize,
+    pub(super) partials: DType,
+    pub(super) memory_proportion: f64,
     /// For the queries and for the keys.
     pub(super) sides: [Side; 2],
     /// The sequences, in the order of each side's tokens.
@@ -82,7 +84,9 @@ impl<'a> Problem<'a> {
                 live = live_with(&live, &outline(operand, 1..3)?)?;
             }
             let (offsets, lengths) = (offsets.clone(), lengths.clone());
-            Ok(Side { name, offsets, lengths, live, longest: tokens.min(longest) })
+            let is_aligned = options.is_aligned && !cross && call.graph.target().has_exchange();
+            let spacing = options.max_length.filter(|&it| is_aligned && it > 0);
+            Ok(Side { name, offsets, lengths, live, longest: tokens.min(longest), spacing })
         };
         let sides = match &options.key_sequences {
             Some([key_offsets, key_lengths]) => vec![
@@ -100,7 +104,22 @@ impl<'a> Problem<'a> {
         let promises = [options.max_queries, options.max_length];
         let (most_queries, rules) =
             (promises.into_iter().flatten().fold(tokens, usize::min), options.rules);
-        Ok(Self { q, k, v, masks, rules, scale, causal, cross, most_queries, sides, tables })
+        let partials = options.partials_type.unwrap_or(DType::F32);
+        Ok(Self {
+            q,
+            k,
+            v,
+            masks,
+            rules,
+            scale,
+            causal,
+            cross,
+            most_queries,
+            partials,
+            memory_proportion: options.memory_proportion.map_or(0.25, |it| it.min(0.25)),
+            sides,
+            tables,
+        })
     }
 
     pub(super) fn output_shape(&self) -> [usize; 3] {

@@ -18,6 +18,8 @@ pub(super) struct Side {
     /// A position for each token, with the tokens' extents.
     pub(super) live: Tensor,
     pub(super) longest: usize,
+    /// What every offset is a multiple of, if that is promised.
+    pub(super) spacing: Option<usize>,
 }
 
 /// A row of one side's table. The rows ascend, and those with no tokens of that side come last.
@@ -92,6 +94,7 @@ pub(super) fn check(call: &mut Call, sides: &[Side]) -> Result<Vec<Tensor>> {
         side: side.name,
         types: [side.offsets.dtype(), side.lengths.dtype()],
         longest: side.longest,
+        spacing: side.spacing.unwrap_or(1),
     };
     let codelet = Arc::new(CheckSequences(sides.iter().map(describe).collect()));
     let fields = sides.iter().zip(&tables);
@@ -111,6 +114,7 @@ struct Limits {
     /// Of the offsets and the lengths.
     types: [DType; 2],
     longest: usize,
+    spacing: usize,
 }
 
 impl CheckSequences {
@@ -131,13 +135,15 @@ impl CheckSequences {
         }
         let (offset, length) =
             (offsets.get_integer(&[sequence])?, lengths.get_integer(&[sequence])?);
-        let Limits { side, longest: limit, .. } = self.0[side];
+        let Limits { side, longest: limit, spacing, .. } = self.0[side];
         if length == 0 {
             Ok(Entry::EMPTY)
         } else if offset < 0 || length < 0 || offset + length > tokens as i128 {
             Err(Error::SequenceOutOfRange { side, sequence, offset, length, tokens }.into())
         } else if length > limit as i128 {
             Err(Error::SequenceTooLong { side, sequence, length: length as usize, limit }.into())
+        } else if !(offset as usize).is_multiple_of(spacing) {
+            Err(Error::SequenceNotAligned { sequence, offset: offset as usize, spacing }.into())
         } else {
             Ok([offset as u32, (offset + length) as u32])
         }

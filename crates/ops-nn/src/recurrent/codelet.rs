@@ -104,10 +104,12 @@ impl Codelet for TimeStep {
         let (target, shape) = (vertex.target(), vertex.shape(0));
         let (len, workers) = (shape[shape.len() - 2] * shape[shape.len() - 1], target.workers());
         let each = self.assignments.iter().map(|Assignment { inputs, program, .. }| {
-            if target.is_host() {
+            if target.follows_cpu() {
                 return 100.0 + len as f64 * (program.cycles_per_element().min(160.0) / 8.0 + 0.5);
             }
-            let work = (program.cycles_per_element() * len.div_ceil(workers) as f64).ceil();
+            let work = target
+                .vector_cycles(program.cycles_per_element() * len.div_ceil(workers) as f64)
+                .ceil();
             workers as f64 * ((5 + 12 * inputs.len()) as f64 + work)
         });
         20 + each.sum::<f64>() as u64

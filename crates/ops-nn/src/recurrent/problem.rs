@@ -48,7 +48,7 @@ impl<'a> Problem<'a> {
         check_options(call, layer, inputs)?;
         let [steps, batch, hidden] = check_operands(call, layer, inputs)?;
         let (directions, dtype) = (layer.direction.count(), inputs.x.dtype());
-        let (tiles, is_host) = (call.graph.tiles(), call.graph.target().is_host());
+        let (tiles, is_host) = (call.graph.tiles(), call.graph.target().follows_cpu());
 
         let least = if is_host { LEAST_HOST_BLOCK } else { call.graph.target().workers() };
         let own_tiles = (tiles / directions).max(1);

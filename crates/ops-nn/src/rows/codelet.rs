@@ -1,7 +1,7 @@
 //! The vertex of every row-wise operation.
 
 use kernels::internal::{RowFn, RowOperands, is_worth_streaming};
-use tilegraph::{Codelet, CodeletError, DType, Field, Tensor, Vertex, VertexInfo};
+use tilegraph::{Codelet, CodeletError, DType, Field, Target, Tensor, Vertex, VertexInfo};
 
 use super::try_map;
 use crate::Result;
@@ -91,6 +91,11 @@ impl Rows {
         self.slots.inputs.iter().chain([&self.slots.output]).flatten()
     }
 
+    /// A tile's cycles for each element, leaving aside what a row and a step cost.
+    pub(super) fn cycles_per_element(&self, target: &Target, dtype: DType) -> f64 {
+        target.vector_cycles(self.worker_cycles()[usize::from(dtype.size() == 2)])
+    }
+
     /// The rows, and their length. A vertex that only merges has its sums for a row.
     fn size(&self, vertex: &VertexInfo) -> (usize, usize) {
         let field = self.wide().chain(&self.slots.sums).next().map_or(0, |slot| slot.field);
@@ -177,7 +182,8 @@ impl Codelet for Rows {
     fn scratch_bytes(&self, vertex: &VertexInfo<'_>) -> usize {
         let Some(slot) = self.wide().next() else { return RowFn::scratch_bytes(DType::F64, 0, 0) };
         let (rows, len) = self.size(vertex);
-        let block = if vertex.target().is_host() { HOST_BLOCK.div_ceil(len).min(rows) } else { 1 };
+        let block =
+            if vertex.target().follows_cpu() { HOST_BLOCK.div_ceil(len).min(rows) } else { 1 };
         let operands = self.wide().count() + usize::from(self.slots.in_place);
         RowFn::scratch_bytes(computed_in(slot.dtype), operands, block * len)
     }
@@ -187,11 +193,15 @@ impl Codelet for Rows {
         let dtype = self.wide().next().map(|slot| slot.dtype);
         // Merging takes an exponential or a division for each part.
         let [float, half] = if dtype.is_some() { self.worker_cycles() } else { [8.0; 2] };
-        if target.is_host() {
+        if target.follows_cpu() {
             let lanes = if dtype == Some(DType::F64) { 0.5 } else { target.simd().lanes() as f64 };
             return (rows as f64 * (80.0 + len as f64 * float / lanes)) as u64;
         }
-        let each = if dtype.is_some_and(|dtype| dtype.size() == 2) { half } else { float };
+        let each = target.vector_cycles(if dtype.is_some_and(|dtype| dtype.size() == 2) {
+            half
+        } else {
+            float
+        });
         let workers = target.workers();
         // Workers take whole rows, or share each row and then combine their sums.
         let by_rows = rows.div_ceil(workers) as f64 * (60.0 + each * len as f64);

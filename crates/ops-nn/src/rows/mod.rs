@@ -58,7 +58,10 @@ impl Rowwise {
 
         let wide = whole.inputs.iter().chain([&whole.output]).flatten().count();
         let dtype = computed_in(x.dtype());
-        let part_len = placement::part_len(call.graph.target(), len, wide * dtype.size());
+        let each = Rows::new(op, &whole).cycles_per_element(call.graph.target(), x.dtype());
+        let part_len = placement::part_len(call.graph.target(), len, wide * dtype.size()).min(
+            placement::fastest_part_len(call.graph, [rows, len], wide * x.dtype().size(), each),
+        );
         if part_len >= len {
             let shares = placement::whole_rows(call.graph, &x, wide * dtype.size())?;
             return step(call, op, "", &whole, &shares, |slots, _| Ok(slots));
@@ -111,11 +114,11 @@ fn step(
     shares: &[Share],
     narrow: impl Fn(Slots<Tensor>, &Range<usize>) -> Result<Slots<Tensor>>,
 ) -> Result<()> {
-    let on_host = call.graph.target().is_host();
+    let is_placed = call.graph.target().has_exchange();
     let mut unmapped = Vec::new();
     for tensor in slots.written() {
-        unmapped.push(!on_host && !call.graph.is_mapped(tensor));
-        if on_host && !call.graph.is_mapped(tensor) {
+        unmapped.push(is_placed && !call.graph.is_mapped(tensor));
+        if !is_placed && !call.graph.is_mapped(tensor) {
             map_in_memory_order(call.graph, tensor)?;
         }
     }

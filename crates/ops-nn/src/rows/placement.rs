@@ -30,7 +30,7 @@ fn budget(target: &Target) -> Option<usize> {
 }
 
 /// The length of the parts of a row, whose operands take `column_bytes` for each column. It
-/// decides the result's bits, so it does not depend on the mapping or the number of rows.
+/// decides the result's bits, so it does not depend on the mapping.
 pub(super) fn part_len(target: &Target, len: usize, column_bytes: usize) -> usize {
     let longest = budget(target).map_or(HOST_ROW, |bytes| bytes / column_bytes);
     if len <= longest {
@@ -38,6 +38,27 @@ pub(super) fn part_len(target: &Target, len: usize, column_bytes: usize) -> usiz
     }
     let most_parts = target.tiles().max(16 * LEAST_PARTS);
     (longest / LEAST_PARTS).max(len.div_ceil(most_parts)).next_multiple_of(16)
+}
+
+/// The length of the parts with which a few rows keep a tile machine's tiles busy, or `len` if the two further
+/// steps would cost more than that saves. An element takes `cycles` to compute.
+pub(super) fn fastest_part_len(
+    graph: &Graph,
+    [rows, len]: [usize; 2],
+    column_bytes: usize,
+    cycles: f64,
+) -> usize {
+    let (target, parts) = (graph.target(), graph.tiles() / rows);
+    if !target.has_exchange() || parts < 2 {
+        return len;
+    }
+    let step = |columns: usize| {
+        let exchange = target.exchange_cycles(0, (columns * column_bytes) as u64);
+        exchange as f64 + (target.workers() * 160) as f64 + cycles * columns as f64
+    };
+    let part = len.div_ceil(parts).max(TILE_SHARE).next_multiple_of(16);
+    let in_parts = step(part) + step(len.div_ceil(part)) + step(part) - cycles * part as f64;
+    if in_parts < step(len) { part } else { len }
 }
 
 /// Shares of the rows of `x`: where they start if that is even enough, and otherwise in order.

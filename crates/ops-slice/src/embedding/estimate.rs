@@ -55,7 +55,7 @@ impl<'a> Tile<'a> {
 
     /// An exchange in which row numbers travel too.
     fn exchange(&self, sent: usize, received: usize, lookups: usize) -> u64 {
-        if self.target.is_host() || self.grid.split.tiles() == 1 && lookups <= self.indices {
+        if !self.target.has_exchange() || self.grid.split.tiles() == 1 && lookups <= self.indices {
             return 0;
         }
         let sent = sent + self.indices.min(lookups) * ROW_NUMBER_BYTES;

@@ -92,9 +92,9 @@ impl EmbeddingPlan {
         )?;
         let indices = indices.iter().map(|(_, region)| region.len()).max().unwrap_or(0);
         let search = Search { target, tiles, problem, options, indices, most_passes };
-        let [split, update_split] = match target.is_host() {
-            true => [false, true].map(|updates| Split::on_host(&problem, tiles, updates)),
-            false => [search.best(); 2],
+        let [split, update_split] = match target.has_exchange() {
+            true => [search.best(); 2],
+            false => [false, true].map(|updates| Split::on_host(&problem, tiles, updates)),
         };
         let tile = search.tile(split);
         Ok(Self {
@@ -166,7 +166,7 @@ impl EmbeddingPlan {
         self.check_tiles(graph, name)?;
         let Problem { dtype, columns, .. } = self.grid.problem;
         let tensor = graph.add_variable(dtype, self.shape(&[rows, columns]), name)?;
-        if graph.target().is_host() {
+        if !graph.target().has_exchange() {
             graph.map_linearly(&tensor)?;
         } else {
             graph.set_tile_mapping(&tensor, &mapping(&self.grid, graph.target())?)?;

@@ -13,6 +13,9 @@ pub(crate) const MAX_PASSES: usize = 64;
 /// A share of the table that is never too large.
 const SMALL_SHARE_BYTES: usize = 64;
 
+/// On a tile, a plan may take a cycle more for every so many temporary bytes that it saves.
+const BYTES_FOR_A_CYCLE: u64 = 2;
+
 pub(super) struct Search<'a> {
     pub(super) target: &'a Target,
     pub(super) tiles: usize,
@@ -66,7 +69,7 @@ impl Search<'_> {
         let even = (groups * rows * columns * dtype.size()).div_ceil(self.tiles);
         let memory = self.target.bytes_per_tile().unwrap_or(usize::MAX);
         let allowed = (memory as f64 * self.options.memory_proportion) as usize;
-        let fair = SMALL_SHARE_BYTES.max(even + even.min(memory / 16));
+        let fair = SMALL_SHARE_BYTES.max(even + even.min(memory / 128));
         loop {
             let tile = self.tile(split);
             let uneven = tile.table_bytes().saturating_sub(fair);
@@ -79,7 +82,9 @@ impl Search<'_> {
             let excess = bytes
                 .saturating_sub(allowed)
                 .max(bytes.saturating_add(kept).saturating_sub(memory));
-            let rank = (uneven, excess, slice.cycles.saturating_add(update.cycles));
+            let rent = self.target.bytes_per_tile().map_or(0, |_| bytes as u64 / BYTES_FOR_A_CYCLE);
+            let rank =
+                (uneven, excess, slice.cycles.saturating_add(update.cycles).saturating_add(rent));
             if rank < best.0 {
                 *best = (rank, split);
             }

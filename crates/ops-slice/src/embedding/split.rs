@@ -30,7 +30,7 @@ pub(crate) struct Problem {
 impl Problem {
     /// The columns that stay together.
     pub(crate) fn grain(&self, target: &Target) -> usize {
-        if target.is_host() {
+        if target.follows_cpu() {
             target.vector_width(self.dtype)
         } else {
             WORD_BYTES.div_ceil(self.dtype.size())

@@ -68,7 +68,7 @@ impl Layout {
                 .reshape_partial(*dim..dim + 1, vec![1; lookup_dims.len()])?;
             return mapped_like(graph, &row, slices_shape, "");
         }
-        if graph.target().is_host() {
+        if !graph.target().has_exchange() {
             return Ok(graph.add_mapped_variable(table.dtype(), slices_shape, "")?);
         }
         let slices = graph.add_variable(table.dtype(), slices_shape, "")?;

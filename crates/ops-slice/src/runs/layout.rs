@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tilegraph::{Codelet, Graph, Sequence, Tensor, TileMapping};
 
 use crate::Result;
+use crate::cost::WORD_BYTES;
 use crate::strip::{Block, Strip};
 
 /// What a vertex moves on the host, unless that would make more vertices than tiles.
@@ -81,10 +82,10 @@ impl Runs<'_> {
         let (dtype, tiles) = (self.destination.dtype(), graph.tiles());
         let (rows, columns) = (self.destination.shape()[0], self.destination.shape()[1]);
         let least_columns = LEAST_VECTORS * graph.target().vector_width(dtype);
-        if !graph.target().is_host() {
+        if graph.target().has_exchange() {
             // Each vertex receives whole columns of the source, so dividing the rows pays only as
             // far as the destination is the taller.
-            let width = columns.div_ceil(tiles).next_multiple_of(least_columns);
+            let width = columns.div_ceil(tiles).next_multiple_of(WORD_BYTES.div_ceil(dtype.size()));
             let spare = (tiles / columns.div_ceil(width)).max(1);
             return (rows.div_ceil(spare).max(self.source.shape()[0]), width);
         }

@@ -87,7 +87,7 @@ fn tasks(layout: &Layout, slices: usize) -> Vec<Task<'_>> {
     for (group, places) in layout.groups.iter().enumerate() {
         for place in places.buckets.iter().filter(|place| !place.slots.is_empty()) {
             let task = |tile, slice, slots| Task { group, place, tile, slice, slots };
-            if layout.is_host() {
+            if layout.follows_cpu() {
                 let shares = layout.shares(place, &place.slots).into_iter();
                 tasks.extend(shares.map(|(tile, slots)| task(tile, 0, slots)));
             } else {

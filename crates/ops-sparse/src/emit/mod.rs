@@ -27,7 +27,7 @@ fn readable(
     let in_place = |strides: Vec<isize>| {
         dense.dtype() == DType::F32 && (strides[2] == 1 || dense.shape()[2] == 1)
     };
-    if !layout.is_host()
+    if !layout.follows_cpu()
         || dense.is_empty()
         || dense.strides().is_some_and(|strides| layout.packs || in_place(strides))
     {

@@ -41,13 +41,17 @@ impl<'a> Schedule<'a> {
         let bands =
             Vec::from_iter(layout.groups.iter().map(|group| group.cuts[side].merged(tiles)));
         let all_bands = bands.iter().map(Cuts::len).sum::<usize>().max(1);
-        let slices = if layout.is_host() { tiles / all_bands } else { layout.slices };
+        let slices = if layout.follows_cpu() { tiles / all_bands } else { layout.slices };
         Self { layout, side, slices: layout.slice_columns(n, slices), bands }
     }
 
     /// How many tasks of `group` add to each element of the result.
     pub(super) fn splits(&self, group: usize) -> usize {
-        if self.layout.is_host() { 1 } else { self.layout.groups[group].cuts[1 - self.side].len() }
+        if self.layout.follows_cpu() {
+            1
+        } else {
+            self.layout.groups[group].cuts[1 - self.side].len()
+        }
     }
 
     pub(super) fn tasks(&self, group: usize) -> Vec<Task<'a>> {
@@ -57,7 +61,7 @@ impl<'a> Schedule<'a> {
             let rows = scaled(&rows, layout.request.problem.block);
             let shares = Cuts::even(rows.len(), splits, 1);
             for split in 0..splits {
-                let (place, first_tile, sharers) = match (layout.is_host(), self.side) {
+                let (place, first_tile, sharers) = match (layout.follows_cpu(), self.side) {
                     (true, _) => (&buckets[0], band * self.slices.len(), bands.len()),
                     (false, 0) => (&buckets[band * splits + split], 0, 1),
                     (false, _) => (&buckets[split * bands.len() + band], 0, 1),

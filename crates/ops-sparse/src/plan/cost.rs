@@ -22,7 +22,7 @@ impl Work {
     pub(crate) fn cycles(self, target: &Target) -> u64 {
         let [block, blocks, rows, columns, workers] =
             [self.block, self.blocks, self.rows, self.columns, target.workers()].map(|n| n as f64);
-        if target.is_host() {
+        if target.follows_cpu() {
             let vectors = (columns / target.simd().lanes() as f64).ceil();
             return (300.0 + blocks * (2.0 + 0.6 * block * block * vectors) + 2.0 * rows * vectors)
                 as u64;
@@ -48,7 +48,7 @@ impl Work {
 
 /// Adding up `splits` sets of `len` partial sums.
 pub(crate) fn sum_cycles(target: &Target, splits: usize, len: usize) -> u64 {
-    if target.is_host() {
+    if target.follows_cpu() {
         return 100 + (splits * len / 4) as u64;
     }
     let workers = target.workers() as u64;

@@ -63,7 +63,7 @@ struct Choice {
 
 impl Choice {
     fn new(request: &Request, search: impl FnOnce() -> (Split, Estimate)) -> Self {
-        if request.target.is_host() {
+        if request.target.follows_cpu() {
             let Blocking { bands, packs } = Blocking::new(request);
             return Self { split: Split { bands, slices: 1 }, packs, estimate: None };
         }
@@ -79,7 +79,7 @@ impl Layout {
         let cuts = [0, 1].map(|side| Cuts::even(sides[side], choice.split.bands[side], 1));
         let mut layout = Self::empty(request, &choice);
         let buckets = layout.buckets_for(&cuts);
-        let room = if layout.is_host() {
+        let room = if layout.follows_cpu() {
             Room::of_whole(&layout.request, &cuts)
         } else {
             Room::of_part(&layout.request, buckets, cuts.each_ref().map(Cuts::widest))
@@ -102,7 +102,7 @@ impl Layout {
         for positions in patterns {
             let cuts = [0, 1].map(|side| match (sides[side], choice.split.bands[side]) {
                 // The host's bands of columns are sized for a cache, and are not tasks.
-                (size, bands) if side == 1 && layout.is_host() => Cuts::even(size, bands, 1),
+                (size, bands) if side == 1 && layout.follows_cpu() => Cuts::even(size, bands, 1),
                 (size, bands) => Cuts::balanced(size, bands, &sorted(positions, side)),
             });
             let (contents, _) =
@@ -142,16 +142,16 @@ impl Layout {
     }
 
     fn buckets_for(&self, cuts: &[Cuts; 2]) -> usize {
-        if self.is_host() { 1 } else { cuts[0].len() * cuts[1].len() }
+        if self.follows_cpu() { 1 } else { cuts[0].len() * cuts[1].len() }
     }
 
     fn add_group(&mut self, cuts: [Cuts; 2], buckets: Vec<Needs>) {
-        let (problem, is_host) = (&self.request.problem, self.is_host());
+        let (problem, follows_cpu) = (&self.request.problem, self.follows_cpu());
         let first_tile = self.groups.len() * self.request.tiles_per_group();
         let mut places = Vec::new();
         for (index, (words, slots, reach)) in buckets.into_iter().enumerate() {
             let bands = [index / cuts[1].len(), index % cuts[1].len()];
-            let part = |side: usize| match is_host {
+            let part = |side: usize| match follows_cpu {
                 true => 0..problem.sides()[side],
                 false => scaled(&cuts[side].band(bands[side]), problem.block),
             };
@@ -159,7 +159,7 @@ impl Layout {
                 words: shifted(0..words, self.words),
                 slots: shifted(0..slots, self.slots),
                 // The host exchanges nothing, and must see the dense rows that meet only zeros.
-                reach: reach.filter(|_| !is_host).unwrap_or_else(|| [0, 1].map(part)),
+                reach: reach.filter(|_| !follows_cpu).unwrap_or_else(|| [0, 1].map(part)),
                 first_tile: first_tile + index * self.slices,
             });
             (self.words, self.slots) = (self.words + words, self.slots + slots);
@@ -172,8 +172,8 @@ impl Layout {
         self.slots.saturating_mul(self.request.problem.area())
     }
 
-    pub(crate) fn is_host(&self) -> bool {
-        self.request.target.is_host()
+    pub(crate) fn follows_cpu(&self) -> bool {
+        self.request.target.follows_cpu()
     }
 
     pub(crate) fn spills(&self) -> bool {
@@ -192,7 +192,7 @@ impl Layout {
     pub(crate) fn shares(&self, place: &Place, range: &Range<usize>) -> Vec<(usize, Range<usize>)> {
         let values = place.slots.len() * self.request.problem.area();
         let count =
-            if self.is_host() { HOST_SHARES.min(values / LEAST_SHARE) } else { self.slices };
+            if self.follows_cpu() { HOST_SHARES.min(values / LEAST_SHARE) } else { self.slices };
         let cuts = Cuts::even(range.len(), count, 1);
         let shares = cuts.bands().enumerate().filter(|(_, share)| !share.is_empty());
         shares
@@ -203,7 +203,7 @@ impl Layout {
     /// `n` dense columns in at most `slices`.
     pub(crate) fn slice_columns(&self, n: usize, slices: usize) -> Cuts {
         let Request { target, problem, .. } = &self.request;
-        let grain = match self.is_host() {
+        let grain = match self.follows_cpu() {
             true => Spmm::panel_width(target.simd()),
             false => target.vector_width(problem.dtype),
         };

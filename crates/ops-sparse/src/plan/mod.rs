@@ -110,7 +110,7 @@ impl fmt::Display for SparsePlan {
         let most =
             |side: usize| groups.iter().map(|group| group.cuts[side].len()).max().unwrap_or(0);
         write!(f, "  bands      {} of rows, {} of columns", most(0), most(1))?;
-        if !request.target.is_host() {
+        if !request.target.follows_cpu() {
             write!(f, ", {slices} of dense columns")?;
         }
         let buckets: usize = groups.iter().map(|group| group.buckets.len()).sum();

@@ -42,12 +42,13 @@ class View {
     );
   }
 
-  /** Pans, if the item is out of sight. */
-  reveal(item) {
-    const [start, half] = [this.edges[item], (this.to - this.from) / 2];
-    if (this.edges[item + 1] <= this.from || start >= this.to)
-      this.show(start - half, start + half);
-    else this.draw();
+  /** Pans to the first of some spans of items, unless one is in sight. */
+  reveal(...spans) {
+    const { edges, from, to } = this;
+    const [start, half] = [edges[spans[0]?.[0]], (to - from) / 2];
+    const isSeen = ([first, end]) => edges[end] >= from && edges[first] <= to;
+    if (spans.length === 0 || spans.some(isSeen)) this.draw();
+    else this.show(start - half, start + half);
   }
 
   draw() {
@@ -59,7 +60,8 @@ class View {
  * `spec` has the chart's `label`, and functions: `height()`, `paint(chart)`, `chosen()` and
  * `choose(item)`, and `describe(item, y)` for the tooltip. Optionally it has `tick(position,
  * interval)` for an axis, whose ticks may be `centred()` on items; `weight(item)`, which picks the
- * item under the pointer as `columns` does; and `bars`, if its items stand apart.
+ * item under the pointer as `columns` does; `bars`, if its items stand apart; and `itemAt(x, y)`, if
+ * it places them itself.
  */
 class Chart {
   constructor(view, spec) {
@@ -128,17 +130,18 @@ class Chart {
     this.context.fillText(text, x, y);
   }
 
-  /** A box with as much of its name as fits. A path loses its outer scopes, and a phrase its end. */
-  labelledBox(colour, name, [left, right], top, height) {
+  /** A box with as much of its name as fits. A path loses its outer scopes, and a last part its middle. */
+  labelledBox(colour, name, [left, right], top, height, opacity = 1) {
     const width = right - left;
-    this.rectangle(colour, left, top, width > 3 ? width - 1 : Math.max(width, 1), height);
+    this.rectangle(colour, left, top, width > 3 ? width - 1 : Math.max(width, 1), height, opacity);
     if (width < 36) return;
     const fits = (text) => this.context.measureText(text).width <= width - 10;
     const parts = /^[^/]* /.test(name) ? [name] : name.split("/");
+    const last = [...parts.at(-1)];
     const tail = (dropped) => (dropped ? "…/" : "") + parts.slice(dropped).join("/");
-    const head = (length) => `${parts.at(-1).slice(0, length)}…`;
+    const ends = (n) => [...last.slice(0, n >> 1), "…", ...last.slice(last.length - n + (n >> 1))];
     const dropped = bisect(parts.length, (n) => fits(tail(n)));
-    const shortened = () => head(bisect(parts.at(-1).length, (n) => !fits(head(n + 1))));
+    const shortened = () => ends(bisect(last.length, (n) => !fits(ends(n + 1).join("")))).join("");
     const text =
       dropped < parts.length ? tail(dropped) : fits(parts.at(-1)) ? parts.at(-1) : shortened();
     this.text(text, left + 5, top + height / 2, "left", "text");
@@ -177,13 +180,14 @@ class Chart {
   }
 
   capacityLine(y) {
-    const [level, label] = [Math.round(y(target.capacity)), `capacity ${bytes(target.capacity)}`];
+    const level = Math.round(y(target.capacity));
     if (!target.capacity || level < 0) return;
     this.rectangle("card", GUTTER, level - 1, this.width, 3);
     for (let x = GUTTER; x < this.width; x += 8) this.rectangle("bad", x, level, 5, 1);
-    const width = this.context.measureText(label).width + 8;
-    this.rectangle("card", this.width - width, level - 15, width, 14);
-    this.text(label, this.width - 4, level - 7, "right", "bad");
+    // In the gutter it hides at most a figure of the scale.
+    this.rectangle("card", 0, level - 19, GUTTER - 2, 38);
+    this.text("capacity", GUTTER - 8, Math.max(level - 6, 6), "right", "bad");
+    this.text(bytes(target.capacity), GUTTER - 8, Math.max(level + 6, 18), "right", "bad");
   }
 
   draw() {
@@ -223,7 +227,7 @@ class Chart {
 
   drawChoice() {
     const [item, { edges, from, to }] = [this.spec.chosen(), this.view];
-    if (item === null || edges[item] > to || edges[item + 1] < from) return;
+    if (this.spec.itemAt || item === null || edges[item] > to || edges[item + 1] < from) return;
     let [left, right] = this.span(item).map(Math.round);
     // The outline must not hide a narrow item.
     if (right - left < 8) [left, right] = [left - 4, Math.min(right + 4, this.width)];
@@ -233,8 +237,9 @@ class Chart {
   }
 
   /** The item that is drawn at `x`. */
-  itemUnder(x) {
-    const { weight } = this.spec;
+  itemUnder(x, y) {
+    const { weight, itemAt } = this.spec;
+    if (itemAt) return itemAt(this.position(x), y);
     const column = weight && this.columns(weight).find(({ right }) => x < right);
     return column?.item ?? this.view.itemAt(this.position(x));
   }
@@ -245,13 +250,13 @@ class Chart {
     const yOf = (input) => input.clientY - canvas.getBoundingClientRect().top;
     canvas.onpointerdown = (input) => {
       if (input.button !== 0 || view.items === 0) return;
-      this.drag = { from: xOf(input) };
+      this.drag = { from: xOf(input), y: yOf(input) };
       if (input.isTrusted) canvas.setPointerCapture(input.pointerId);
     };
     canvas.onpointermove = (input) => {
       const x = xOf(input);
       const idle = !this.drag && x >= GUTTER && view.items > 0;
-      showTooltip(input, idle && spec.describe(this.itemUnder(x), yOf(input)));
+      showTooltip(input, idle && spec.describe(this.itemUnder(x, yOf(input)), yOf(input)));
       if (!this.drag) return;
       Object.assign(this.drag, { to: x, zooms: Math.abs(x - this.drag.from) > 4 });
       this.draw();
@@ -261,7 +266,7 @@ class Chart {
       this.drag = null;
       if (drag?.zooms)
         view.show(...[drag.from, drag.to].sort((a, b) => a - b).map((x) => this.position(x)));
-      else if (drag) spec.choose(this.itemUnder(drag.from));
+      else if (drag) spec.choose(this.itemUnder(drag.from, drag.y));
     };
     canvas.onpointerleave = canvas.onpointercancel = (input) => {
       this.drag = null;

@@ -1,7 +1,14 @@
 // The profile, what the reader has chosen in it, and the small pieces that every part draws with.
 
 const profile = JSON.parse(document.getElementById("data").textContent);
-const { target, tiles, blocks, events, steps, variables, cycleKinds, memoryKinds } = profile;
+const { target, tiles, blocks, steps, variables, cycleKinds, memoryKinds } = profile;
+const events = profile.events.map(
+  ([step, executions, memory, fullest, measured, label, start, share]) => {
+    label = profile.labels[label] ?? null;
+    return { step, executions, memory, fullest, measured, label, start, share };
+  },
+);
+const PHASES = ["forward", "recomputed", "backward", "update"];
 
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const greatest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
@@ -38,8 +45,9 @@ class Mapping {
 
 /** How one of a step's figures lies over the tiles. */
 function spreadOf(list) {
-  const [total, tiles, ...bars] = list === null ? [0, 0] : profile.lists[list];
-  return { total, tiles, bars, most: greatest(bars) };
+  const [total, tiles, ...pairs] = list === null ? [0, 0] : profile.lists[list];
+  const [bars, busy] = [0, 1].map((part) => pairs.filter((_, at) => at % 2 === part));
+  return { total, tiles, bars, busy, most: greatest(bars) };
 }
 
 function once(make) {
@@ -61,6 +69,8 @@ events.forEach((event, at) => (steps[event.step].firstEvent ??= at));
 const peaks = tiles.map(([memory, event]) => ({ memory, event, total: sum(memory) }));
 const programs = blocks.filter((block) => block.depth === 0);
 const totalCycles = sum(profile.cycles);
+const isOverflowing = profile.findings.some(({ kind }) => kind === "overflow");
+const cyclesOf = (event) => steps[event.step].total * event.executions;
 const isTimed = events.some((event) => event.measured);
 const isLive = (variable, event) =>
   !variable.live ||
@@ -107,6 +117,9 @@ const meanTime = ([runs, nanoseconds]) => nanoseconds / runs;
 
 // Elements. Strings only ever become text nodes, which is what keeps the graph's names harmless.
 
+/** The letters at the end of a name that are never cut. */
+const ENDING = 22;
+
 function el(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
   element.append(
@@ -117,7 +130,7 @@ function el(tag, properties, ...children) {
 
 const box = (className, ...children) => el("div", { className }, ...children);
 const note = (...children) => el("p", { className: "note" }, ...children);
-const named = (name) => el("span", { className: "name", title: name }, name);
+const named = (name) => el("span", { className: "path", title: name }, nameParts(name));
 const link = (text, onclick) => el("button", { className: "link", onclick }, text);
 const property = (kind) => `--${kind.replace(" ", "-")}`;
 const paint = (kind) => `background: var(${property(kind)});`;
@@ -125,14 +138,23 @@ const swatch = (kind) => el("span", { className: "swatch", style: paint(kind) })
 const row = (label, value) => box("row", label, el("span", {}, value));
 const fill = (parent, ...children) => parent.replaceChildren(...box("", ...children).childNodes);
 
-/** A link by a name from the graph. Short of room, it keeps the last part, which says most. */
-function nameLink(name, onclick) {
-  const slash = name.lastIndexOf("/");
-  const cut = slash >= 0 && name.length - slash <= 20 ? slash : name.length;
-  const parts = [name.slice(0, cut), name.slice(cut)].map((part) =>
-    el("span", { className: "name" }, part),
+/** Short of room, a name loses its middle, since its ending tells it from its kin. */
+function nameParts(name) {
+  const letters = [...name];
+  const cut = Math.max(0, letters.length - ENDING);
+  return [letters.slice(0, cut), letters.slice(cut)].map((part) =>
+    el("span", { className: "name" }, part.join("")),
   );
-  return el("button", { className: "link path", title: name, onclick }, parts);
+}
+
+const nameLink = (name, onclick) =>
+  el("button", { className: "link path", title: name, onclick }, nameParts(name));
+
+/** Puts `rest` in the place of a button that shows more, and hands the focus on to it. */
+function expandInto(button, rest) {
+  button.replaceWith(...rest);
+  rest[0].tabIndex = -1;
+  rest[0].focus({ preventScroll: true });
 }
 
 /** A row for each kind that is not zero. */

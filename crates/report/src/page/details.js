@@ -28,7 +28,7 @@ function liveTensors(event, size) {
     rest.length > 0 &&
     row(link(`and ${whole(rest.length)} more`, expand), bytes(sum(rest.map(size))));
   function expand() {
-    more.replaceWith(box("", rest.map(line)));
+    expandInto(more, [box("", rest.map(line))]);
   }
   return live.length > 0 ? [live.map(line), more] : note("No tensors");
 }
@@ -42,7 +42,11 @@ function addTilePanel() {
     required: true,
     ariaLabel: "Tile",
   });
-  input.oninput = () => input.validity.valid && choose({ tile: input.valueAsNumber });
+  input.oninput = () => {
+    if (input.validity.valid) return choose({ tile: input.valueAsNumber });
+    size.textContent = "";
+    fill(body, note(`There is no such tile. Give a number from 0 to ${tiles.length - 1}.`));
+  };
   byId("tile").append(row(el("h2", {}, "Tile", input), size), body);
   watch(() => {
     const { memory, event, total } = peaks[chosen.tile];
@@ -69,12 +73,14 @@ function addTilePanel() {
   });
 }
 
-/** One of a step's figures across the tiles. */
-function spreadBars(title, kind, { bars, most, tiles: used }, format) {
-  const bar = (value) =>
-    el("span", {
-      style: `${paint(kind)} height: ${value ? Math.max(5, (100 * value) / most) : 0}%`,
-    });
+/** One of a step's figures across its tiles. A bar is as wide as the share of its tiles that have any. */
+function spreadBars(title, kind, { bars, busy, most, tiles: used }, [first, end], format) {
+  const tilesBefore = (at) => Math.ceil((at * (end - first)) / bars.length);
+  const bar = (value, at) => {
+    const width = percent(busy[at], tilesBefore(at + 1) - tilesBefore(at));
+    const height = value ? Math.max(5, (100 * value) / most) : 0;
+    return el("span", {}, el("i", { style: `${paint(kind)} width: ${width}; height: ${height}%` }));
+  };
   return (
     used > 0 && [
       row(title, `up to ${format(most)} on ${count(used, "tile")}`),
@@ -89,10 +95,10 @@ function describeStep(at) {
     .map(([name, vertices]) => `${whole(vertices)} × ${name}`)
     .join(", ");
   const spreads = [
-    spreadBars("compute", "compute", step.compute, (cycles) => count(cycles, "cycle")),
-    spreadBars("sent", "exchange", step.sent, bytes),
-    spreadBars("received", "exchange", step.received, bytes),
-    spreadBars("copied", "copy", step.copied, bytes),
+    spreadBars("compute", "compute", step.compute, step.tiles, (cycles) => count(cycles, "cycle")),
+    spreadBars("sent", "exchange", step.sent, step.tiles, bytes),
+    spreadBars("received", "exchange", step.received, step.tiles, bytes),
+    spreadBars("copied", "copy", step.copied, step.tiles, bytes),
   ].filter(Boolean);
   const share = `${percent(step.total * event.executions, totalCycles)} of the run`;
   return [
@@ -101,6 +107,7 @@ function describeStep(at) {
     meter(cycleKinds, step.cycles, step.total),
     box("pairs", kindRows(cycleKinds, step.cycles, whole)),
     el("h3", {}, "Here"),
+    event.label && note(describeLabel(event.label)),
     row(
       `${count(step.total, "cycle")} × ${whole(event.executions)}`,
       event.executions ? share : "not the dearest case",
@@ -108,7 +115,7 @@ function describeStep(at) {
     event.measured && row("on this CPU, each", duration(meanTime(event.measured))),
     step.linkBytes > 0 && row("between chips", bytes(step.linkBytes)),
     step.hostBytes > 0 && row("to or from the host", bytes(step.hostBytes)),
-    spreads.length > 0 && el("h3", {}, `Across tiles 0 to ${tiles.length - 1}`),
+    spreads.length > 0 && el("h3", {}, `Across tiles ${step.tiles[0]} to ${step.tiles[1] - 1}`),
     ...spreads,
     el("h3", {}, "Live tensors"),
     liveTensors(at, (tensor) => tensor.mapping.total),

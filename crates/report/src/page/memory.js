@@ -36,7 +36,7 @@ function addMemoryChart() {
       );
     }
     chart.text(
-      `Only ${chosen.tensor.name}. Click for all the memory.`,
+      `${chosen.tensor.offChip ? "Off chip:" : "Only"} ${chosen.tensor.name}. Click for all the memory.`,
       GUTTER + 8,
       7,
       "left",
@@ -80,5 +80,5 @@ function addMemoryChart() {
     chart.canvas,
     legend(memoryKinds, "Each tile at its own peak. Click to choose, drag to zoom."),
   );
-  watch(() => view.reveal(order.indexOf(chosen.tile)));
+  watch(() => view.reveal([0, 1].map((past) => order.indexOf(chosen.tile) + past)));
 }

@@ -10,13 +10,15 @@ const SCRIPT: &str = concat!(
     include_str!("chart.js"),
     include_str!("table.js"),
     include_str!("overview.js"),
+    include_str!("layers.js"),
     include_str!("memory.js"),
+    include_str!("lanes.js"),
     include_str!("timeline.js"),
     include_str!("details.js"),
     include_str!("main.js"),
 );
 
-/// One self-contained HTML page: findings, memory by tile, the timeline with the memory that is
+/// One self-contained HTML page: findings, the cycles by layer and chip, memory by tile, the timeline with the memory that is
 /// live along it, and tables of steps and tensors.
 ///
 /// The page loads nothing from anywhere, and names from the graph are only ever shown as text.

@@ -6,6 +6,7 @@ const FINDING_LABELS = {
   memory_imbalance: "Uneven memory",
   compute_imbalance: "Uneven work",
   exchange_imbalance: "Uneven exchange",
+  chip_imbalance: "Uneven chips",
   rearrangement: "Rearrangement",
   gather: "Gather",
 };
@@ -22,7 +23,8 @@ const figure = (title, value, aside, ...rest) =>
 function memoryFigure() {
   const [peak, { capacity }] = [peaks[profile.fullestTile], target];
   const bar = meter(memoryKinds, peak.memory, Math.max(peak.total, capacity));
-  const inAll = `${bytes(sum(peaks.map((each) => each.total)))} on all tiles`;
+  const offChip = profile.offChipBytes ? `, and ${bytes(profile.offChipBytes)} off chip` : "";
+  const inAll = `${bytes(sum(peaks.map((each) => each.total)))} on all tiles${offChip}`;
   if (!capacity)
     return figure(
       "Memory",
@@ -65,7 +67,7 @@ function cyclesFigure() {
 
 function exchangeFigure() {
   const links =
-    target.chips > 1 && note(`${bytes(profile.linkBytes)} over the links between chips`);
+    profile.linkBytes > 0 && note(`${bytes(profile.linkBytes)} over the links between chips`);
   const exchanging = steps.filter((step) => step.received.total > 0).length;
   const where = note(`in ${whole(exchanging)} of ${count(steps.length, "distinct step")}`);
   return figure("Exchange", bytes(profile.exchangeBytes), "received by tiles", where, links);
@@ -73,8 +75,6 @@ function exchangeFigure() {
 
 function measuredFigure() {
   const times = programs.map((program) => program.measured).filter(Boolean);
-  if (times.length === 0)
-    return figure("This CPU", "Not timed", "", note("A timed run adds each step's time."));
   const runs = greatest(times.map(([runs]) => runs));
   const how = note(
     runs === 1 ? "one run" : `the mean of ${count(runs, "run")}`,
@@ -98,26 +98,33 @@ function finding({ kind, step, message }) {
       {},
       profile.remedies.map((text) => el("li", {}, prose(text))),
     );
-  const show = ["overflow", "memory_imbalance"].includes(kind)
-    ? link("Show tile", () => goTo("memory", { tile: profile.fullestTile }))
-    : step !== null && link("Show step", () => goTo("timeline", { event: steps[step].firstEvent }));
+  const isOfMemory = ["overflow", "memory_imbalance"].includes(kind);
+  const event = isOfMemory ? peaks[profile.fullestTile].event : (steps[step]?.firstEvent ?? null);
+  const show = [
+    isOfMemory && link("Show tile", () => goTo("memory", { tile: profile.fullestTile })),
+    event !== null && link("Show step", () => goTo("timeline", { event })),
+  ];
   const label = el("span", { className: "label" }, FINDING_LABELS[kind] ?? kind);
   return box(`finding ${kind}`, label, box("", prose(message), remedies), show);
 }
 
 function addOverview() {
   document.title = `${target.title} · tilegraph profile`;
-  byId("target").textContent = target.title;
-  byId("figures").append(memoryFigure(), cyclesFigure(), exchangeFigure(), measuredFigure());
+  const each = target.replicas > 1 ? `each of ${target.replicas} replicas of ` : "";
+  byId("target").textContent = each + target.title;
+  byId("figures").append(memoryFigure(), cyclesFigure(), dearestFigure(), exchangeFigure());
+  if (isTimed) byId("figures").append(measuredFigure());
 
   const [section, findings] = [byId("findings"), profile.findings.map(finding)];
   const rest = findings.splice(
     findings.length > FIRST_FINDINGS + 1 ? FIRST_FINDINGS : findings.length,
   );
-  const more = link(`Show ${rest.length} more`, () => more.replaceWith(...rest));
+  const more = link(`Show ${rest.length} more`, () => expandInto(more, rest));
   section.append(...findings, ...(rest.length ? [more] : []));
-  if (findings.length === 0)
-    section.append(note("No overflow, and no imbalance or rearrangement worth 2% of the cycles."));
+  const nothing = target.capacity
+    ? "No overflow, and no imbalance or rearrangement worth 2% of the cycles."
+    : "No rearrangement worth 2% of the cycles. Memory and balance are not judged on the host.";
+  if (findings.length === 0) section.append(note(nothing));
 
   const notes = [
     "Totals are for one run of each program. A while loop counts as one pass, and a branch as its dearest case.",

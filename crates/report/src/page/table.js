@@ -40,6 +40,7 @@ function addTable(section, { rows, columns, sortBy, noun, isChosen }) {
     const more = () => {
       shown = Math.min(shown * 4, shown + 1000);
       render();
+      (footer.querySelector("button") ?? [...body.querySelectorAll("button")].at(-1))?.focus();
     };
     const total = count(matching.length, wanted ? `matching ${noun}` : noun);
     if (shown < matching.length)
@@ -120,8 +121,8 @@ function addStepTable() {
     },
     {
       title: "Balance",
-      help: "The compute cycles of the mean tile, as a share of the slowest's",
-      value: (step) => step.compute.total / tiles.length / (step.compute.most || 1),
+      help: "The compute cycles of the mean tile that it may use, as a share of the slowest's",
+      value: (step) => step.compute.total / (step.tiles[1] - step.tiles[0] || 1) / (step.compute.most || 1),
       format: (share) => percent(share, 1),
     },
     {
@@ -145,7 +146,6 @@ function addStepTable() {
 }
 
 function addTensorTable() {
-  const spansOf = (tensor) => tensor.live ?? [[0, events.length]];
   const lifetime = (tensor) => {
     const [spans, colour] = [[], paint(tensor.live ? "temporaries" : "always live")];
     // Gaps too narrow to see are closed, since a function's temporary is live at each of its calls.
@@ -163,10 +163,13 @@ function addTensorTable() {
   const columns = [
     { title: "Name", value: (tensor) => tensor.name, cell: tensorLink },
     { title: "Type and shape", value: describeTensor },
-    { title: "Size", value: (tensor) => tensor.mapping.total, format: bytes },
+    { title: "Size", value: (tensor) => tensor.mapping.total + tensor.offChip, format: bytes },
     { title: "Tiles", value: (tensor) => tensor.mapping.tiles, format: whole },
     { title: "Most on one", value: (tensor) => tensor.mapping.most, format: bytes },
-    { title: "Kind", value: (tensor) => (tensor.live ? "temporary" : "always live") },
+    {
+      title: "Kind",
+      value: (tensor) => (tensor.offChip ? "off chip" : tensor.live ? "temporary" : "always live"),
+    },
     {
       title: "Live during",
       help: "The steps, in the order of running",

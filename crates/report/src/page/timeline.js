@@ -8,7 +8,7 @@ const MAX_DEPTH = 8;
 // With its passes folded into its width, a loop is drawn once and the axis adds up to the total.
 const AXES = {
   Cycles: {
-    width: (event) => steps[event.step].total * event.executions,
+    width: (event) => cyclesOf(event) * event.share,
     tick: whole,
     hint: "Modelled cycles. A loop's body is drawn once, as wide as all its passes.",
   },
@@ -29,6 +29,9 @@ const AXES = {
   },
 };
 
+const isParallel = events.some((event) => event.share !== 1);
+const PARALLEL_HINT = " Below the lanes, branches that run side by side share their width in turn.";
+
 const blockAround = (event, depth) =>
   blocks.find((block) => block.depth === depth && block.first <= event && event < block.end);
 
@@ -44,11 +47,15 @@ function describeBlock(block) {
   ];
 }
 
+const describeLabel = ({ layer, operator, phase }) =>
+  [layer, operator, isTraining && phase].filter(Boolean).join(" · ");
+
 function describeEvent(at) {
   const [event, step] = [events[at], steps[events[at].step]];
   const measured = event.measured && row("this CPU, each", duration(meanTime(event.measured)));
   return [
     el("b", {}, step.name),
+    event.label && note(describeLabel(event.label)),
     row("times", whole(event.executions)),
     kindRows(cycleKinds, step.cycles, whole),
     measured,
@@ -91,11 +98,18 @@ function paintPhases(chart, lanes, top) {
   });
 }
 
+const spansOf = (tensor) => tensor.live ?? [[0, events.length]];
+
 function paintLifetime(chart) {
-  for (const span of chosen.tensor?.live ?? []) {
-    const [left, right] = chart.span(...span);
-    chart.rectangle("accent", left, 0, right - left, chart.floor, 0.15);
-    chart.rectangle("accent", left, 0, right - left, 3);
+  const { edges, from, to } = chart.view;
+  for (const [first, end] of chosen.tensor ? spansOf(chosen.tensor) : []) {
+    if (edges[end] < from || edges[first] > to) continue;
+    const [start, right] = chart.span(first, end);
+    // However short a life is, it must be seen.
+    const width = Math.max(right - start, 4);
+    const left = Math.min(start, chart.width - width);
+    chart.rectangle("accent", left, 0, width, chart.floor, 0.15);
+    chart.rectangle("accent", left, 0, width, 3);
   }
 }
 
@@ -190,19 +204,23 @@ function addTimeline() {
 
   const arrange = (label) => {
     axis = AXES[label];
-    hint.textContent = axis.hint;
+    hint.textContent = axis.hint + (isParallel && axis === AXES.Cycles ? PARALLEL_HINT : "");
     view.layOut(events.map(axis.width));
   };
   const labels = Object.keys(AXES).filter((label) => isTimed || label !== "This CPU");
   charts.firstChild.append(view.reset, choice(labels, arrange, labels[totalCycles > 0 ? 0 : 1]));
   const title = (text) => el("h3", {}, text);
+  const hasLanes = target.chips > 1 && target.chips <= MAX_LANES;
+  charts.append(hint);
+  if (hasLanes) charts.append(chipLanes(view, () => axis === AXES.Cycles).canvas);
+  if (hasLanes && isTraining) charts.append(legend(phasesInUse));
   charts.append(
-    hint,
     flow.canvas,
     title("Live memory on all tiles"),
     live.canvas,
     legend(memoryKinds),
   );
   charts.append(title("On the fullest tile of the moment"), fullest.canvas);
-  watch(() => (chosen.event === null ? view.draw() : view.reveal(chosen.event)));
+  const ownSpan = () => (chosen.event === null ? [] : [[chosen.event, chosen.event + 1]]);
+  watch(() => view.reveal(...(chosen.tensor ? spansOf(chosen.tensor) : ownSpan())));
 }

@@ -32,9 +32,9 @@ fn tensors_are_exact_and_steps_are_drawn_as_bars() {
     let data = data(&report::html(&example(1000, "x")));
     assert_eq!(list(&data, &data["variables"][1]["runs"]), &json!([999, 1, 400]));
 
-    // The total, the tiles with any, and then the bars.
-    let (copy, mut last_bar) = (&data["steps"][0], vec![0; 2 + 96]);
-    (last_bar[0], last_bar[1], last_bar[97]) = (400, 1, 400);
+    // The total, the tiles with any, and then for each bar the most and how many tiles have any.
+    let (copy, mut last_bar) = (&data["steps"][0], vec![0; 2 + 2 * 96]);
+    (last_bar[0], last_bar[1], last_bar[192], last_bar[193]) = (400, 1, 400, 1);
     assert_eq!(list(&data, &copy["received"]), &json!(last_bar));
     assert_eq!(copy["phases"], json!([["sync", 125], ["exchange", 1000 + 100]]));
     assert!(copy["compute"].is_null());

@@ -7,8 +7,8 @@ use kernels::DType;
 
 use crate::vertex::VertexSet;
 use crate::{
-    Codelet, CodeletError, ComputeSet, DebugName, Error, Field, Graph, Result, Tensor, Vertex,
-    VertexInfo,
+    Codelet, CodeletError, ComputeSet, DebugName, Error, Field, Graph, Result, Tensor, TileMapping,
+    Vertex, VertexInfo,
 };
 
 #[derive(Debug)]
@@ -45,7 +45,17 @@ pub(super) fn lower(graph: &Graph, from: &Tensor, to: &Tensor) -> Result<VertexS
     }
     let mut set = ComputeSet::new(graph, name, 0..graph.target().tiles());
     let codelet = Arc::new(Copy(to.dtype()));
-    for (tile, region) in graph.machine_mapping(to).iter() {
+    let is_off_chip =
+        |it: &Tensor| it.leaves().iter().any(|leaf| graph.variable(leaf.variable).is_off_chip);
+    let mapping = match to.flatten().index(0, 0) {
+        // No tile copies these: the profile counts them from the mapping of the end that is on chip.
+        Ok(first) if is_off_chip(from) || is_off_chip(to) => {
+            let tile = graph.machine_mapping(&first).used_tiles().next().unwrap_or(0);
+            TileMapping::from_intervals(to.len(), [(tile, 0..to.len())])?
+        }
+        _ => graph.machine_mapping(to),
+    };
+    for (tile, region) in mapping.iter() {
         for part in region.split_strided(&[to, from])? {
             set.add_vertex(tile, &codelet, &[&from.select(&part)?, &to.select(&part)?])?;
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Home, Lifetime, MemoryMap, Node, Op, Step, Use};
 use crate::arena::Buffer;
 use crate::graph::{Identity, StreamInfo, Transfer, Variable};
-use crate::profile::Analysis;
+use crate::profile::{Analysis, Label};
 use crate::tensor::VariableId;
 use crate::vertex::Source;
 use crate::{Profile, Target, Tensor};
@@ -29,6 +29,8 @@ pub(crate) struct Compiled {
     pub(crate) streams: Vec<StreamInfo>,
     pub(crate) entries: Vec<Entry>,
     pub(crate) steps: Vec<Step>,
+    pub(crate) labels: Vec<Label>,
+    pub(crate) replicas: usize,
     pub(crate) lifetimes: Vec<Lifetime>,
     pub(crate) memory: MemoryMap,
     /// What each thread needs for the most demanding vertex.

@@ -46,6 +46,16 @@ fn list(f: &mut Formatter<'_>, compiled: &Compiled, node: &Node, depth: usize) -
     let stream_name = |stream: &usize| compiled.streams[*stream].batch.name();
     match &node.op {
         Op::Sequence(parts) => parts.iter().try_for_each(|part| list(f, compiled, part, depth)),
+        Op::Parallel(branches) => {
+            line(f, format_args!("side by side"))?;
+            branches.iter().try_for_each(|(branch, _)| {
+                line(f, format_args!("  branch"))?;
+                list(f, compiled, branch, depth + 2)
+            })
+        }
+        Op::Collective(kind, tensors) => {
+            line(f, format_args!("{kind:?} of {} tensors", tensors.len()))
+        }
         Op::Step(step) => line(f, format_args!("{}", compiled.steps[*step])),
         Op::Repeat { count, body } => block(f, format_args!("repeat {count}"), body),
         Op::While { condition, predicate, while_true, body } => {

@@ -105,6 +105,7 @@ impl Pass<'_> {
     fn node(&mut self, node: &Node) {
         match &node.op {
             Op::Sequence(parts) => parts.iter().for_each(|part| self.node(part)),
+            Op::Parallel(branches) => branches.iter().for_each(|branch| self.node(&branch.0)),
             Op::Call { body, .. } => self.node(body),
             Op::Step(step) => self.apply(&self.steps[*step].effects, *node.times.end()),
             Op::Repeat { count: 0, .. } => {}

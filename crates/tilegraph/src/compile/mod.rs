@@ -8,6 +8,7 @@
 mod copy;
 mod effects;
 mod executable;
+mod footprint;
 mod listing;
 mod liveness;
 mod placement;
@@ -15,12 +16,14 @@ mod race;
 mod schedule;
 mod step;
 mod storage;
+pub(crate) mod threads;
 
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use copy::is_copy;
 pub use executable::Executable;
 pub(crate) use executable::{Compiled, Entry};
+pub(crate) use footprint::Tiles;
 pub(crate) use liveness::Lifetime;
 pub(crate) use schedule::{Node, Op, Probe, Time};
 pub(crate) use step::Step;
@@ -109,13 +112,15 @@ impl Graph {
             entries: entries.collect(),
             scratch_bytes: schedule.steps.iter().map(|step| step.scratch_bytes).max().unwrap_or(0),
             steps: schedule.steps,
+            labels: schedule.labels.into_iter().collect(),
+            replicas: self.replicas(),
             lifetimes,
             memory,
             analysis: OnceLock::new(),
             is_used_whole: OnceLock::new(),
         }));
         if !options.allow_out_of_memory
-            && !self.target().is_host()
+            && self.target().bytes_per_tile().is_some()
             && let Some(overflow) = executable.profile().overflow()
         {
             return Err(Error::TileOverflow(Box::new(overflow)));

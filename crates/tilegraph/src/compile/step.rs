@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::effects::{Counts, Effects, Touch};
-use super::race;
+use super::{is_copy, race};
 use crate::algebra::Set;
+use crate::tensor::VariableId;
 use crate::vertex::{Access, VertexRecord, VertexSet};
 use crate::{Error, Graph, Result};
 
@@ -25,6 +26,8 @@ pub(crate) struct Step {
     pub(super) effects: Effects,
     /// The most scratch that any vertex needs.
     pub(super) scratch_bytes: usize,
+    /// Whether the replicas share it out.
+    pub(crate) is_sharded: bool,
 }
 
 impl Step {
@@ -33,6 +36,16 @@ impl Step {
         graph.identity().check_same(&set.graph, "compile", format_args!("compute set {op}"))?;
         let (touches, owners) = touches(&set);
         let effects = Effects::new(graph, op, touches.iter())?;
+        if let Some(variable) = effects
+            .variables()
+            .map(|it| graph.variable(it.0))
+            .find(|it| it.is_off_chip && !is_copy(&set))
+        {
+            return Err(Error::OffChipOperand {
+                set: set.name.clone(),
+                variable: variable.info.clone(),
+            });
+        }
         if let Some((writer, other)) = race::find_conflict(&touches, graph.identity().meter()) {
             let describe = |touch: usize| {
                 let (vertex, field, is_extent) = owners[touch];
@@ -56,7 +69,12 @@ impl Step {
         order.sort_by_key(|&vertex| set.vertices[vertex].tile);
         let tasks = tasks(&order, &set.vertices);
         let scratch_bytes = set.vertices.iter().map(|vertex| vertex.scratch.end).max().unwrap_or(0);
-        Ok(Self { set, order, tasks, effects, scratch_bytes })
+        Ok(Self { set, order, tasks, effects, scratch_bytes, is_sharded: false })
+    }
+
+    /// The variables that it uses.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = VariableId> {
+        self.effects.variables().map(|used| used.0)
     }
 
     pub(crate) fn set(&self) -> &VertexSet {

@@ -35,6 +35,10 @@ impl Interpreter<'_> {
         let started = (!self.clocks.is_empty()).then(Instant::now);
         match &node.op {
             Op::Sequence(parts) => parts.iter().try_for_each(|part| self.node(part))?,
+            Op::Parallel(branches) => {
+                branches.iter().try_for_each(|branch| self.node(&branch.0))?
+            }
+            Op::Collective(..) => {}
             Op::Step(step) => self.frame.execute(&self.compiled.steps[*step], self.pool)?,
             Op::Repeat { count, body } => (0..*count).try_for_each(|_| self.round(body))?,
             Op::Call { body, .. } => self.node(body)?,

@@ -1,6 +1,7 @@
 //! The graph: a target, and the variables laid out on it.
 
 mod host;
+mod residence;
 mod scope;
 mod shared;
 mod transfer;
@@ -48,6 +49,7 @@ pub struct Graph {
     /// The names of the open scopes.
     prefix: DebugName,
     threads: usize,
+    replicas: usize,
 }
 
 /// Marks what a graph has made as its own.
@@ -97,6 +99,7 @@ impl Graph {
             streams: Vec::new(),
             prefix: DebugName::default(),
             threads: default_threads(),
+            replicas: 1,
         }
     }
 
@@ -115,7 +118,7 @@ impl Graph {
     /// How many times finer than for two threads work is worth cutting. It is 1 on a tile machine.
     #[doc(hidden)] // For the operation libraries.
     pub fn host_fineness(&self) -> usize {
-        if self.target.is_host() {
+        if self.target.follows_cpu() {
             self.threads.min(self.target.tiles()).div_ceil(2).max(1)
         } else {
             1
@@ -225,7 +228,13 @@ impl Graph {
         let constant = matches!(storage, Storage::Constant(_));
         let id = VariableId { number: self.variables.len() as u32, constant };
         let tensor = Tensor::whole(&self.identity, name, dtype, shape, id);
-        self.variables.push(Variable { info: tensor.info(), tiles: Arc::default(), storage });
+        self.variables.push(Variable {
+            info: tensor.info(),
+            tiles: Arc::default(),
+            storage,
+            is_off_chip: false,
+            is_sharded: false,
+        });
         Ok(tensor)
     }
 

@@ -13,6 +13,10 @@ pub(crate) struct Variable {
     /// The machine's tile for each element that has one. Clones share it until one is remapped.
     pub(crate) tiles: Arc<RegionMap<u32>>,
     pub(crate) storage: Storage,
+    /// Whether it lies in the DRAM of its tiles' chips.
+    pub(crate) is_off_chip: bool,
+    /// Whether each replica keeps only its share.
+    pub(crate) is_sharded: bool,
 }
 
 /// Where a variable's values are kept.

@@ -1,7 +1,5 @@
 //! From compiled programs to a profile.
 
-use super::owners::Directory;
-use super::steps::Accountant;
 use super::timeline::Timeline;
 use super::{Contents, Measured, Profile, findings, json, memory};
 use crate::compile::{Compiled, Time};
@@ -15,15 +13,16 @@ pub(crate) struct Analysis {
 
 impl Analysis {
     pub(crate) fn new(compiled: &Compiled) -> Self {
-        let directory = Directory::new(&compiled.variables, compiled.graph.meter());
         let Timeline { accountant, steps, mut events, blocks, event_times, block_times, .. } =
-            Timeline::new(compiled, Accountant::new(&compiled.target, directory));
+            Timeline::new(compiled);
         let (event_times, event_clocks): (Vec<_>, _) = event_times.into_iter().unzip();
         let variables = memory::variables(compiled, &event_times);
-        let tiles = memory::sweep(accountant.fixed, &variables, &steps, &mut events);
+        let tiles = memory::sweep(accountant.into_fixed_memory(), &variables, &steps, &mut events);
         let mut profile = Profile(Contents {
             version: json::VERSION,
             target: (*compiled.target).clone(),
+            replicas: compiled.replicas,
+            labels: compiled.labels.clone(),
             findings: Vec::new(),
             blocks,
             events,

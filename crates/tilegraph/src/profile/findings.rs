@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 
 use super::text::{count, number, percent, printable};
-use super::{Profile, Step, StepKind};
+use super::{BlockKind, Profile, Step, StepKind};
 
 /// A step is reported if at least one part in this many of all the cycles is at stake.
 const NOTABLE: u64 = 50;
@@ -19,12 +19,14 @@ const MAX_STEP_FINDINGS: usize = 10;
 pub enum FindingKind {
     /// A tile needs more memory than it has.
     Overflow,
-    /// A tile is over half full, and holds more than twice the mean.
+    /// A tile is over half full, and holds more than twice the mean of its chip.
     MemoryImbalance,
-    /// A step's slowest tile computes for more than twice the mean over all tiles.
+    /// A step's slowest tile computes for more than twice the mean over the tiles that it may use.
     ComputeImbalance,
-    /// A step's busiest tile exchanges more than twice the mean over all tiles.
+    /// A step's busiest tile exchanges more than twice the mean over the tiles that it may use.
     ExchangeImbalance,
+    /// Of chips that work side by side, the busiest has a quarter more to do than the mean.
+    ChipImbalance,
     /// A copy, which only rearranges data.
     Rearrangement,
     /// Fields that are gathered because their tensors are not laid out as the codelet wants.
@@ -53,15 +55,35 @@ pub(super) fn find(profile: &Profile) -> Vec<Finding> {
             let cycles = cycles.saturating_mul(step.executions);
             if cycles > 0 && cycles >= total / NOTABLE {
                 let (name, share) = (printable(&step.name), percent(cycles, total));
-                let message = format!("`{name}` {}", explain(profile, step, kind, &share));
+                let message = format!("`{name}` {}", explain(step, kind, &share));
                 findings.push(Finding { kind, step: Some(at), cycles, message });
             }
         }
     }
+    findings.extend(of_chips(profile));
     findings.sort_by_key(|finding| Reverse(finding.cycles));
+    findings.dedup_by(|a, b| a.message == b.message);
     findings.truncate(MAX_STEP_FINDINGS);
     findings.splice(0..0, of_memory(profile));
     findings
+}
+
+fn of_chips(profile: &Profile) -> Option<Finding> {
+    profile.blocks().iter().find(|block| block.kind == BlockKind::Parallel)?;
+    let (busy, total) = (profile.layers().chips, profile.cycles().total());
+    let (chip, &most) = busy.iter().rev().max_by_key(|chip| chip.1)?;
+    let mean = super::sum(busy.values().copied()) / profile.target().chips() as u64;
+    let message = format!(
+        "chip {chip} works for {} of the run, and the mean chip for {}; move layers to the others",
+        percent(most, total),
+        percent(mean, total)
+    );
+    (most / 5 * 4 > mean).then(|| Finding {
+        kind: FindingKind::ChipImbalance,
+        step: None,
+        cycles: most - mean,
+        message,
+    })
 }
 
 fn of_memory(profile: &Profile) -> Vec<Finding> {
@@ -71,7 +93,9 @@ fn of_memory(profile: &Profile) -> Vec<Finding> {
     let finding = |kind, message| Finding { kind, step, cycles: 0, message };
     let mut findings = Vec::new();
     findings.extend(profile.overflow().map(|o| finding(FindingKind::Overflow, o.headline())));
-    let mean = profile.total_memory().total() / profile.target().tiles() as u64;
+    let each = profile.target().tiles_per_chip();
+    let chip = profile.tiles()[tile / each * each..][..each].iter();
+    let mean = super::sum(chip.map(|peak| peak.memory.total())) / each as u64;
     if bytes > capacity as u64 / 2 && bytes / 2 > mean {
         let (bytes, mean) = (number(bytes), number(mean));
         let mut message = format!("tile {tile} holds {bytes} bytes, against a mean of {mean}");
@@ -87,13 +111,17 @@ fn of_memory(profile: &Profile) -> Vec<Finding> {
 fn waste(profile: &Profile, step: &Step) -> Vec<(FindingKind, u64)> {
     let target = profile.target();
     let above_mean = |most: u64, total: u64| {
-        let mean = total.div_ceil(target.tiles() as u64);
+        let mean = total.div_ceil(step.tiles.len().max(1) as u64);
         if most / 2 > mean { most - mean } else { 0 }
     };
     match step.kind {
-        StepKind::Copy => vec![(FindingKind::Rearrangement, step.cycles.total())],
+        StepKind::Copy if step.link_bytes() == 0 => {
+            vec![(FindingKind::Rearrangement, step.cycles.total())]
+        }
         // On the host a tile is only a piece of work, and few pieces are no fault.
-        StepKind::Compute if target.is_host() => vec![(FindingKind::Gather, step.cycles.copy)],
+        StepKind::Compute if !target.has_exchange() => {
+            vec![(FindingKind::Gather, step.cycles.copy)]
+        }
         StepKind::Compute => {
             let uneven = [&step.inputs, &step.outputs].map(|exchange| {
                 above_mean(
@@ -115,8 +143,8 @@ fn waste(profile: &Profile, step: &Step) -> Vec<(FindingKind, u64)> {
     }
 }
 
-fn explain(profile: &Profile, step: &Step, kind: FindingKind, share: &str) -> String {
-    let tiles = profile.target().tiles();
+fn explain(step: &Step, kind: FindingKind, share: &str) -> String {
+    let tiles = step.tiles.len().max(1);
     match kind {
         FindingKind::ComputeImbalance => format!(
             "computes on {} of {}, the slowest for {} cycles against a mean of {}; spreading the \

@@ -7,11 +7,11 @@ use serde::Deserialize;
 use super::{Contents, Profile};
 use crate::{Error, Result};
 
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 
 impl Profile {
-    /// The whole profile as one line of JSON: a `version`, the `target`, and a list for each of
-    /// `findings`, `blocks`, `events`, `steps`, `variables` and `tiles`, with the fields of their types.
+    /// The whole profile as one line of JSON: a `version`, the `target`, `replicas`, and a list for each of
+    /// `labels`, `findings`, `blocks`, `events`, `steps`, `variables` and `tiles`, with the fields of their types.
     pub fn to_json(&self) -> String {
         serde_json::to_string(&self.0).expect("a profile is only numbers, text and lists")
     }
@@ -32,7 +32,12 @@ impl Profile {
                  upgrade tilegraph"
             )));
         }
-        let contents: Contents = serde_json::from_str(text).map_err(|e| refuse(e.to_string()))?;
+        let mut contents: Contents =
+            serde_json::from_str(text).map_err(|e| refuse(e.to_string()))?;
+        // In version 1 every step could use the whole machine.
+        if std::mem::replace(&mut contents.version, VERSION) == 1 {
+            contents.steps.iter_mut().for_each(|step| step.tiles = 0..contents.target.tiles());
+        }
         match contents.first_bad_table() {
             Some(table) => Err(refuse(format!("its `{table}` do not match the rest of it"))),
             None => Ok(Self(contents)),
@@ -47,7 +52,10 @@ impl Contents {
         let (events, steps) = (self.events.len(), self.steps.len());
         let within = |span: &std::ops::Range<usize>| span.start <= span.end && span.end <= events;
         let steps_fit = self.steps.iter().all(|step| {
-            [&step.copied, &step.compute, &step.buffers].iter().all(|tally| tally.is_within(tiles))
+            step.tiles.end <= tiles
+                && [&step.copied, &step.compute, &step.buffers]
+                    .iter()
+                    .all(|tally| tally.is_within(tiles))
                 && [&step.inputs, &step.outputs].iter().all(|exchange| {
                     exchange.sent.is_within(tiles)
                         && exchange.received.is_within(tiles)
@@ -59,8 +67,14 @@ impl Contents {
         let nested = self.blocks.iter().enumerate().all(|(at, block)| block.depth <= at);
         let checks = [
             ("tiles", self.tiles.len() == tiles && peaks_fit),
+            ("replicas", self.replicas > 0),
             ("steps", steps_fit),
-            ("events", self.events.iter().all(|event| event.step < steps)),
+            (
+                "events",
+                self.events
+                    .iter()
+                    .all(|it| it.step < steps && it.label.is_none_or(|at| at < self.labels.len())),
+            ),
             ("blocks", nested && self.blocks.iter().all(|block| within(&block.events))),
             ("findings", self.findings.iter().all(|f| f.step.is_none_or(|step| step < steps))),
             (

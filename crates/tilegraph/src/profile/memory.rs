@@ -14,13 +14,17 @@ const GROUP: usize = 64;
 pub(super) fn variables(compiled: &Compiled, event_times: &[Time]) -> Vec<Variable> {
     let mut used = vec![false; compiled.variables.len()];
     compiled.entries.iter().flat_map(|entry| &entry.uses).for_each(|u| used[u.variable] = true);
+    let mut in_shards = vec![false; used.len()];
+    let sharded = compiled.steps.iter().filter(|step| step.is_sharded);
+    sharded.flat_map(|step| step.variables()).for_each(|it| in_shards[it.index()] = true);
     let (mut tallies, mut variables) = (HashMap::new(), Vec::new());
-    for ((variable, lifetime), used) in compiled.variables.iter().zip(&compiled.lifetimes).zip(used)
+    for (number, (variable, lifetime)) in
+        compiled.variables.iter().zip(&compiled.lifetimes).enumerate()
     {
         let (always_live, spans) = match (&variable.storage, lifetime) {
             (Storage::Automatic, Lifetime::Spans(spans)) => (false, &spans[..]),
             (Storage::Automatic | Storage::Persistent, _) => (true, &[][..]),
-            _ => (used, &[][..]),
+            _ => (used[number], &[][..]),
         };
         let events = spans.iter().map(|&(first, last)| {
             event_times.partition_point(|&t| t < first)..event_times.partition_point(|&t| t <= last)
@@ -30,18 +34,28 @@ pub(super) fn variables(compiled: &Compiled, event_times: &[Time]) -> Vec<Variab
             continue;
         }
         let (info, size) = (&variable.info, variable.info.dtype().size() as u64);
-        let bytes = tallies.entry((Arc::as_ptr(&variable.tiles), size)).or_insert_with(|| {
-            Tally::of(
-                variable.tiles.iter().map(|(set, tile)| (tile as usize, set.len() as u64 * size)),
-            )
-        });
+        let is_sharded = variable.is_sharded || in_shards[number] && !always_live;
+        let parts = if is_sharded { compiled.replicas as u64 } else { 1 };
+        let bytes =
+            tallies.entry((Arc::as_ptr(&variable.tiles), size, parts)).or_insert_with(|| {
+                let regions = variable.tiles.iter();
+                Tally::of(regions.map(|(set, tile)| (tile as usize, set.len() as u64 * size)))
+                    .divided(parts)
+            });
+        let (bytes, off_chip_bytes) = if variable.is_off_chip {
+            (Tally::default(), bytes.total())
+        } else {
+            (bytes.clone(), 0)
+        };
         variables.push(Variable {
             name: info.name().to_string(),
             dtype: info.dtype().to_string(),
             shape: info.shape().into(),
-            bytes: bytes.clone(),
+            bytes,
             always_live,
             live,
+            shared: matches!(variable.storage, Storage::Shared(_)),
+            off_chip_bytes,
         });
     }
     variables
@@ -55,7 +69,7 @@ pub(super) fn sweep(
     events: &mut [Event],
 ) -> Vec<TilePeak> {
     for (tile, bytes) in variables.iter().filter(|v| v.always_live).flat_map(|v| v.bytes.iter()) {
-        fixed[tile].always_live += bytes;
+        fixed[tile].always_live = fixed[tile].always_live.saturating_add(bytes);
     }
     // At each event, deaths come before births.
     let mut changes = Vec::new();

@@ -21,8 +21,11 @@
 //! ```
 
 mod build;
+mod comparison;
 mod findings;
+mod join;
 mod json;
+mod layers;
 mod memory;
 mod overflow;
 mod owners;
@@ -34,13 +37,17 @@ mod tally;
 mod text;
 mod timeline;
 mod traffic;
+mod transfers;
+mod tree;
 
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use build::Analysis;
+pub use comparison::Comparison;
 pub use findings::{Finding, FindingKind};
+pub use layers::{Label, Layer, Phase};
 pub use overflow::Overflow;
 pub use records::{
     Block, BlockKind, Cycles, Event, Exchange, Measured, Memory, Step, StepKind, TilePeak, Variable,
@@ -64,6 +71,10 @@ pub struct Profile(Contents);
 struct Contents {
     version: u32,
     target: Target,
+    #[serde(default = "one")]
+    replicas: usize,
+    #[serde(default)]
+    labels: Vec<Label>,
     findings: Vec<Finding>,
     blocks: Vec<Block>,
     events: Vec<Event>,
@@ -72,10 +83,36 @@ struct Contents {
     tiles: Vec<TilePeak>,
 }
 
+fn one() -> usize {
+    1
+}
+
 impl Profile {
     /// The machine that is modelled.
     pub fn target(&self) -> &Target {
         &self.0.target
+    }
+
+    /// The number of [equal machines](crate::Graph::set_replicas). Every figure is that of one.
+    pub fn replicas(&self) -> usize {
+        self.0.replicas
+    }
+
+    /// The labels that [events](Event::label) refer to.
+    pub fn labels(&self) -> &[Label] {
+        &self.0.labels
+    }
+
+    /// Whether every tile has the memory that it needs.
+    pub fn fits(&self) -> bool {
+        self.target()
+            .bytes_per_tile()
+            .is_none_or(|capacity| self.max_tile_memory().total() <= capacity as u64)
+    }
+
+    /// The bytes that are kept in the chips' DRAM.
+    pub fn off_chip_bytes(&self) -> u64 {
+        sum(self.variables().iter().map(|variable| variable.off_chip_bytes))
     }
 
     /// What is worth a look: any overflow and uneven memory, then steps by the cycles at stake.

@@ -55,9 +55,10 @@ impl Profile {
         let matters = |bytes: u64| bytes >= memory.total() / 4;
 
         let mut remedies = Vec::new();
-        let lumpy = |(variable, bytes): &(&Variable, u64)| {
+        let (live, chip) = (self.variables_on(tile), self.target().tiles_per_chip());
+        let lumpy = |(variable, bytes): &&(&Variable, u64)| {
             *bytes >= memory.total() / 8
-                && *bytes / 2 >= variable.bytes.total().div_ceil(tiles as u64)
+                && *bytes / 2 >= variable.bytes.total().div_ceil(chip as u64)
         };
         if least_tiles > tiles as u64 {
             remedies.push(format!(
@@ -67,7 +68,7 @@ impl Profile {
                 number(least_tiles),
                 number(tiles as u64),
             ));
-        } else if let Some((variable, _)) = self.variables_on(tile).into_iter().find(lumpy) {
+        } else if let Some((variable, _)) = live.iter().find(lumpy) {
             remedies.push(format!(
                 "spread `{}` more evenly: it lies on {} of {}",
                 printable(&variable.name),
@@ -75,13 +76,20 @@ impl Profile {
                 count(tiles, "tile"),
             ));
         }
+        let is_wide = |it: &Variable| it.always_live && matches!(&*it.dtype, "f32" | "f64");
+        let wide = super::sum(live.iter().filter(|it| is_wide(it.0)).map(|it| it.1));
+        let is_narrow_too = live.iter().any(|it| matches!(&*it.0.dtype, "f16" | "bf16"));
         let by_kind = [
-            (memory.buffers, "map the step's operands where its vertices run, or split the step"),
+            (
+                memory.buffers,
+                "map the step's operands where its vertices run, or lower its memory proportion",
+            ),
             (
                 memory.temporaries,
                 "work on smaller batches, or recompute values in place of keeping them",
             ),
-            (memory.always_live, "use a smaller element type, or stream data from the host"),
+            (if is_narrow_too { 0 } else { wide }, "use a 16-bit type"),
+            (memory.always_live, "share what is always live among more chips, or keep it off chip"),
             (
                 memory.code.saturating_add(memory.vertex_state),
                 "put repeated work in a function or a loop, whose code counts once",

@@ -20,15 +20,18 @@ pub struct Cycles {
     pub compute: u64,
     /// Moving streams to and from the host.
     pub host: u64,
+    /// Moving tensors to and from a chip's DRAM.
+    #[serde(default)]
+    pub dram: u64,
 }
 
 impl Cycles {
     /// Each kind with its name.
     pub fn kinds(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-        let Self { sync, exchange, copy, compute, host } = *self;
-        ["sync", "exchange", "copy", "compute", "host"]
+        let Self { sync, exchange, copy, compute, host, dram } = *self;
+        ["sync", "exchange", "copy", "compute", "host", "dram"]
             .into_iter()
-            .zip([sync, exchange, copy, compute, host])
+            .zip([sync, exchange, copy, compute, host, dram])
     }
 
     /// All the kinds together.
@@ -51,6 +54,7 @@ impl Cycles {
             copy: each(self.copy, other.copy),
             compute: each(self.compute, other.compute),
             host: each(self.host, other.host),
+            dram: each(self.dram, other.dram),
         }
     }
 }
@@ -126,6 +130,12 @@ pub struct Variable {
     pub always_live: bool,
     /// If not, the ascending ranges of events during which it does.
     pub live: Vec<Range<usize>>,
+    /// Whether it is a [shared tensor](crate::SharedTensor), which other executables may have too.
+    #[serde(default)]
+    pub shared: bool,
+    /// Its bytes in the chips' DRAM. If there are any, it has none on a tile.
+    #[serde(default)]
+    pub off_chip_bytes: u64,
 }
 
 impl Variable {
@@ -167,6 +177,10 @@ pub enum StepKind {
     Host,
     /// An explicit sync.
     Sync,
+    /// A copy to or from DRAM.
+    OffChip,
+    /// A collective between replicas.
+    Collective,
 }
 
 /// Something that the whole machine does, and what it costs each time.
@@ -201,6 +215,15 @@ pub struct Step {
     pub has_extents: bool,
     /// Its time on this CPU, in all the places where it ran.
     pub measured: Option<Measured>,
+    /// The tiles that it may use: those of its virtual graph, or of the chips between which it moves data.
+    #[serde(default)]
+    pub tiles: Range<usize>,
+    /// The arithmetic of its products and convolutions, with two for each multiply-accumulate.
+    #[serde(default)]
+    pub operations: u64,
+    /// The cycles that one tile would take over those at its peak for their type.
+    #[serde(default)]
+    pub cycles_at_peak: u64,
 }
 
 impl Step {
@@ -219,6 +242,9 @@ impl Step {
             host_bytes: 0,
             has_extents: false,
             measured: None,
+            tiles: 0..0,
+            operations: 0,
+            cycles_at_peak: 0,
         }
     }
 
@@ -244,7 +270,7 @@ impl Step {
 pub struct Event {
     /// Its number among the profile's steps.
     pub step: usize,
-    /// The cycle at which it first starts. The cases of a branch all start together.
+    /// The cycle at which it first starts. The cases of a branch all start together, as do parallel branches.
     pub start: u64,
     /// How often it counts in the totals, which is never in any but the dearest case of a branch.
     pub executions: u64,
@@ -252,6 +278,9 @@ pub struct Event {
     pub memory: Memory,
     /// The bytes then on the fullest tile.
     pub max_tile_bytes: u64,
+    /// Its number among the profile's [labels](crate::Profile::labels), if its program gave it one.
+    #[serde(default)]
+    pub label: Option<usize>,
     /// Its time on this CPU.
     pub measured: Option<Measured>,
 }
@@ -271,6 +300,10 @@ pub enum BlockKind {
     Case,
     /// A call of a function.
     Call,
+    /// Branches that run side by side. Its cycles are the slowest one's.
+    Parallel,
+    /// One of those branches.
+    Branch,
 }
 
 /// A piece of control flow around some events.

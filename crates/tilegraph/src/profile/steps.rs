@@ -1,18 +1,19 @@
 //! What one step costs, and the code and state that it leaves on the tiles.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
+use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use kernels::Layout;
 
 use super::owners::Directory;
-use super::sets::disjoint;
 use super::traffic::{Demands, Direction};
 use super::{Cycles, Memory, Step, StepKind, Tally, sum};
 use crate::Target;
 use crate::algebra::Set;
-use crate::compile::is_copy;
-use crate::graph::Transfer;
+use crate::compile::{self, Compiled, Tiles, is_copy, threads};
+use crate::graph::{Place, Transfer};
 use crate::vertex::{Access, Connection, Source, VertexRecord, VertexSet};
 
 /// The number of the code that does local copies and gathers.
@@ -22,11 +23,11 @@ const COPY_CODE: usize = usize::MAX;
 pub(super) struct Accountant<'a> {
     pub(super) target: &'a Target,
     pub(super) directory: Directory<'a>,
-    /// Each tile's memory that does not change during a run.
+    /// What the steps keep on each tile, apart from their codelets' code.
     pub(super) fixed: Vec<Memory>,
     codelets: IndexSet<&'a str>,
     /// The `(tile, codelet)` pairs whose code is counted.
-    loaded: HashSet<(usize, usize)>,
+    loaded: HashSet<(usize, usize), RandomState>,
 }
 
 /// The demands of one step's vertices on other tiles.
@@ -52,14 +53,62 @@ struct Work {
 }
 
 impl<'a> Accountant<'a> {
-    pub(super) fn new(target: &'a Target, directory: Directory<'a>) -> Self {
+    pub(super) fn new(compiled: &'a Compiled) -> Self {
+        let (target, directory) =
+            (&*compiled.target, Directory::new(&compiled.variables, compiled.graph.meter()));
         let empty = Memory { reserved: target.figures.reserved_bytes, ..Memory::default() };
         let fixed = vec![empty; target.tiles()];
-        Self { target, directory, fixed, codelets: IndexSet::new(), loaded: HashSet::new() }
+        Self { target, directory, fixed, codelets: IndexSet::new(), loaded: HashSet::default() }
+    }
+
+    /// Costs all the compiled steps, on several threads if they are many.
+    pub(super) fn steps(&mut self, compiled: &'a Compiled) -> Vec<Step> {
+        let shares = threads::share_out(self.target, compiled.steps.len(), |numbers| {
+            let mut own = Self::new(compiled);
+            let steps = Vec::from_iter(
+                numbers.map(|at| (at, own.step(&compiled.steps[at], compiled.replicas))),
+            );
+            (steps, own.fixed, own.codelets, own.loaded)
+        });
+        let mut all = Vec::new();
+        for (steps, fixed, codelets, loaded) in shares {
+            all.extend(steps);
+            for (sum, part) in self.fixed.iter_mut().zip(fixed) {
+                sum.code += part.code;
+                sum.vertex_state += part.vertex_state;
+            }
+            let numbers =
+                Vec::from_iter(codelets.into_iter().map(|name| self.codelets.insert_full(name).0));
+            self.loaded.extend(
+                loaded
+                    .into_iter()
+                    .map(|(tile, code)| (tile, *numbers.get(code).unwrap_or(&COPY_CODE))),
+            );
+        }
+        all.sort_unstable_by_key(|step| step.0);
+        all.into_iter().map(|step| step.1).collect()
+    }
+
+    /// Each tile's memory that does not change during a run.
+    pub(super) fn into_fixed_memory(mut self) -> Vec<Memory> {
+        for (tile, _) in self.loaded {
+            self.fixed[tile].code += self.target.figures.codelet_code_bytes;
+        }
+        self.fixed
+    }
+
+    /// One replica's part of a step, of which there are `replicas`.
+    fn step(&mut self, step: &'a compile::Step, replicas: usize) -> Step {
+        let parts = if step.is_sharded { replicas as u64 } else { 1 };
+        if step.variables().any(|it| self.directory.variables[it.index()].is_off_chip) {
+            return self.off_chip(step.set(), parts);
+        }
+        let whole = self.vertices(step.set());
+        if parts > 1 { self.share_of(whole, parts) } else { whole }
     }
 
     /// A compute set, or the vertices of a copy.
-    pub(super) fn vertices(&mut self, set: &'a VertexSet) -> Step {
+    fn vertices(&mut self, set: &'a VertexSet) -> Step {
         let copy = is_copy(set);
         let kind = if copy { StepKind::Copy } else { StepKind::Compute };
         let mut step = Step::new(set.name.to_string(), kind);
@@ -78,7 +127,7 @@ impl<'a> Accountant<'a> {
                     let new = || (self.codelets.insert_full(name).0, 0);
                     let (code, count) = codelets.entry(name).or_insert_with(new);
                     *count += 1;
-                    self.load(work.tile, *code);
+                    self.loaded.insert((work.tile, *code));
                     work.cycles = work.cycles.saturating_add(vertex.cycles);
                 }
             }
@@ -88,6 +137,12 @@ impl<'a> Accountant<'a> {
             codelets.iter().map(|(name, (_, count))| (name.to_string(), *count)).collect();
         self.exchange(&mut step, traffic);
         self.work_on_tiles(&mut step, &tiles);
+        (step.operations, step.cycles_at_peak) =
+            (set.products.0.saturating_mul(2), set.products.1 as u64);
+        step.tiles = match copy {
+            true => self.chips_of([&step.inputs.sent, &step.inputs.received, &step.copied]),
+            false => set.tiles.clone(),
+        };
         step
     }
 
@@ -154,7 +209,7 @@ impl<'a> Accountant<'a> {
                 let cycles = self.target.copy_cycles(local, work.moved / work.runs.max(1));
                 step.cycles.copy = step.cycles.copy.max(cycles);
                 copied.push((tile, local));
-                self.load(tile, COPY_CODE);
+                self.loaded.insert((tile, COPY_CODE));
             }
             if !copy {
                 buffers.push((tile, sum([received, work.outbound, local])));
@@ -170,43 +225,59 @@ impl<'a> Accountant<'a> {
         step.cycles.compute = step.compute.max();
     }
 
-    /// Every tile follows the control program, so every tile needs the predicate.
-    pub(super) fn predicate(&mut self, name: String, scalar: &Transfer) -> Step {
+    /// Each of the `tiles` follows the control program, and so needs the predicate.
+    pub(super) fn predicate(&mut self, name: String, scalar: &Transfer, tiles: &Tiles) -> Step {
         let (mut step, mut traffic) = (Step::new(name, StepKind::Predicate), Traffic::default());
-        let element: Vec<_> = elements(scalar).collect();
-        for tile in 0..self.target.tiles() {
+        let element: Vec<_> = scalar.places().map(elements).collect();
+        for tile in tiles.iter().cloned().flatten() {
             traffic.inputs.add(&mut self.directory, tile, element.iter().cloned());
         }
         self.exchange(&mut step, traffic);
-        step
+        Step { tiles: span(tiles), ..step }
     }
 
-    /// A transfer over the host's link, which the busiest tile may slow down.
-    pub(super) fn host(&mut self, name: String, transfer: &Transfer) -> Step {
-        let mut by_variable = IndexMap::<usize, Vec<Set>>::new();
-        for (variable, set) in elements(transfer) {
-            by_variable.entry(variable).or_default().extend(set.separated());
+    pub(super) fn sync(&self, name: String, tiles: &Tiles) -> Step {
+        let (target, tiles) = (self.target, span(tiles));
+        let is_global = tiles.len() > target.tiles_per_chip();
+        let sync = if is_global { target.global_sync_cycles() } else { target.sync_cycles() };
+        Step {
+            cycles: Cycles { sync, ..Cycles::default() },
+            tiles,
+            ..Step::new(name, StepKind::Sync)
         }
-        let (mut shares, size) = (Vec::new(), transfer.info.dtype().size() as u64);
-        for (variable, sets) in by_variable {
-            let owners = self.directory.owners(variable);
-            shares.extend(owners.shares(disjoint(sets, owners.meter)));
-        }
-        let tiles = Tally::of(shares.into_iter().map(|(tile, len)| (tile, len as u64 * size)));
-        self.add_exchange_code(tiles.iter().map(|(tile, _)| tile).collect());
-
-        let (target, host_bytes) = (self.target, transfer.bytes() as u64);
-        let link = target.cycles_at(host_bytes, target.figures.host_bytes_per_second);
-        let host = link.max(tiles.max().div_ceil(target.exchange_bytes_per_cycle() as u64));
-        let cycles = Cycles { sync: target.global_sync_cycles(), host, ..Cycles::default() };
-        Step { cycles, host_bytes, ..Step::new(name, StepKind::Host) }
     }
 
-    pub(super) fn sync(&self, name: String) -> Step {
-        let target = self.target;
-        let sync =
-            if target.chips() > 1 { target.global_sync_cycles() } else { target.sync_cycles() };
-        Step { cycles: Cycles { sync, ..Cycles::default() }, ..Step::new(name, StepKind::Sync) }
+    /// The tiles of the chips from the first to the last that has a count.
+    pub(super) fn chips_of<const N: usize>(&self, tallies: [&Tally; N]) -> Range<usize> {
+        let (each, ends) =
+            (self.target.tiles_per_chip(), || tallies.into_iter().flat_map(Tally::ends));
+        let [first, last] = [ends().min(), ends().max()].map(|tile| tile.unwrap_or(0) / each);
+        first * each..(last + 1) * each
+    }
+
+    fn share_of(&self, mut step: Step, parts: u64) -> Step {
+        let Cycles { copy, compute, .. } = step.cycles;
+        step.cycles = Cycles {
+            copy: copy.div_ceil(parts),
+            compute: compute.div_ceil(parts),
+            ..Cycles::default()
+        };
+        for it in [&mut step.inputs, &mut step.outputs] {
+            for tally in [&mut it.sent, &mut it.received, &mut it.link_sent, &mut it.link_received]
+            {
+                *tally = tally.divided(parts);
+            }
+            it.count_cycles(self.target);
+            step.cycles = step.cycles.plus(it.cycles);
+        }
+        for tally in [&mut step.copied, &mut step.compute, &mut step.buffers] {
+            *tally = tally.divided(parts);
+        }
+        Step {
+            operations: step.operations / parts,
+            cycles_at_peak: step.cycles_at_peak / parts,
+            ..step
+        }
     }
 
     fn exchange(&mut self, step: &mut Step, traffic: Traffic) {
@@ -220,23 +291,21 @@ impl<'a> Accountant<'a> {
         }
     }
 
-    fn add_exchange_code(&mut self, mut tiles: Vec<usize>) {
+    pub(super) fn add_exchange_code(&mut self, mut tiles: Vec<usize>) {
         tiles.sort();
         tiles.dedup();
         let bytes = self.target.figures.exchange_code_bytes;
         tiles.into_iter().for_each(|tile| self.fixed[tile].code += bytes);
     }
-
-    fn load(&mut self, tile: usize, code: usize) {
-        if self.loaded.insert((tile, code)) {
-            self.fixed[tile].code += self.target.figures.codelet_code_bytes;
-        }
-    }
 }
 
-/// The variables and elements of a transfer.
-pub(super) fn elements(transfer: &Transfer) -> impl Iterator<Item = (usize, Set)> {
-    transfer.places().map(|place| (place.variable.index(), place.elements()))
+/// The variable and the elements of a place.
+pub(super) fn elements(place: &Place) -> (usize, Set) {
+    (place.variable.index(), place.elements())
+}
+
+fn span(tiles: &Tiles) -> Range<usize> {
+    tiles.first().map_or(0, |it| it.start)..tiles.last().map_or(0, |it| it.end)
 }
 
 /// The number of runs that are contiguous at both ends of a copy between layouts of one shape.

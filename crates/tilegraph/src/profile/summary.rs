@@ -13,19 +13,28 @@ const TOP: usize = 8;
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "Profile for {}", self.target())?;
+        writeln!(f, "Profile for {}", self.machine())?;
         if !self.findings().is_empty() {
             writeln!(f, "\nFindings")?;
         }
         self.findings().iter().try_for_each(|x| writeln!(f, "  - {}", printable(&x.message)))?;
         self.write_memory(f)?;
         self.write_cycles(f)?;
+        self.write_layers(f)?;
         self.write_steps(f)?;
         self.write_notes(f)
     }
 }
 
 impl Profile {
+    /// The target, and its replicas if there are several.
+    pub(super) fn machine(&self) -> String {
+        match self.replicas() {
+            1 => self.target().to_string(),
+            replicas => format!("each of {replicas} replicas of {}", self.target()),
+        }
+    }
+
     fn write_memory(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (tile, peak, total) =
             (self.fullest_tile(), self.max_tile_memory(), self.total_memory());
@@ -48,7 +57,11 @@ impl Profile {
         for (variable, bytes) in largest.into_iter().take(TOP) {
             rows.push(row(&variable.to_string(), bytes, variable.bytes.total()));
         }
-        table(f, &rows)
+        table(f, &rows)?;
+        match self.off_chip_bytes() {
+            0 => Ok(()),
+            bytes => writeln!(f, "  and {} bytes off chip", number(bytes)),
+        }
     }
 
     fn write_cycles(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -60,7 +73,7 @@ impl Profile {
         };
         table(f, &cycles.kinds().filter(|kind| kind.1 > 0).map(row).collect::<Vec<_>>())?;
         write!(f, "\nExchange: {} bytes received by tiles", number(self.exchange_bytes()))?;
-        if self.target().chips() > 1 {
+        if self.target().chips() > 1 || self.replicas() > 1 {
             write!(f, ", {} by chips over links", number(self.link_bytes()))?;
         }
         writeln!(f)
@@ -108,8 +121,15 @@ impl Profile {
         let has = |kind| self.blocks().iter().any(|block| block.kind == kind);
         let notes = [
             (true, "Bytes and cycles are modelled, not measured on hardware."),
-            (self.target().is_host(), "On the host, exchange is counted but never performed."),
+            (
+                !self.target().has_exchange(),
+                "On the host, exchange is counted but never performed.",
+            ),
             (self.programs().count() > 1, "Totals are for one run of each program."),
+            (
+                has(BlockKind::Parallel),
+                "Branches side by side count as the slowest, but layers count on every chip.",
+            ),
             (has(BlockKind::While), "A while loop counts as one pass."),
             (has(BlockKind::Case), "A branch counts as its dearest case."),
             (

@@ -31,6 +31,22 @@ impl Tally {
         Self(runs.into())
     }
 
+    /// Each count's share among `parts`, rounded up.
+    pub(super) fn divided(&self, parts: u64) -> Self {
+        Self::of(self.iter().map(|(tile, count)| (tile, count.div_ceil(parts))))
+    }
+
+    /// The sum for each chip.
+    pub(super) fn by_chip(&self, tiles_per_chip: usize) -> Self {
+        Self::of(self.iter().map(|(tile, count)| (tile / tiles_per_chip, count)))
+    }
+
+    /// The lowest and the highest tile that have a count.
+    pub(super) fn ends(&self) -> impl Iterator<Item = usize> {
+        let last = self.0.last().map(|run| (run.0 + run.1).saturating_sub(1));
+        self.0.first().map(|run| run.0).into_iter().chain(last).map(|tile| tile as usize)
+    }
+
     /// The count of one tile.
     pub fn get(&self, tile: usize) -> u64 {
         let before = &self.0[..self.0.partition_point(|run| run.0 as usize <= tile)];

@@ -5,16 +5,19 @@ use std::collections::HashMap;
 use super::steps::{Accountant, elements};
 use super::{Block, BlockKind, Cycles, Event, Memory, Step, StepKind};
 use crate::algebra::Set;
-use crate::compile::{Compiled, Node, Op, Probe, Time};
+use crate::compile::{Compiled, Node, Op, Probe, Tiles, Time};
 
 /// What makes two steps of the control program the same, as in two calls of one function.
-type ControlKey = (StepKind, String, Vec<(usize, Set)>);
+type ControlKey = (StepKind, String, Vec<(usize, Set)>, Tiles);
 
 pub(super) struct Timeline<'a> {
     compiled: &'a Compiled,
     pub(super) accountant: Accountant<'a>,
     pub(super) steps: Vec<Step>,
     control_steps: HashMap<ControlKey, usize>,
+    /// The tiles that follow the control program here, and the label of the node being laid out.
+    tiles: Tiles,
+    label: Option<usize>,
     pub(super) events: Vec<Event>,
     pub(super) blocks: Vec<Block>,
     /// For each event, the time at which liveness sees it, and under which the engine clocks it.
@@ -38,12 +41,15 @@ impl Position {
 }
 
 impl<'a> Timeline<'a> {
-    pub(super) fn new(compiled: &'a Compiled, mut accountant: Accountant<'a>) -> Self {
+    pub(super) fn new(compiled: &'a Compiled) -> Self {
+        let mut accountant = Accountant::new(compiled);
         let mut timeline = Self {
             compiled,
-            steps: compiled.steps.iter().map(|step| accountant.vertices(step.set())).collect(),
+            steps: accountant.steps(compiled),
             accountant,
             control_steps: HashMap::new(),
+            tiles: std::iter::once(0..compiled.target.tiles()).collect(),
+            label: None,
             events: Vec::new(),
             blocks: Vec::new(),
             event_times: Vec::new(),
@@ -66,7 +72,20 @@ impl<'a> Timeline<'a> {
     fn node(&mut self, node: &Node, at: Position) -> Cycles {
         let compiled = self.compiled;
         let stream_name = |stream: &usize| compiled.streams[*stream].batch.name();
+        self.label = node.label.map(|label| label as usize);
         match &node.op {
+            Op::Parallel(branches) => {
+                let body = |this: &mut Self, at| this.slowest(branches, at);
+                self.block(BlockKind::Parallel, "side by side".into(), node, at, body)
+            }
+            Op::Collective(..) if compiled.replicas == 1 => Cycles::default(),
+            Op::Collective(kind, tensors) => {
+                let places = tensors.iter().flat_map(|it| it.places()).map(elements).collect();
+                let key = (StepKind::Collective, format!("{kind:?}"), places, Tiles::new());
+                let step = self
+                    .control_step(key, |it, _, _| it.collective(*kind, tensors, compiled.replicas));
+                self.event(step, (*node.times.end(), *node.times.end()), at)
+            }
             Op::Sequence(parts) => parts
                 .iter()
                 .fold(Cycles::default(), |sum, part| sum.plus(self.node(part, at.after(sum)))),
@@ -121,11 +140,33 @@ impl<'a> Timeline<'a> {
                 self.host(format!("print {}", tensor.transfer.info.name()), tensor, node, at)
             }
             Op::Sync => {
-                let key = (StepKind::Sync, "sync".into(), Vec::new());
-                let step = self.control_step(key, |accountant, name| accountant.sync(name));
+                let key = (StepKind::Sync, "sync".into(), Vec::new(), self.tiles.clone());
+                let step =
+                    self.control_step(key, |accountant, name, tiles| accountant.sync(name, tiles));
                 self.event(step, (*node.times.end(), *node.times.end()), at)
             }
         }
+    }
+
+    /// Lays out branches from the same start, and returns the cycles of the slowest.
+    fn slowest(&mut self, branches: &[(Node, Tiles)], at: Position) -> Cycles {
+        let (mut slowest, each) = (Cycles::default(), self.compiled.target.tiles_per_chip());
+        for (branch, tiles) in branches {
+            let (first, last) =
+                (tiles.first().map_or(0, |it| it.start), tiles.last().map_or(0, |it| it.end - 1));
+            let name = match (first / each, last / each) {
+                (chip, other) if chip == other && self.compiled.target.chips() > 1 => {
+                    format!("chip {chip}")
+                }
+                _ => format!("tiles {first} to {last}"),
+            };
+            let outer = std::mem::replace(&mut self.tiles, tiles.clone());
+            let cycles =
+                self.block(BlockKind::Branch, name, branch, at, |this, at| this.node(branch, at));
+            self.tiles = outer;
+            slowest = if cycles.total() > slowest.total() { cycles } else { slowest };
+        }
+        slowest
     }
 
     /// Lays out every case, and lets only the first of the dearest count.
@@ -179,26 +220,32 @@ impl<'a> Timeline<'a> {
 
     fn predicate(&mut self, probe: &Probe, at: Position) -> Cycles {
         let name = format!("test {}", probe.transfer.info.name());
-        let key = (StepKind::Predicate, name, elements(&probe.transfer).collect());
+        let key = (
+            StepKind::Predicate,
+            name,
+            probe.transfer.places().map(elements).collect(),
+            self.tiles.clone(),
+        );
         let step =
-            self.control_step(key, |accountant, name| accountant.predicate(name, &probe.transfer));
+            self.control_step(key, |it, name, tiles| it.predicate(name, &probe.transfer, tiles));
         self.event(step, (probe.time, probe.time), at)
     }
 
     fn host(&mut self, name: String, probe: &Probe, node: &Node, at: Position) -> Cycles {
-        let key = (StepKind::Host, name, elements(&probe.transfer).collect());
+        let key =
+            (StepKind::Host, name, probe.transfer.places().map(elements).collect(), Tiles::new());
         let step =
-            self.control_step(key, |accountant, name| accountant.host(name, &probe.transfer));
+            self.control_step(key, |accountant, name, _| accountant.host(name, &probe.transfer));
         self.event(step, (probe.time, *node.times.end()), at)
     }
 
     fn control_step(
         &mut self,
         key: ControlKey,
-        cost: impl FnOnce(&mut Accountant<'a>, String) -> Step,
+        cost: impl FnOnce(&mut Accountant<'a>, String, &Tiles) -> Step,
     ) -> usize {
-        *self.control_steps.entry(key).or_insert_with_key(|(_, name, _)| {
-            self.steps.push(cost(&mut self.accountant, name.clone()));
+        *self.control_steps.entry(key).or_insert_with_key(|(_, name, _, tiles)| {
+            self.steps.push(cost(&mut self.accountant, name.clone(), tiles));
             self.steps.len() - 1
         })
     }
@@ -211,6 +258,7 @@ impl<'a> Timeline<'a> {
             executions,
             memory,
             max_tile_bytes: 0,
+            label: self.label,
             measured: None,
         });
         self.event_times.push(times);

@@ -94,12 +94,20 @@ impl Demands {
             Direction::ToOwners => (Tally::of(ends.users), Tally::of(ends.owners)),
         };
         let ((sent, received), (link_sent, link_received)) = (orient(tiles), orient(chips));
+        let mut exchange =
+            Exchange { sent, received, link_sent, link_received, ..Exchange::default() };
+        exchange.count_cycles(target);
+        exchange
+    }
+}
+
+impl Exchange {
+    pub(super) fn count_cycles(&mut self, target: &Target) {
         let (sync, exchange) = target.sync_and_transfer(
-            sent.max().max(received.max()),
-            link_sent.max().max(link_received.max()),
+            self.sent.max().max(self.received.max()),
+            self.link_sent.max().max(self.link_received.max()),
         );
-        let cycles = Cycles { sync, exchange, ..Cycles::default() };
-        Exchange { sent, received, link_sent, link_received, cycles }
+        self.cycles = Cycles { sync, exchange, ..Cycles::default() };
     }
 }
 

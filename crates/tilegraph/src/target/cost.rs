@@ -56,6 +56,12 @@ impl Target {
         }
     }
 
+    /// The cycles of vector work that takes `cycles` on an IPU, whose data path is 8 bytes wide. This
+    /// CPU's own estimates stay as they are.
+    pub fn vector_cycles(&self, cycles: f64) -> f64 {
+        if self.follows_cpu() { cycles } else { cycles * 8.0 / self.figures.vector_bytes as f64 }
+    }
+
     /// The outputs that a tile's matrix unit works on at once, for these operands and partials.
     pub fn matrix_units(&self, data: DType, partials: DType) -> usize {
         match (data.size(), partials.size()) {

@@ -67,6 +67,8 @@ figures! {
     link_bytes_per_second: u64 = 1_000_000..=1_000_000_000_000_000,
     /// What a stream carries to or from the host.
     host_bytes_per_second: u64 = 1_000_000..=1_000_000_000_000_000,
+    /// Optional: what a chip reads from or writes to its own DRAM. With 0 it has none.
+    #[serde(default)] dram_bytes_per_second: u64 = 0..=1_000_000_000_000_000,
     /// The best rate of a copy within a tile.
     copy_bytes_per_cycle: u64 = 1..=4096,
     /// Starting a copy within a tile.
@@ -119,6 +121,7 @@ impl Figures {
             global_sync_cycles: 600,
             link_bytes_per_second: 160_000_000_000,
             host_bytes_per_second: 32_000_000_000,
+            dram_bytes_per_second: 5_000_000_000,
             copy_bytes_per_cycle: 8,
             copy_start_cycles: 288,
             matrix_units_half: 16,

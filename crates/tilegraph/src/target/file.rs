@@ -19,12 +19,13 @@ type Fault = (usize, String);
 
 impl Target {
     /// The machine that a target file describes. [`to_toml`](Self::to_toml) writes one to start
-    /// from. Every key is required, and an error names the key and its line.
+    /// from. A file has every key, or else names a built-in `base` and has those that differ. An
+    /// error names the key and its line.
     ///
     /// ```
     /// use tilegraph::Target;
-    /// let text = Target::mk2().to_toml().replace("workers = 6", "workers = 4");
-    /// assert_eq!(Target::from_toml(&text)?.workers(), 4);
+    /// let target = Target::from_toml("version = 1\nbase = 'bow'\nworkers = 4")?;
+    /// assert_eq!((target.workers(), target.clock_hz()), (4, Target::bow().clock_hz()));
     /// # Ok::<(), tilegraph::Error>(())
     /// ```
     pub fn from_toml(text: &str) -> Result<Self> {
@@ -48,7 +49,8 @@ impl Target {
     pub fn to_toml(&self) -> String {
         let figures = &self.figures;
         let mut text = format!(
-            "# A tile machine for tilegraph. A key is required unless it says otherwise.\n\
+            "# A tile machine for tilegraph. A key is required unless it says otherwise, or unless a line\n\
+             # such as `base = \"mk2\"` names the built-in machine that gives the others.\n\
              version = {VERSION}\n\
              name = {}\n\n\
              # True only for a CPU: plans suit its caches, and `bytes_per_tile` is no limit.\n\
@@ -90,6 +92,15 @@ fn read_figures(text: &str) -> Result<Figures, Fault> {
         let name = key.get_ref();
         table.insert(name.clone(), checked(name, value).map_err(|problem| fault(name, &problem))?);
     }
+    if let Some(Value::String(base)) = table.remove("base") {
+        let base: Target =
+            base.parse().map_err(|error| fault("base", &format!("is wrong: {error}")))?;
+        let name = format!("{}, changed", base.name());
+        let inherited = Table::try_from(Figures { name, ..(*base.figures).clone() });
+        for (key, value) in inherited.expect("figures are numbers and text") {
+            table.entry(key).or_insert(value);
+        }
+    }
     let is_optional = |name: &str| KEYS.iter().any(|key| key.name == name && key.is_optional());
     if let Some(name) = key_names().find(|name| !table.contains_key(*name) && !is_optional(name)) {
         let example = Target::mk2().to_toml();
@@ -110,20 +121,20 @@ fn key_names() -> impl Iterator<Item = &'static str> {
 fn checked(name: &str, value: &Value) -> Result<Value, String> {
     match (name, value) {
         ("version", Value::Integer(VERSION))
-        | ("name", Value::String(_))
+        | ("name" | "base", Value::String(_))
         | ("shared_memory", Value::Boolean(_)) => return Ok(value.clone()),
         ("version", &Value::Integer(version)) if version > VERSION => {
             let remedy = "upgrade tilegraph";
             return Err(format!("is {value}, but this release reads up to {VERSION}; {remedy}"));
         }
         ("version", _) => return Err(format!("is {value}, but must be {VERSION}")),
-        ("name", _) => return Err(format!("is {value}, but must be text in quotes")),
+        ("name" | "base", _) => return Err(format!("is {value}, but must be text in quotes")),
         ("shared_memory", _) => return Err(format!("is {value}, but must be true or false")),
         _ => {}
     }
     let Some(key) = KEYS.iter().find(|key| key.name == name) else {
         let distance = |known: &&str| strsim::damerau_levenshtein(known, &name.to_lowercase());
-        let nearest = key_names().min_by_key(distance).unwrap_or_default();
+        let nearest = key_names().chain(["base"]).min_by_key(distance).unwrap_or_default();
         return Err(format!("is not a key of a target; the nearest is `{nearest}`"));
     };
     let number = match *value {

@@ -101,6 +101,22 @@ impl Target {
         self.figures.shared_memory
     }
 
+    /// Whether a tile must be sent what other tiles hold, so that it matters where tensors lie.
+    pub fn has_exchange(&self) -> bool {
+        !self.figures.shared_memory
+    }
+
+    /// Whether layouts, grains and cycle estimates should suit the vectors and caches of this CPU. If
+    /// not they follow the target's own figures, so that its profile is the same on every CPU.
+    pub fn follows_cpu(&self) -> bool {
+        self.figures.shared_memory
+    }
+
+    /// Whether each chip has DRAM, in which tensors can be [kept](crate::Graph::keep_off_chip).
+    pub fn has_dram(&self) -> bool {
+        self.figures.dram_bytes_per_second > 0
+    }
+
     /// The number of chips.
     pub fn chips(&self) -> usize {
         self.figures.chips
@@ -118,7 +134,7 @@ impl Target {
 
     /// The memory of each tile. The host has no such limit.
     pub fn bytes_per_tile(&self) -> Option<usize> {
-        (!self.is_host()).then_some(self.figures.bytes_per_tile)
+        self.has_exchange().then_some(self.figures.bytes_per_tile)
     }
 
     /// Tile cycles in a second. The host's figure is nominal.
@@ -143,7 +159,7 @@ impl Target {
 
     /// The least share of a linearly mapped tensor that is worth a tile of its own.
     pub(crate) fn min_bytes_per_tile(&self, host_fineness: usize) -> usize {
-        if self.is_host() { (64 << 10) / host_fineness.min(8) } else { 128 }
+        if self.follows_cpu() { (64 << 10) / host_fineness.min(8) } else { 128 }
     }
 }
 

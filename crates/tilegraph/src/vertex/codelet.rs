@@ -79,6 +79,12 @@ pub trait Codelet: Any + Debug + Send + Sync {
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
         (0..vertex.fields()).fold(0, |sum, field| sum.saturating_add(vertex.len(field) as u64))
     }
+
+    /// The multiply-accumulates of the products that a vertex stands for, and the type of their
+    /// operands. A profile sets them against the target's peak. The default is none.
+    fn products(&self, _vertex: &VertexInfo<'_>) -> Option<(u64, DType)> {
+        None
+    }
 }
 
 /// What a codelet does with a field.

@@ -19,7 +19,6 @@ use crate::{DebugName, Error, Graph, Result, Target, Tensor};
 /// places, make it a [`Program`](crate::Program) and clone that. See [`Codelet`] for an example.
 pub struct ComputeSet {
     target: Arc<Target>,
-    tile_range: Range<usize>,
     pub(crate) set: VertexSet,
     /// The last vertex's tensors. The next often shares some, which need not be resolved again.
     last_tensors: Vec<Tensor>,
@@ -29,6 +28,10 @@ pub struct ComputeSet {
 pub(crate) struct VertexSet {
     pub(crate) graph: Identity,
     pub(crate) name: DebugName,
+    /// The machine's tiles that it may use.
+    pub(crate) tiles: Range<usize>,
+    /// The vertices' multiply-accumulates, and the cycles that one tile would take over them at its peak.
+    pub(crate) products: (u64, f64),
     pub(crate) vertices: Vec<VertexRecord>,
     /// By address, each with the fields that it declared, which are never asked for again.
     codelets: IndexMap<usize, (Arc<dyn Codelet>, Vec<Field>), RandomState>,
@@ -63,13 +66,15 @@ impl ComputeSet {
         let set = VertexSet {
             graph: graph.identity().clone(),
             name,
+            tiles: tile_range,
+            products: (0, 0.0),
             vertices: Vec::new(),
             codelets: IndexMap::default(),
             connections: Vec::new(),
             layouts: IndexSet::default(),
             args: Vec::new(),
         };
-        Self { target: graph.shared_target().clone(), tile_range, set, last_tensors: Vec::new() }
+        Self { target: graph.shared_target().clone(), set, last_tensors: Vec::new() }
     }
 
     /// Adds a vertex on `tile`, with one tensor for each of the codelet's fields.
@@ -114,7 +119,7 @@ impl ComputeSet {
         tensors: &[&Tensor],
         args: &[i64],
     ) -> Result<()> {
-        let (set, tiles) = (&mut self.set, self.tile_range.len());
+        let (tiles, set) = (self.set.tiles.len(), &mut self.set);
         if tile >= tiles {
             let what = format!("`{}`, a vertex of {}", set.name, codelet.name());
             return Err(Error::NoSuchTile { what, tile, tiles });
@@ -161,10 +166,14 @@ impl ComputeSet {
                 !matches!(to.source, Source::Gathered { .. })
                     && (field.access == Access::In || to.limits.is_none())
             });
+        if let Some((count, dtype)) = codelet.products(&info) {
+            set.products.0 = set.products.0.saturating_add(count);
+            set.products.1 += count as f64 / self.target.peak_macs_per_cycle(dtype, dtype);
+        }
         let first_arg = set.args.len();
         set.args.extend(args);
         set.vertices.push(VertexRecord {
-            tile: (self.tile_range.start + tile) as u32,
+            tile: (set.tiles.start + tile) as u32,
             codelet: number,
             first_connection,
             args: first_arg..set.args.len(),

@@ -13,7 +13,7 @@ use ir::onnx::{Port, read_tensor};
 use ir::{Model, Runner, RunnerOptions};
 use serde_json::json;
 
-use crate::flags::{BitsFlags, FusionFlag, JobFlags, ensure_usage, hiding};
+use crate::flags::{BitsFlags, CompilerFlags, JobFlags, ensure_usage, hiding};
 use crate::job::Job;
 use crate::output::warn;
 
@@ -33,7 +33,7 @@ pub(crate) struct Check {
     #[command(flatten)]
     pub(super) job: JobFlags,
     #[command(flatten)]
-    fusion: FusionFlag,
+    compiler: CompilerFlags,
     #[command(flatten)]
     bits: BitsFlags,
 }
@@ -72,7 +72,7 @@ impl Check {
             self.job.runs() && !self.job.wants_profile(),
             "`check` runs many programs; to compile or profile one, use `tilegraph run`"
         );
-        let options = self.bits.apply(self.job.session_options(self.job.target()?, &self.fusion));
+        let options = self.bits.apply(self.job.session_options(self.job.target()?, &self.compiler));
         let options = options.compile_options(self.job.strict_compile_options());
         let options =
             RunnerOptions::new().session_options(options).pack_sequences(self.pack_sequences);

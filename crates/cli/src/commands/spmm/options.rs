@@ -29,11 +29,18 @@ pub(super) fn parse(json: &str) -> Result<MatMulOptions> {
         match &*key {
             "availableMemoryProportion" => options.memory = Some(number()?),
             "metaInfoBucketOversizeProportion" => options.oversize = Some(number()?),
-            // Partials are always f32, and both transposes always share their buckets.
             "partialsType" => {
-                ensure!(matches!(&*text, "half" | "float"), "{key} must be half or float")
+                ensure!(
+                    text == "float",
+                    "{key} is {value}, but a sparse product's partials are always float; leave it out"
+                )
             }
-            "sharedBuckets" => ensure!(text.parse::<bool>().is_ok(), "{key} must be true or false"),
+            "sharedBuckets" => {
+                ensure!(
+                    text == "true",
+                    "{key} is {value}, but a matrix and its transpose always share theirs; leave it out"
+                )
+            }
             _ => bail!(
                 "unknown option {key}; the options are availableMemoryProportion, \
                  metaInfoBucketOversizeProportion, partialsType and sharedBuckets"

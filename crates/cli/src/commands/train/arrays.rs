@@ -30,12 +30,21 @@ impl Train {
         let loss = self.training.loss_of_arrays(self.data.labels.is_some())?;
         let destinations = (ranks.rank() == 0).then(|| Destinations::claim(self, model));
         let destinations = destinations.transpose()?.unwrap_or_default();
-        let mut samples = Samples::read(&self.data, &self.validation, model, ranks.count())?;
+        let machines = ranks.count().saturating_mul(self.deployment.replicas.get());
+        let mut samples =
+            Samples::read(&self.data, &self.validation, model, machines, self.deployment.pipeline)?;
         let training =
             self.training.training(self.training.refine(loss, None)?, samples.steps, None)?;
         // Only the padded program is timed.
         let packs = !self.data.no_packing && !self.job.wants_profile();
+        let runs = (samples.runs() / machines).max(1);
+        let training = if runs > 1 && !self.job.target()?.is_host() {
+            training.micro_batches(runs)
+        } else {
+            training
+        };
         let training = training
+            .optimizer_state(self.deployment.optimizer_state.unwrap_or_default())
             .accumulate(samples.accumulates() || self.distributed)
             .seed(self.data.seed())
             .pack_sequences(packs);

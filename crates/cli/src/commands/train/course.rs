@@ -112,7 +112,7 @@ impl Train {
         if !self.job.runs() {
             return job.finish();
         }
-        course.trainer().session_mut().set_timing(self.job.wants_profile());
+        course.trainer().set_timing(self.job.wants_profile());
         if ranks.rank() == 0 {
             self.resume(course, &mut job)?;
             if ranks.count() > 1 && self.checkpoints.checkpoint.is_none() && !self.no_save {
@@ -123,7 +123,7 @@ impl Train {
         }
         ranks.sync(course.trainer())?;
         self.take_steps(course, ranks, &mut job)?;
-        job.timed(|| course.trainer().session().timed_profile());
+        job.timed(|| course.trainer().timed_profile());
         job.record("packed_runs", course.trainer().packed_runs());
         if let Some(path) = &self.checkpoints.checkpoint {
             job.say(format_args!("wrote {}", path.display()))?;

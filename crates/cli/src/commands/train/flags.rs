@@ -1,7 +1,7 @@
 //! The flags that say what to minimise and how, and those that steer the compiler.
 
 use anyhow::{Context, Result, bail};
-use ir::{DType, Loss, Optimizer, Schedule, SessionOptions, Target, Training};
+use ir::{DType, Loss, Optimizer, Schedule, SessionOptions, Training};
 use models::{Examples, Recipe};
 
 use crate::flags::{BadUsage, ensure_usage, float_type};
@@ -36,11 +36,6 @@ fn loss(text: &str) -> Result<LossFlag> {
 fn betas(text: &str) -> Result<[f64; 2]> {
     let (first, second) = text.split_once(',').context("give two numbers, such as 0.9,0.999")?;
     Ok([first.trim().parse()?, second.trim().parse()?])
-}
-
-fn placement(text: &str) -> Result<(String, usize)> {
-    let (prefix, chip) = text.rsplit_once('=').context("give it as PREFIX=CHIP")?;
-    Ok((prefix.into(), chip.parse().context("CHIP must be a number, counting from 0")?))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -237,27 +232,15 @@ pub(super) struct PassFlags {
     /// Compute forward values again in the backward pass, to save the memory of keeping them
     #[arg(long)]
     recompute: bool,
-    /// Run the nodes whose names start so on this chip, counting from 0. Repeatable [default: balance memory]
-    #[arg(long, value_name = "PREFIX=CHIP", value_parser = placement)]
-    place: Vec<(String, usize)>,
     /// Say which tensors share memory, and why each copy was kept
     #[arg(long)]
     pub(super) explain: bool,
 }
 
 impl PassFlags {
-    pub(super) fn check(&self, target: &Target) -> Result<()> {
-        ensure_usage!(
-            self.place.is_empty() || !target.is_host(),
-            "--place puts nodes on chips, which the host has none of; give a --target and --ipus"
-        );
-        Ok(())
-    }
-
     pub(super) fn apply(&self, mut options: SessionOptions) -> SessionOptions {
         options =
             self.outline_threshold.into_iter().fold(options, SessionOptions::outline_threshold);
-        options = self.place.iter().fold(options, |it, (prefix, chip)| it.place(prefix, *chip));
         options = options.recompute(self.recompute);
         if self.no_copy_cost_pruning {
             options = options.copy_cost_pruning(false);

@@ -12,7 +12,7 @@ use std::collections::HashSet;
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use checkpoints::CheckpointFlags;
 use course::ValidationFlags;
 pub(crate) use flags::Family;
@@ -21,7 +21,9 @@ use ir::{Ranks, SessionOptions, Trainer};
 use samples::DataFlags;
 use texts::TaskFlags;
 
-use crate::flags::{AnyModel, FusionFlag, JobFlags, SourceFlags, Weights, ensure_usage};
+use crate::flags::{
+    AnyModel, CompilerFlags, DeploymentFlags, JobFlags, SourceFlags, Weights, ensure_usage,
+};
 use crate::job::Job;
 
 #[derive(Debug, clap::Args)]
@@ -58,9 +60,11 @@ pub(crate) struct Train {
     #[command(flatten)]
     passes: PassFlags,
     #[command(flatten)]
+    deployment: DeploymentFlags,
+    #[command(flatten)]
     pub(super) job: JobFlags,
     #[command(flatten)]
-    fusion: FusionFlag,
+    compiler: CompilerFlags,
 }
 
 impl Train {
@@ -78,8 +82,10 @@ impl Train {
 
     fn train(&self, ranks: &Ranks, out: &mut dyn Write) -> Result<()> {
         let target = self.job.target()?;
-        self.passes.check(&target)?;
-        let options = self.passes.apply(self.job.session_options(target, &self.fusion));
+        self.deployment.check(&target)?;
+        let options = self
+            .deployment
+            .apply(self.passes.apply(self.job.session_options(target, &self.compiler)));
         let options: SessionOptions = self.weights.into_iter().fold(options, Weights::apply);
         match (self.source.load_any(&<_>::default(), true)?, &self.task.data) {
             (AnyModel::Onnx(model), None) => self.train_on_arrays(&model, &options, ranks, out),
@@ -100,18 +106,11 @@ impl Train {
 
     /// Of a trainer whose model has `all` weights.
     fn describe(&self, trainer: &Trainer, all: usize, job: &mut Job<'_>) -> Result<()> {
-        // Each must fit its tiles. The figures that stand are those of the one that runs the model.
         let sessions = Vec::from_iter(trainer.sessions());
-        sessions.iter().rev().try_for_each(|session| job.compiled(session.executable()))?;
-        if let Some(capacity) = trainer.session().executable().target().bytes_per_tile() {
-            let needed = trainer.max_tile_memory();
-            job.record("max_tile_memory", needed);
-            ensure!(
-                needed <= capacity as u64 || self.job.allow_out_of_memory,
-                "with the optimiser's state, a tile needs {needed} bytes but has only {capacity}; \
-                 use more tiles or chips, or --recompute"
-            );
-        }
+        job.advice = Some("`tilegraph profile --train` finds settings that fit".into());
+        job.compiled_parts(&Vec::from_iter(sessions.iter().map(|it| it.executable())), || {
+            trainer.profile()
+        })?;
         let trained = HashSet::<&str>::from_iter(trainer.trained_names());
         let sizes = trainer.state().filter(|it| trained.contains(it.0)).map(|it| it.1.len());
         let elements = sizes.sum::<usize>();

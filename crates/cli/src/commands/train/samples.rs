@@ -27,7 +27,7 @@ pub(super) struct DataFlags {
     /// The class or the target of each sample, in such a file
     #[arg(long, value_name = "FILE")]
     pub(super) labels: Option<PathBuf>,
-    /// The samples in one update, over all ranks and parts [default: an ONNX model's own, 8 to generate, or else 32]
+    /// The samples in one update, over all ranks, replicas and parts [default: an ONNX model's own, 8 to generate, or else 32]
     #[arg(long, value_name = "N")]
     batch_size: Option<NonZeroUsize>,
     /// Work through each batch in this many parts, which takes less memory
@@ -165,7 +165,8 @@ impl Samples {
         flags: &DataFlags,
         validation: &ValidationFlags,
         model: &Model,
-        ranks: usize,
+        machines: usize,
+        is_pipelined: bool,
     ) -> Result<Self> {
         let mut arrays = read_inputs(&AnyModel::Onnx(model.clone()), &flags.input)?;
         let constants = Vec::from_iter(arrays.extract_if(.., |(name, array)| {
@@ -195,7 +196,7 @@ impl Samples {
             &Dim::Fixed(rows) => Some(rows),
             _ => None,
         });
-        let parts = flags.accumulate.get().saturating_mul(ranks);
+        let parts = flags.accumulate.get().saturating_mul(machines);
         let usual = fixed.map_or(DEFAULT_BATCH_SIZE, |rows| rows.saturating_mul(parts));
         let batch_size = flags.batch_size.map_or(usual, NonZeroUsize::get).min(count.unwrap_or(1));
         let order = count.map(|count| DataOrder::new(count, batch_size)).transpose()?;
@@ -203,7 +204,12 @@ impl Samples {
             order.map(|order| if flags.no_shuffle { order } else { order.shuffle(flags.seed()) });
         let epoch = order.as_ref().map_or(1, DataOrder::steps_per_epoch);
         let steps = flags.steps.unwrap_or(epoch.saturating_mul(flags.epochs.unwrap_or(1)));
-        let rows = fixed.unwrap_or(batch_size.div_ceil(parts));
+        // A pipeline counts only the micro-batches that are full.
+        let rows = fixed.unwrap_or(if is_pipelined {
+            (batch_size / parts).max(1)
+        } else {
+            batch_size.div_ceil(parts)
+        });
         let mut held_out = read_held_out(validation, model, flags.labels.is_some())?;
         held_out.retain(|it| constants.iter().all(|constant| constant.0 != it.0));
         Ok(Self { arrays, inputs, held_out, constants, order, batch_size, rows, steps })
@@ -212,6 +218,11 @@ impl Samples {
     /// Whether a batch takes more than one run.
     pub(super) fn accumulates(&self) -> bool {
         self.batch_size > self.rows
+    }
+
+    /// The whole runs in a batch.
+    pub(super) fn runs(&self) -> usize {
+        self.batch_size / self.rows.max(1)
     }
 
     /// The model for one run's samples.

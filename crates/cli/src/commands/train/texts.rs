@@ -97,7 +97,10 @@ impl Train {
         );
         let recipe = options.recipe(model, &examples);
         let loss = self.training.refine(examples.loss(), Some(&examples))?;
-        let options = options.training(self.training.training(loss, recipe.steps, Some(recipe))?);
+        let training = self.training.training(loss, recipe.steps, Some(recipe))?;
+        let options = options.training(
+            training.optimizer_state(self.deployment.optimizer_state.unwrap_or_default()),
+        );
         let tuner = FineTuner::new(model, examples, &options)?;
 
         let mut course =

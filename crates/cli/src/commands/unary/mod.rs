@@ -50,7 +50,7 @@ pub(crate) struct Unary {
     #[arg(long, alias = "in", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     in_place: Option<bool>,
     /// The seed of the input's values; 0 gives a ramp
-    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(long, value_name = "N", default_value_t = 1, num_args = 0..=1, default_missing_value = "1")]
     random_seed: u64,
     /// PopLibs' name for the target: Cpu is host, IpuModel21 and Sim21 are c600, and IpuModel2,
     /// Sim2 and Hw are mk2

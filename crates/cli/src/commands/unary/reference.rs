@@ -143,6 +143,7 @@ fn on_float(op: UnaryOp, x: f64) -> Result<Scalar> {
         UnaryOp::Acosh => (x - 1.0 + (x - 1.0).sqrt() * (x + 1.0).sqrt()).ln_1p(),
         UnaryOp::Atanh => (x.ln_1p() - (-x).ln_1p()) / 2.0,
         UnaryOp::Erf => libm::erf(x),
+        UnaryOp::NormalCdf => libm::erfc(-x * FRAC_1_SQRT_2) / 2.0,
         UnaryOp::Relu => x.clamp(0.0, f64::INFINITY),
         UnaryOp::Sigmoid => sigmoid(x),
         UnaryOp::HardSigmoid => ((x + 2.5) / 5.0).clamp(0.0, 1.0),

@@ -2,14 +2,15 @@
 
 use std::fmt;
 
-use tilegraph::{PlanCache, Program, Sequence, Tensor};
+use tilegraph::{DType, PlanCache, Program, Sequence, Tensor};
 
+use super::pipeline::Pipeline;
 use super::tensors::new_like;
 use super::{Lowerer, WeightStore};
 use crate::compile::alias::Misplaced;
 use crate::error::require;
 use crate::graph::{Node, NodeId};
-use crate::{Error, Graph, Result, Value, ValueInfo};
+use crate::{Error, Graph, Result, SessionOptions, Value, ValueInfo};
 
 /// One node on its way to a `tilegraph` program, as [`Op::lower`](crate::Op::lower) sees it.
 ///
@@ -23,6 +24,7 @@ pub struct Lowering<'a> {
     /// The node's name in profiles.
     pub name: &'a str,
     ir: &'a Graph,
+    options: &'a SessionOptions,
     id: NodeId,
     node: &'a Node,
     state: &'a mut dyn State,
@@ -42,6 +44,7 @@ trait State {
     fn plans(&self) -> &PlanCache;
     fn weights(&mut self) -> &mut WeightStore;
     fn is_training(&self) -> bool;
+    fn pipeline(&mut self) -> &mut Pipeline;
 }
 
 impl State for Lowerer<'_> {
@@ -80,6 +83,10 @@ impl State for Lowerer<'_> {
 
     fn is_training(&self) -> bool {
         self.is_training
+    }
+
+    fn pipeline(&mut self) -> &mut Pipeline {
+        &mut self.pipeline
     }
 }
 
@@ -161,6 +168,31 @@ impl<'a> Lowering<'a> {
         Ok(copy)
     }
 
+    /// The type that the options give the partial sums of products of `operands`.
+    pub fn partials(&self, operands: DType) -> DType {
+        let is_narrow =
+            matches!(operands, DType::F16 | DType::BF16) && self.options.partials == DType::F16;
+        if is_narrow && !self.graph.target().follows_cpu() { operands } else { DType::F32 }
+    }
+
+    /// The share of a tile's memory that the options let this node use for temporaries.
+    pub fn memory_proportion(&self) -> f64 {
+        self.options.memory_proportion_on(self.node.tags.chip)
+    }
+
+    pub(super) fn graph_and_pipeline(&mut self) -> (&mut tilegraph::Graph, &mut Pipeline) {
+        (self.graph, self.state.pipeline())
+    }
+
+    /// The entry that the batch at hand has in a stash of so many.
+    pub(super) fn slot_of_batch(&mut self, entries: u32) -> Result<Tensor> {
+        self.state.pipeline().slot(
+            self.graph,
+            self.node.tags.section().unwrap_or_default(),
+            entries,
+        )
+    }
+
     pub(crate) fn node(&self) -> (&'a Graph, &'a Node) {
         (self.ir, self.node)
     }
@@ -197,7 +229,8 @@ impl<'a> Lowering<'a> {
         let destinations = node.outputs.iter().map(|&output| tensors.destination(output, graph));
         let mut destinations = destinations.collect::<Result<Vec<_>>>()?;
         // Optimiser state is first met here, and lies best on the tiles of its weight.
-        let mut first: Option<Tensor> = None;
+        let (mut first, spread) = (None::<Tensor>, tensors.spread.clone());
+        let proportion = lowerer.options.memory_proportion_on(node.tags.chip);
         for overwrite in &node.overwrites {
             let (input, info) =
                 (node.inputs[overwrite.input], &lowerer.ir[node.inputs[overwrite.input]].info);
@@ -205,17 +238,22 @@ impl<'a> Lowering<'a> {
                 Some(like) => tensors.get_with(input, graph, |graph, name| {
                     Ok(graph.clone_as(like, info.dtype(), <_>::default(), name)?)
                 })?,
-                None => tensors.get(input, graph)?,
+                None => tensors.get_with(input, graph, |graph, name| {
+                    let own =
+                        node.op.lay_out(graph, &lowerer.ir.infos(&node.inputs), proportion, name);
+                    own.unwrap_or_else(|| spread.add(graph, info, name))
+                })?,
             };
             first.get_or_insert_with(|| tensor.clone());
             destinations[overwrite.output] = Some(tensor);
         }
-        let ir = lowerer.ir;
+        let (ir, options) = (lowerer.ir, lowerer.options);
         node.op.lower(&mut Lowering {
             graph,
             program,
             name,
             ir,
+            options,
             id,
             node,
             state: lowerer,

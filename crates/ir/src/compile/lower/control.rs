@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use ops_elementwise::{Expr, fill, map_in_place};
+use tilegraph::profile::Label;
 use tilegraph::{Function, Graph, Program, Sequence};
 
 use super::Lowerer;
@@ -33,9 +34,23 @@ impl Lowerer<'_> {
         let (node, passages) = (&self.ir[id], self.plan.passages(id));
         match flow {
             Flow::Call(body) => {
-                let code = self.enter(&passages[0], &mut graph.scope(&self.ir[body].name))?;
+                let scope = if node.tags.instance.is_some() { "" } else { &self.ir[body].name };
+                let call =
+                    Program::call(&self.enter(&passages[0], &mut graph.scope(scope))?.function);
                 self.copy(passages[0].before.clone(), graph, program)?;
-                program.add(Program::call(&code.function));
+                program.add(match node.tags.instance.clone() {
+                    None => call,
+                    Some(sites) => {
+                        let relabel =
+                            move |it: &Label| match sites.get(&(it.layer.clone(), it.phase)) {
+                                Some((layer, phase)) => {
+                                    Label::new(layer.clone(), it.operator.clone(), *phase)
+                                }
+                                None => it.clone(),
+                            };
+                        Program::relabelled(relabel, call)
+                    }
+                });
                 self.copy(passages[0].after.clone(), graph, program)?;
             }
             Flow::If(_) => {

@@ -3,23 +3,32 @@
 mod batch;
 mod context;
 mod control;
+mod pipeline;
 mod ports;
+mod replicas;
 mod tensors;
+mod transfers;
 mod weights;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 pub use context::Lowering;
 use control::Code;
 use formats::Array;
+use pipeline::Pipeline;
+pub(crate) use pipeline::Streams;
 pub(crate) use ports::{INLINE_PORTS, Ports};
 use tensors::Tensors;
-use tilegraph::{Engine, PlanCache, Sequence, Tensor};
+use tilegraph::profile::Label;
+use tilegraph::{Engine, PlanCache, Program, Sequence, Tensor};
+pub(crate) use transfers::{Feed, Receive, Send, ToChip};
 pub(crate) use weights::WeightStore;
 
 use crate::compile::alias::{self, Misplaced, Plan, Record};
 use crate::graph::{BodyId, NodeId};
 use crate::limits::MAX_KNOWN_ROUNDS;
+use crate::ops::fused::Chain;
 use crate::{Error, Graph, Result, SessionOptions};
 
 /// A graph that is ready to compile.
@@ -33,7 +42,9 @@ pub(crate) struct Lowered {
 /// What lasts from node to node.
 struct Lowerer<'a> {
     ir: &'a Graph,
+    options: &'a SessionOptions,
     plan: &'a Plan,
+    pipeline: Pipeline,
     tensors: Tensors<'a>,
     /// The bodies lowered so far.
     code: HashMap<BodyId, Code>,
@@ -52,11 +63,14 @@ pub(crate) fn lower(
 ) -> Result<Lowered> {
     let (mut graph, mut program) = (tilegraph::Graph::new(options.target.clone()), Sequence::new());
     options.threads.into_iter().for_each(|threads| graph.plan_for_threads(threads));
+    graph.set_replicas(options.replicas)?;
     let plan = Plan::new(ir, options.alias_zero_copy)?;
     let updates = |&node: &NodeId| ir.updates_weight(&ir[node]);
     let mut lowerer = Lowerer {
         ir,
+        options,
         plan: &plan,
+        pipeline: Pipeline::default(),
         tensors: Tensors::new(ir, &plan, store),
         code: HashMap::new(),
         ends: vec![None; plan.moves.len()],
@@ -64,11 +78,20 @@ pub(crate) fn lower(
         plans: PlanCache::new(),
         is_training: ir.bodies().into_iter().any(|body| ir[body].nodes.iter().any(updates)),
     };
-    let ports = Ports::around(&mut lowerer, &mut graph, &mut program)?;
+    let mut ports = Ports::default();
+    if options.streams_batches() {
+        let (looped, streams) = lowerer.streamed(&mut graph, options.batches.unwrap_or(1))?;
+        (program, ports.streams) = (looped, Some(streams));
+    } else {
+        ports = Ports::around(&mut lowerer, &mut graph, &mut program)?;
+    }
     if cfg!(debug_assertions) {
         alias::check(ir, &plan)?;
     }
     let Lowerer { ends, misplaced, .. } = lowerer;
+    if let Some(layout) = &options.update {
+        program = replicas::share_out(&mut graph, program, layout, store)?;
+    }
     Ok(Lowered { graph, program, ports, aliases: Record { plan, ends, misplaced } })
 }
 
@@ -100,11 +123,22 @@ impl Lowerer<'_> {
         let ir = self.ir;
         // Views wait until they are read, so that the reader can choose the layout under them.
         for &id in ir[body].nodes.iter().filter(|&&id| !ir[id].is_view()) {
-            let lowered = match ir[id].tags.chip {
-                Some(chip) => self.node(id, &mut *graph.on_chip(chip)?, program),
-                None => self.node(id, graph, program),
+            let (tags, mut work) = (&ir[id].tags, Sequence::new());
+            let lowered = match tags.chip {
+                Some(chip) => self.node(id, &mut *graph.on_chip(chip)?, &mut work),
+                None => self.node(id, graph, &mut work),
             };
             lowered.map_err(|error| error.in_node(ir.describe_node(id)))?;
+            let operator = match ir[id].op_as::<Chain>() {
+                Some(chain) => chain.operators().into(),
+                None => Arc::from(ir[id].op.name()),
+            };
+            let work =
+                Program::labelled(Label::new(tags.label.clone(), operator, tags.phase), work);
+            match tags.section().filter(|_| body == BodyId::MAIN) {
+                Some(section) => self.pipeline.sections.entry(section).or_default().add(work),
+                None => program.add(work),
+            }
         }
         Ok(())
     }
@@ -116,7 +150,7 @@ impl Lowerer<'_> {
         program: &mut Sequence,
     ) -> Result<()> {
         let node = &self.ir[id];
-        let name = match &*node.tags.label {
+        let name = match &**node.tags.common_label.as_ref().unwrap_or(&node.tags.label) {
             "" => node.op.name().to_owned(),
             label => format!("{label}/{}", node.op.name()),
         };

@@ -1,5 +1,6 @@
 //! Where the caller's data enters and leaves a lowered graph.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -8,14 +9,18 @@ use indexmap::IndexMap;
 use smallvec::SmallVec;
 use tilegraph::{Engine, Graph, HostWrite, Input, Output, Program, Sequence, Tensor, with_element};
 
-use super::Lowerer;
+use super::{Lowerer, Streams};
+use crate::compile::passes::views::memory_under;
 use crate::graph::{BodyId, Origin, SEED};
 use crate::{Error, Result};
 
 /// A run with up to this many inputs, outputs and states allocates nothing.
 pub(crate) const INLINE_PORTS: usize = 256;
 
+#[derive(Default)]
 pub(crate) struct Ports {
+    /// If the program streams its batches, it has these in place of the rest.
+    pub(crate) streams: Option<Streams>,
     /// One for each input of the main body that is no state.
     pub(crate) inputs: Vec<(Input, Tensor)>,
     /// One for each output of the main body, and then one for each state.
@@ -32,10 +37,21 @@ impl Ports {
         program: &mut Sequence,
     ) -> Result<Self> {
         let ir = lowerer.ir;
-        let mut ports = Self { inputs: Vec::new(), outputs: Vec::new(), settings: IndexMap::new() };
+        let mut ports = Self::default();
         let mut states = Vec::new();
+        let mut chips = HashMap::new();
+        for node in ir.main().nodes.iter().rev().map(|&id| &ir[id]).filter(|node| !node.is_view()) {
+            let Some(chip) = node.tags.chip else { continue };
+            chips.extend(
+                memory_under(ir, node.inputs.iter().copied()).into_iter().map(|it| (it, chip)),
+            );
+        }
         for &input in &ir.main().inputs {
-            let tensor = lowerer.tensors.get(input, graph)?;
+            // It lies with its first reader.
+            let tensor = match chips.get(&input) {
+                Some(&chip) => lowerer.tensors.get(input, &mut *graph.on_chip(chip)?)?,
+                None => lowerer.tensors.get(input, graph)?,
+            };
             match ir[input].origin {
                 Origin::State => states.push((graph.bind_output(&tensor)?, tensor)),
                 _ => ports.inputs.push((graph.bind_input(&tensor)?, tensor)),
@@ -47,7 +63,7 @@ impl Ports {
             let home = graph.add_mapped_variable(info.dtype(), info.shape(), name)?;
             ports.outputs.push((graph.bind_output(&home)?, home.clone()));
             // On a tile machine a result is best made on the tiles that its operator chooses.
-            if graph.target().is_host() {
+            if !graph.target().has_exchange() {
                 lowerer.tensors.offer(output, &home);
             }
             homes.push(home);
@@ -59,7 +75,7 @@ impl Ports {
         for (&output, home) in ir.main().outputs.iter().zip(&homes) {
             let tensor = lowerer.tensors.get(output, graph)?;
             if !tensor.is_same_view(home) {
-                if !graph.target().is_host() {
+                if graph.target().has_exchange() {
                     let mapping = graph.tile_mapping(&tensor)?;
                     graph.set_tile_mapping(home, &mapping)?;
                 }

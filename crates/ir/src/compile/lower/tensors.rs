@@ -3,12 +3,15 @@
 //! Buffers that alias have one *home*. Whichever is needed first decides its layout, and the others
 //! are reshapes of it, so no alias depends on the order in which things are lowered.
 
-use tilegraph::{Tensor, with_element};
+use std::cell::Cell;
+use std::rc::Rc;
+
+use tilegraph::{LinearOptions, Tensor, with_element};
 
 use super::WeightStore;
 use crate::compile::alias::Plan;
 use crate::graph::{Node, Origin};
-use crate::{Data, Error, Graph, Result, Value};
+use crate::{Data, Error, Graph, Result, Value, ValueInfo};
 
 /// On the host a constant this large is laid out for its first reader, as a weight is.
 const LEAST_PACKED_BYTES: usize = 16 << 10;
@@ -25,6 +28,7 @@ pub(super) struct Tensors<'a> {
     /// The parameters whose model some operator has laid out. They follow it, so that their copies
     /// need no exchange, which would take code at every call.
     follows_model: Vec<bool>,
+    pub(super) spread: Spread,
     /// The settings that have been read.
     pub(super) settings: Vec<(Value, Data, Tensor)>,
 }
@@ -41,6 +45,7 @@ impl<'a> Tensors<'a> {
             homes: none(),
             models: none(),
             follows_model,
+            spread: Spread::default(),
             settings: Vec::new(),
         }
     }
@@ -155,8 +160,9 @@ impl<'a> Tensors<'a> {
         create: impl FnOnce(&mut tilegraph::Graph, &str) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let source = self.first_source(value);
-        let packs =
-            |data: &&Data| graph.target().is_host() && data.info().bytes() >= LEAST_PACKED_BYTES;
+        let packs = |data: &&Data| {
+            graph.target().follows_cpu() && data.info().bytes() >= LEAST_PACKED_BYTES
+        };
         if let Some(data) = self.ir.constant(value).filter(packs)
             && self.homes[value.index()].is_none()
         {
@@ -248,6 +254,9 @@ impl<'a> Tensors<'a> {
                 let array = data.load()?;
                 with_element!(dtype, T => graph.add_constant(shape, array.as_slice::<T>()?, name))?
             }
+            (Origin::Weight(_) | Origin::Parameter, _) => {
+                self.spread.add(graph, &record.info, name)?
+            }
             _ => graph.add_mapped_variable(dtype, shape, name)?,
         };
         self.adopt(home, &tensor, graph)
@@ -265,6 +274,30 @@ impl<'a> Tensors<'a> {
         }
         self.homes[home.index()] = Some(tensor);
         Ok(())
+    }
+}
+
+/// Gives weights and parameters a plain layout. On tiles each starts where the last ended, or the small ones
+/// would pile up, with the code that updates them, on a few.
+#[derive(Clone, Default)]
+pub(super) struct Spread(Rc<Cell<usize>>);
+
+impl Spread {
+    pub(super) fn add(
+        &self,
+        graph: &mut tilegraph::Graph,
+        info: &ValueInfo,
+        name: &str,
+    ) -> Result<Tensor> {
+        if graph.target().follows_cpu() {
+            return Ok(graph.add_mapped_variable(info.dtype(), info.shape(), name)?);
+        }
+        let tensor = graph.add_variable(info.dtype(), info.shape(), name)?;
+        let start = LinearOptions::new().first_tile(self.0.get() % graph.tiles());
+        let mapping = graph.linear_mapping(info.dtype(), info.len(), &start)?;
+        self.0.set(self.0.get() + mapping.used_tiles().count());
+        graph.set_tile_mapping(&tensor, &mapping)?;
+        Ok(tensor)
     }
 }
 

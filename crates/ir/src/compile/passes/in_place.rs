@@ -48,7 +48,7 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
         return Ok(());
     }
     let mut pass = Pass {
-        on_host: options.target.is_host(),
+        on_host: !options.target.has_exchange(),
         memory: Memory::new(graph),
         lives: vec![Life::default(); graph.values().len()],
         needed_by_caller: vec![false; graph.values().len()],

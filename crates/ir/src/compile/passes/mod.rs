@@ -10,6 +10,7 @@ mod fold;
 mod fuse;
 mod in_place;
 mod live_rows;
+pub(crate) mod narrow;
 mod outline;
 pub(crate) mod pack;
 mod pattern;
@@ -27,7 +28,8 @@ mod sparsify;
 mod strides;
 #[cfg(test)]
 mod testing;
-mod views;
+pub(crate) mod views;
+pub(crate) mod widen;
 
 use std::time::{Duration, Instant};
 
@@ -67,6 +69,9 @@ const FINISH: &[Pass] = &[
     Pass { name: "fetch", run: fetch::add_outputs },
     Pass { name: "quantise", run: quantise::run },
     Pass { name: "sparsify", run: sparsify::run },
+    Pass { name: "narrow", run: narrow::run },
+    Pass { name: "widen", run: widen::run },
+    Pass { name: "place", run: shard::place },
     Pass { name: "recompute", run: recompute::run },
     Pass { name: "shard", run: shard::run },
     Pass { name: "schedule", run: schedule::run },
@@ -83,7 +88,7 @@ pub(crate) fn simplify(graph: &mut Graph, options: &SessionOptions) -> Result<()
     start(graph, options)?;
     run_all(SIMPLIFY, graph, options, &mut |_, _, _| {})?;
     run_all(BEFORE_GRADIENTS, graph, options, &mut |_, _, _| {})?;
-    shard::number_stages(graph);
+    shard::number_positions(graph);
     Ok(())
 }
 
@@ -103,7 +108,9 @@ pub(crate) fn run(
 /// Readies a simplified graph for lowering.
 pub(crate) fn finish(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     // Other graphs share its weights, and might want them on other chips.
-    run_all(FINISH, graph, &options.clone().shard(false), &mut |_, _, _| {})?;
+    let options = options.clone().shard(false);
+    options.check()?;
+    run_all(FINISH, graph, &options, &mut |_, _, _| {})?;
     graph.is_finished = true;
     Ok(())
 }
@@ -113,6 +120,7 @@ fn start(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
         !graph.is_finished,
         "this graph has been compiled already; use the one that the builder or the model made"
     );
+    options.check()?;
     live_rows::check(graph)?;
     fetch::add_known_outputs(graph, options)
 }

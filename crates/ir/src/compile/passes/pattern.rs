@@ -96,7 +96,7 @@ impl Graph {
     }
 
     /// The one number that a constant has at every position.
-    pub(super) fn uniform(&self, value: Value) -> Option<Scalar> {
+    pub(crate) fn uniform(&self, value: Value) -> Option<Scalar> {
         let array = self.readable_constant(self.unarranged(value))?.load().ok()?;
         let (bytes, size) = (array.as_bytes(), array.dtype().size());
         if bytes.is_empty() || bytes[size..] != bytes[..bytes.len() - size] {

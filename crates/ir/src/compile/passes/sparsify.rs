@@ -16,7 +16,7 @@ const FEW_ROWS: usize = 8;
 
 pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     if !options.sparse_weights
-        || !options.target.is_host()
+        || !options.target.follows_cpu()
         || options.is_training
         || graph.updates_weights()
     {

@@ -65,7 +65,7 @@ impl Views {
 }
 
 /// The values that own the memory which `values` show, through light and other views alike.
-pub(super) fn memory_under(graph: &Graph, values: impl IntoIterator<Item = Value>) -> Vec<Value> {
+pub(crate) fn memory_under(graph: &Graph, values: impl IntoIterator<Item = Value>) -> Vec<Value> {
     let (mut pending, mut seen, mut owners) = (Vec::from_iter(values), HashSet::new(), Vec::new());
     while let Some(value) = pending.pop() {
         match graph.producer(value).filter(|node| node.is_view()) {

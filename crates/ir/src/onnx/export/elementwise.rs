@@ -140,6 +140,12 @@ fn composed_unary(w: &mut Writer<'_>, op: UnaryOp, x: Wire, dtype: DType) -> Res
         UnaryOp::Rsqrt => ("Reciprocal", vec![w.apply("Sqrt", &[x])]),
         UnaryOp::Exp2 => ("Pow", vec![w.scalar(dtype, 2)?, x]),
         UnaryOp::IsFinite => ("Less", vec![w.apply("Abs", &[x]), w.scalar(dtype, f64::INFINITY)?]),
+        UnaryOp::NormalCdf => {
+            let (root, half) = (w.scalar(dtype, 0.5f64.sqrt())?, w.scalar(dtype, 0.5)?);
+            let scaled = w.apply("Mul", &[x, root]);
+            let erf = w.apply("Erf", &[scaled]);
+            ("Add", vec![w.apply("Mul", &[erf, half]), half])
+        }
         UnaryOp::Trunc => {
             let zero = w.scalar(dtype, 0)?;
             let negative = w.apply("Less", &[x, zero]);

@@ -87,6 +87,10 @@ impl Runner {
 
     fn with_source(source: GraphSource, options: &RunnerOptions) -> Result<Self> {
         require!(options.session.batches.is_none(), "several batches in a run need a `Session`");
+        require!(
+            !options.session.pipeline,
+            "a pipeline needs a `Session`, with several batches in a run"
+        );
         let mut after_simplifying = options.session.clone();
         after_simplifying.fetches.clear();
         Ok(Self {

@@ -5,6 +5,7 @@ mod fetch;
 mod fit;
 mod lookups;
 mod run;
+mod streamed;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 pub(crate) use compiled::Compiled;
 use fetch::Collector;
-pub use fit::fewest_chips;
+pub use fit::{Fit, fewest_chips};
 use formats::Array;
 use indexmap::IndexMap;
 pub(crate) use lookups::{Lookups, is_of_index};
@@ -44,6 +45,8 @@ pub struct Session {
     lookups: Lookups,
     /// The seed of the next batch, if the graph draws random numbers and no trainer seeds it.
     seed: Option<u64>,
+    /// A trainer's seed for each batch of a program that streams them.
+    pub(crate) seeds: Vec<u64>,
 }
 
 impl Session {
@@ -62,6 +65,11 @@ impl Session {
         );
         lock(&self.weights).check_suits(graph)?;
         Self::with_weights(graph, &options.clone().shard(false), self.weights.clone())
+    }
+
+    /// Like [`beside`](Self::beside), for a graph whose nodes are placed with those weights.
+    pub(crate) fn placed_beside(&self, graph: &Graph, options: &SessionOptions) -> Result<Self> {
+        Self::with_weights(graph, options, self.weights.clone())
     }
 
     fn with_weights(
@@ -95,6 +103,7 @@ impl Session {
             batches,
             lookups,
             seed,
+            seeds: Vec::new(),
         })
     }
 
@@ -128,6 +137,11 @@ impl Session {
             check_array("input", name, wanted, array)?;
             given.push((index, array.as_bytes()));
         }
+        self.run_on_bytes(given)
+    }
+
+    /// Runs on the bytes of each input, by its number.
+    pub(crate) fn run_on_bytes(&mut self, given: Vec<(usize, &[u8])>) -> Result<NamedArrays> {
         let mut outputs =
             self.outputs.values().map(Collector::zeros).collect::<Result<Vec<_>>>()?;
         {
@@ -196,6 +210,10 @@ impl Session {
         if let Some(seed) = self.seed.as_mut().filter(|_| name == SEED) {
             *seed = values.as_slice()?[0];
         }
+        if self.compiled.ports.streams.is_some() {
+            self.compiled.graph[setting].origin = Origin::Setting(values.clone().into());
+            return Ok(());
+        }
         // One that no node reads has no port.
         let own_name = graph[setting].name.as_deref().unwrap_or(name);
         if let Some(port) = self.compiled.ports.settings.get(own_name) {
@@ -214,7 +232,8 @@ impl Session {
         &self.compiled.executable
     }
 
-    /// The memory, exchange and cycles of one batch on the target.
+    /// The memory, exchange and cycles of one batch on the target, or in a [pipeline](SessionOptions::pipeline)
+    /// of a whole run.
     pub fn profile(&self) -> &Profile {
         self.executable().profile()
     }

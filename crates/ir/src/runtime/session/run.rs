@@ -66,7 +66,7 @@ impl<'a> BoundRun<'a> {
     /// its first rows as the run is told of.
     pub fn state<T: Element>(&mut self, name: &str, values: &'a mut [T]) -> Result<&mut Self> {
         let (index, info) = find("state", name, &self.session.states)?;
-        let may_be_short = self.session.executable().target().is_host();
+        let may_be_short = self.session.executable().target().bytes_per_tile().is_none();
         check(
             "state",
             name,
@@ -106,6 +106,12 @@ impl<'a> BoundRun<'a> {
             );
         }
         super::lock(weights).load(engine.threads())?;
+        if compiled.ports.streams.is_some() {
+            let given = Vec::from_iter(self.inputs.iter().flatten().copied());
+            return self
+                .session
+                .run_streamed(&given, self.outputs.iter_mut().flatten().map(|it| &mut **it));
+        }
         for batch in 0..*batches {
             let read = self.inputs.iter().flatten().map(|all| {
                 let len = all.len() / *batches;

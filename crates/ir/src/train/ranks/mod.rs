@@ -156,21 +156,26 @@ impl Ranks {
     fn sum_gradients<T: Element + Summable>(&self, trainer: &mut Trainer) -> Result<()> {
         let graph = trainer.session().graph();
         let dtype = |name: &String| graph.value(name).ok().map(|sum| graph[sum].info.dtype());
-        let wanted: Option<DType> = Some(T::DTYPE);
-        let names = Vec::from_iter(trainer.gradient_sums().filter(|name| dtype(name) == wanted));
+        // Half sums travel as `f32`.
+        let is_wanted =
+            |name: &String| (dtype(name) == Some(DType::F64)) == (T::DTYPE == DType::F64);
+        let names = Vec::from_iter(trainer.gradient_sums().filter(is_wanted));
         let (mut merged, mut waiting) = (Vec::<T>::new(), Vec::new());
         for (place, name) in names.iter().enumerate() {
-            let array = trainer.read_weight(name)?;
+            let stored = trainer.read_weight(name)?;
+            let dtype = stored.dtype();
+            let array = if dtype == T::DTYPE { stored } else { stored.convert(T::DTYPE)? };
             merged.extend_from_slice(array.as_slice()?);
-            waiting.push((name, array));
+            waiting.push((name, array, dtype));
             if merged.len() >= BUCKET || place + 1 == names.len() {
                 self.sum(&mut merged);
                 let mut rest = &merged[..];
-                for (name, mut array) in waiting.drain(..) {
+                for (name, mut array, dtype) in waiting.drain(..) {
                     let own;
                     (own, rest) = rest.split_at(array.len());
                     array.as_mut_slice()?.copy_from_slice(own);
-                    trainer.write_weight(name, &array)?;
+                    let stored = if dtype == T::DTYPE { array } else { array.convert(dtype)? };
+                    trainer.write_weight(name, &stored)?;
                 }
                 merged.clear();
             }

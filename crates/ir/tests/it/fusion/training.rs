@@ -45,7 +45,7 @@ fn sgd_is_the_epilogue_of_its_gradient_with_the_same_bits() {
         }
         Ok(x)
     });
-    assert_eq!(check(&graph, 0.0).matches("RhsGrad lhs.T then {t0 = SgdUpdate").count(), 2);
+    assert_eq!(check(&graph, 0.0).matches("RhsGrad lhs.T then {t0 = Descend").count(), 2);
 }
 
 #[test]

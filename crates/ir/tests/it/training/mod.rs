@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod control_flow;
+mod deployment;
 mod exports;
 mod memory;
 mod optimizers;

@@ -141,7 +141,12 @@ super::op_table! {
             f64: times_sigmoid(finite_below(x), x * (math::GELU_LINEAR + math::GELU_CUBIC * x * x)),
         }
 
-        // Those three as a model spells them out, as products that are NaN at minus infinity.
+        /// `(1 + erf(x / sqrt(2))) / 2`, the standard normal distribution, with nothing cancelled in its tail.
+        NormalCdf("normal_cdf", "", floats(20.5, 15.25)) (x) {
+            simd: math::normal_cdf(x), f64: 0.5 * libm::erfc(-x * FRAC_1_SQRT_2),
+        }
+
+// Swish and the GELUs as a model spells them out, as products that are NaN at minus infinity.
         #[doc(hidden)]
         SwishProduct("swish_product", "", floats(7.5, 2.25)) (x) {
             simd: x.lt(f32::MIN).select(x * 0.0, math::swish(x)), f64: times_sigmoid(x, x),

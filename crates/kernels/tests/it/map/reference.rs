@@ -59,6 +59,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
     function(UnaryOp::HardSigmoid, |x| ((x + 2.5) / 5.0).clamp(0.0, 1.0), 1.5e-7, 1.2e-7),
     function(UnaryOp::Swish, |x| gated(x, sigmoid(x)), 3.5e-7, 2e-7),
     function(UnaryOp::GeluErf, |x| gated(x, libm::erfc(-x / 2f64.sqrt()) / 2.0), 8e-7, 2e-7),
+    function(UnaryOp::NormalCdf, |x| libm::erfc(-x / 2f64.sqrt()) / 2.0, 8e-7, 2e-7),
     function(UnaryOp::GeluTanh, gelu_tanh, 2e-5, 2e-7),
 ];
 

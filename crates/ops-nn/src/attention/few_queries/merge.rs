@@ -72,7 +72,7 @@ impl Codelet for Merge {
         let (target, shape) = (vertex.target(), vertex.shape(OUTPUT));
         // A tile reads eight bytes in a cycle.
         let on_tile = 8 / computed_in(self.output_type).size();
-        let lanes = if target.is_host() { target.simd().lanes() } else { on_tile };
+        let lanes = if target.follows_cpu() { target.simd().lanes() } else { on_tile };
         // Each part takes an exponential and a scaled sum, and the division is like one more.
         let passes = vertex.shape(PARTS)[0].min(self.most_parts) + 1;
         (130 + shape[0] * shape[1] * passes * (20 + shape[2].div_ceil(lanes))) as u64

@@ -57,7 +57,7 @@ impl<'a> KeySplit<'a> {
         }
         let ([tokens, heads], [keys, key_heads]) =
             ([q.shape()[0], q.shape()[1]], [k.shape()[0], k.shape()[1]]);
-        if graph.target().is_host() {
+        if graph.target().follows_cpu() {
             let most = problem.sides[1].longest.div_ceil(cut::LEAST_KEYS).max(tokens);
             let cut = KeyCut::Sequences((HOST_VERTICES / key_heads).clamp(2, 16).min(most));
             let merged = [tokens.div_ceil(HOST_BLOCKS).max(MOST_QUERIES), heads];
@@ -97,7 +97,7 @@ impl<'a> KeySplit<'a> {
         let q = self.problem.q;
         let shape = [self.slots(), q.shape()[0], q.shape()[1], self.part_len()];
         let parts = call.variable(computed_in(q.dtype()), &shape, "parts")?;
-        if call.graph.target().is_host() {
+        if !call.graph.target().has_exchange() {
             for tensor in results.iter().chain([&parts]) {
                 map_in_memory_order(call.graph, tensor)?;
             }
@@ -177,7 +177,7 @@ fn cut(len: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
 }
 
 fn map_on_tile_machine(graph: &mut Graph, tensor: &Tensor, tile: usize) -> Result<()> {
-    if !graph.target().is_host() {
+    if graph.target().has_exchange() {
         graph.map_to_tile(&tensor.without_extents(), tile)?;
     }
     Ok(())

@@ -97,7 +97,7 @@ impl Codelet for Partial {
         let (target, dtype) = (vertex.target(), self.types[1]);
         let (rows, keys, [size, value_size]) = self.measure(vertex);
         let (scores, features) = ((rows * keys) as f64, (size + value_size) as f64);
-        if target.is_host() {
+        if target.follows_cpu() {
             let lanes = if dtype == DType::F64 { 0.5 } else { target.simd().lanes() as f64 };
             // A core reads about eight bytes of memory in a cycle.
             let reading = keys as f64 * features * dtype.size() as f64 / 8.0;
@@ -111,6 +111,12 @@ impl Codelet for Partial {
         // Each sequence that meets the range starts its rows afresh, and writes their parts.
         let sequences = vertex.shape(TABLE)[0].min(vertex.shape(Q)[0]).min(keys);
         let each_sequence = 130 + rows * (40 + (size + value_size) / 2);
-        50 + (sequences * each_sequence) as u64 + (scores * (products + softmax)) as u64
+        50 + (sequences * each_sequence) as u64
+            + target.vector_cycles(scores * (products + softmax)) as u64
+    }
+
+    fn products(&self, vertex: &VertexInfo<'_>) -> Option<(u64, DType)> {
+        let (rows, keys, [size, value_size]) = self.measure(vertex);
+        Some(((rows * keys * (size + value_size)) as u64, self.types[1]))
     }
 }

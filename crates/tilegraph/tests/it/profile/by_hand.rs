@@ -18,7 +18,8 @@ fn pairs(tally: &Tally) -> Vec<(usize, u64)> {
 
 /// Sync, exchange, copy, compute and host.
 fn cycles(cycles: Cycles) -> Vec<u64> {
-    cycles.kinds().map(|kind| kind.1).collect()
+    assert_eq!(cycles.dram, 0);
+    cycles.kinds().take(5).map(|kind| kind.1).collect()
 }
 
 /// Always live, temporaries, buffers, vertex state, code and reserved.

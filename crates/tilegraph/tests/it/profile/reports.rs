@@ -82,7 +82,7 @@ fn json_reads_back_and_damage_is_refused() {
     let (profile, json) = (example(), example().to_json());
     assert_eq!(Profile::from_json(&json).unwrap(), profile);
     let damaged = [
-        ("\"version\":1", "\"version\":2"),
+        ("\"version\":2", "\"version\":3"),
         ("\"chips\":2", "\"chips\":1"),
         ("\"workers\":6", "\"workers\":0"),
         ("\"events\":[{\"step\":", "\"events\":[{\"step\":9"),

@@ -16,6 +16,15 @@ fn every_builtin_target_reads_back_however_it_is_saved() {
 }
 
 #[test]
+fn a_file_may_start_from_a_builtin_target() {
+    let short = Target::from_toml("base = 'bow'\nworkers = 4\nversion = 1").unwrap();
+    let whole = Target::bow().to_toml().replace("workers = 6", "workers = 4");
+    assert_eq!(short.to_toml().replace(short.name(), "bow"), whole);
+    let error = Target::from_toml("version = 1\nbase = 'mk9'").unwrap_err().to_string();
+    assert!(error.contains("line 2") && error.contains("mk9") && error.contains("mk2"), "{error}");
+}
+
+#[test]
 fn the_file_of_a_mk2() {
     insta::assert_snapshot!(Target::mk2().to_toml());
 }

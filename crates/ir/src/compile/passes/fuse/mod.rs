@@ -15,7 +15,7 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     if !options.fusion {
         return Ok(());
     }
-    let groups = groups::find(graph, options.target.is_host());
+    let groups = groups::find(graph, !options.target.has_exchange());
     if groups.is_empty() {
         return Ok(());
     }

@@ -116,7 +116,10 @@ impl Encoder<'_> {
         let is_shown_elsewhere = |value: Value| {
             self.is_under_step[value.index()] || graph.producer(value).is_some_and(Node::is_view)
         };
-        let can_move = !node.is_view() && !overwritten(node).any(is_shown_elsewhere);
+        // No call may reach from one section of a pipeline into the next.
+        let before = self.encoding.nodes.last().copied().flatten();
+        let is_first = before.is_some_and(|it| graph[it].tags.section() != node.tags.section());
+        let can_move = !is_first && !node.is_view() && !overwritten(node).any(is_shown_elsewhere);
         let step = match self.symbols.get(&self.terms) {
             _ if !can_move => ScheduledNode::FIXED,
             Some(&step) => step,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::encode::Encoding;
+use super::labels::{common_label, common_scope};
 use super::repeats::Repeat;
 use crate::compile::passes::views::Views;
 use crate::graph::control::{Control, Flow};
@@ -20,6 +21,8 @@ struct Signature {
 
 struct Callee {
     op: Arc<dyn Op>,
+    /// The first step of the instance that its body was made from.
+    first: usize,
     len: usize,
     signature: Signature,
 }
@@ -58,7 +61,12 @@ pub(super) fn extract(
 impl Extractor<'_> {
     fn add_callee(&mut self, repeat: &Repeat) -> Result<()> {
         let (signature, first) = (self.signature(repeat), repeat.starts[0]);
+        let common = |offset| {
+            common_label(repeat.starts.iter().map(|at| &*self.node(at + offset).tags.label))
+        };
+        let labels = Vec::from_iter((0..repeat.len).map(common));
         let name = match [first, first + repeat.len - 1].map(|step| self.node(step).op.name()) {
+            _ if let Some(scope) = common_scope(&labels) => scope,
             [only, _] if repeat.len == 1 => only.to_owned(),
             [first, last] => format!("{first}..{last}"),
         };
@@ -71,8 +79,8 @@ impl Extractor<'_> {
         }
         for (step, callee) in self.parts(first..first + repeat.len) {
             let mut node = self.part(step, callee);
-            let labels = repeat.starts.iter().map(|at| &*self.node(at + step - first).tags.label);
-            node.tags.label = if callee.is_some() { "" } else { shared_ending(labels) }.into();
+            let label = Some(&labels[step - first]).filter(|it| !it.is_empty()).unwrap_or(&name);
+            node.tags.common_label = Some(label.as_str().into());
             self.copy_node(node, &mut copy);
         }
         let results = self.mentioned(first, &signature.results);
@@ -80,7 +88,7 @@ impl Extractor<'_> {
 
         repeat.starts.iter().for_each(|&start| self.callee_at[start] = Some(self.callees.len()));
         let op = Arc::new(Control::new(self.graph, Flow::Call(copy.body))?);
-        self.callees.push(Callee { op, len: repeat.len, signature });
+        self.callees.push(Callee { op, first, len: repeat.len, signature });
         Ok(())
     }
 
@@ -174,18 +182,22 @@ impl Extractor<'_> {
     /// The node for a part, in terms of the original values.
     fn part(&self, step: usize, callee: Option<usize>) -> Node {
         let first = self.node(step);
-        let Some(Callee { op, len, signature }) = callee.map(|at| &self.callees[at]) else {
+        let Some(Callee { op, first: model, len, signature }) = callee.map(|at| &self.callees[at])
+        else {
             return first.clone();
         };
         let chip = first.tags.chip;
         let on_one_chip = (step..step + len).all(|step| self.node(step).tags.chip == chip);
+        let site = |step| (self.node(step).tags.label.clone(), self.node(step).tags.phase);
+        let instance =
+            Some(Arc::new((0..*len).map(|at| (site(model + at), site(step + at))).collect()));
         Node {
             op: op.clone(),
             key: OpKey::of(&**op),
             inputs: self.mentioned(step, &signature.arguments),
             outputs: self.mentioned(step, &signature.results),
             overwrites: signature.overwrites.clone(),
-            tags: Tags { chip: chip.filter(|_| on_one_chip), ..first.tags.clone() },
+            tags: Tags { chip: chip.filter(|_| on_one_chip), instance, ..first.tags.clone() },
         }
     }
 
@@ -201,14 +213,4 @@ impl Extractor<'_> {
     fn node(&self, step: usize) -> &Node {
         &self.graph[self.id(step)]
     }
-}
-
-/// The last parts that all labels share: `norm` for `layer0/norm` and `layer1/norm`.
-fn shared_ending<'a>(labels: impl Iterator<Item = &'a str>) -> &'a str {
-    let shared = labels.reduce(|shared, label| {
-        let parts = shared.rsplit('/').zip(label.rsplit('/')).take_while(|(a, b)| a == b);
-        let len: usize = parts.map(|(part, _)| part.len() + 1).sum();
-        &shared[shared.len() - len.saturating_sub(1)..]
-    });
-    shared.unwrap_or_default()
 }

@@ -5,6 +5,7 @@
 
 mod encode;
 mod extract;
+mod labels;
 mod repeats;
 mod select;
 mod sequence;
@@ -18,7 +19,7 @@ use crate::{Graph, Result, SessionOptions};
 
 pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     // The host has no code memory to save, so there a call would only cost.
-    let default = if options.target.is_host() { f64::INFINITY } else { 1.0 };
+    let default = options.target.bytes_per_tile().map_or(f64::INFINITY, |_| 1.0);
     let threshold = options.outline_threshold.unwrap_or(default);
     crate::error::require!(!threshold.is_nan(), "the outline threshold must be a number, not NaN");
     if threshold == f64::INFINITY {

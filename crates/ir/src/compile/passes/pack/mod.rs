@@ -171,8 +171,11 @@ impl<'a> Packer<'a> {
         let outputs = match (rule, node.op_as::<Attention>()) {
             (TokenRule::Alone(rule), _) => rule.apply(b, &inputs)?,
             (TokenRule::Attend(_), attention) => {
-                let attention =
-                    Attention { has_starts: true, ..*attention.expect("only attention attends") };
+                let attention = Attention {
+                    has_starts: true,
+                    is_aligned: false,
+                    ..*attention.expect("only attention attends")
+                };
                 for input in &mut inputs {
                     *input = b.flatten_dims(*input, 0..2)?;
                 }

@@ -7,26 +7,17 @@ use super::packing::Packed;
 use super::{Pass, derived};
 use crate::compile::passes::fixed::deferred;
 use crate::graph::Node;
-use crate::ops::conv::Conv;
 use crate::ops::matmul::MatMul;
 use crate::ops::quantised_product::QuantisedProduct;
 use crate::{Builder, Data, Graph, Result, Value};
 
 pub(super) fn replace(pass: &Pass<'_>, b: &mut Builder, node: &Node) -> Result<Option<Value>> {
-    let (options, dtype) = (pass.options, b.info(node.outputs[0])?.dtype());
-    match (node.op_as::<MatMul>(), node.op_as::<Conv>(), options.precision, dtype) {
-        (Some(&product), _, _, DType::F32 | DType::F16 | DType::BF16) => {
-            match packed_product(pass, b, node, product)? {
-                None => mixed_product(pass, b, node, product),
-                packed => Ok(packed),
-            }
-        }
-        (_, Some(conv), Some(narrow), DType::F32) if !options.target.is_host() => {
-            let inputs = node.inputs.iter().map(|&it| narrowed(pass, b, it, narrow));
-            let inputs = inputs.collect::<Result<Vec<_>>>()?;
-            b.apply_one(conv.clone(), &inputs).and_then(|y| b.cast(y, dtype)).map(Some)
-        }
-        _ => Ok(None),
+    let is_float =
+        matches!(b.info(node.outputs[0])?.dtype(), DType::F32 | DType::F16 | DType::BF16);
+    let Some(&product) = node.op_as::<MatMul>().filter(|_| is_float) else { return Ok(None) };
+    match packed_product(pass, b, node, product)? {
+        None => mixed_product(pass, b, node, product),
+        packed => Ok(packed),
     }
 }
 
@@ -48,7 +39,7 @@ fn packed_product(
     b.apply_one(op, &[x, weights]).and_then(|y| b.cast(y, dtype)).map(Some)
 }
 
-/// A product of `f32` that reads one or both operands in 16 bits.
+/// A product of `f32` that reads its weights in 16 bits.
 pub(super) fn mixed_product(
     pass: &Pass<'_>,
     b: &mut Builder,
@@ -57,14 +48,13 @@ pub(super) fn mixed_product(
 ) -> Result<Option<Value>> {
     let (graph, options, [x, weights]) =
         (b.graph(), pass.options, [node.inputs[0], node.inputs[1]]);
-    let (is_fixed, is_host) = (pass.sources(graph, weights).is_some(), options.target.is_host());
+    let is_fixed = pass.sources(graph, weights).is_some();
     let precision = options.precision.filter(|_| graph[node.outputs[0]].info.dtype() == DType::F32);
     let operands = match (precision, graph.widened_from(weights)) {
+        // A later pass narrows all of a tile machine's work.
+        (Some(_), _) if !options.target.follows_cpu() => return Ok(None),
         // The host has no faster instruction for them, and gains only by reading fewer bytes.
-        (Some(narrow), None) if is_host && is_fixed => [x, narrowed(pass, b, weights, narrow)?],
-        (Some(narrow), _) if !is_host => {
-            [narrowed(pass, b, x, narrow)?, narrowed(pass, b, weights, narrow)?]
-        }
+        (Some(narrow), None) if is_fixed => [x, narrowed(pass, b, weights, narrow)?],
         (_, Some(narrow)) if is_fixed && options.fusion => [x, narrow],
         _ => return Ok(None),
     };

@@ -91,7 +91,12 @@ impl Pass<'_> {
 }
 
 /// The weight that holds `data`, which follows from `sources` in the way that `form` says.
-fn derived(b: &mut Builder, sources: &IndexSet<Value>, form: &str, data: Data) -> Result<Value> {
+pub(super) fn derived(
+    b: &mut Builder,
+    sources: &IndexSet<Value>,
+    form: &str,
+    data: Data,
+) -> Result<Value> {
     let graph = b.graph();
     let stored = sources.iter().map(|&it| &graph[it]).filter(|it| it.origin.outlasts_run());
     let weights = stored.clone().filter(|it| matches!(it.origin, Origin::Weight(_)));

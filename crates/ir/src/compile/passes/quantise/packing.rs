@@ -96,7 +96,7 @@ fn format_for(
             QuantisedFormat::int8(shape).blocks(INT8_BLOCK).totals(true),
             Activations::Blocks(INT8_BLOCK),
         )),
-        None => (wants_bf16 && options.target.is_host())
+        None => (wants_bf16 && options.target.follows_cpu())
             .then_some((QuantisedFormat::bf16(shape), Activations::Floats)),
     }
 }

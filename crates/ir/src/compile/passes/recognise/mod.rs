@@ -47,7 +47,7 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
         }
         Ok(None)
     })?;
-    if options.target.is_host() && !options.is_training {
+    if options.target.follows_cpu() && !options.is_training {
         changed |= group_norm::spell_out(graph)?;
     }
     if changed {

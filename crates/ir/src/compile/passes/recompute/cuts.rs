@@ -9,8 +9,9 @@ use crate::Graph;
 use crate::compile::passes::views::memory_under;
 use crate::graph::{NodeId, Phase};
 
-/// A segment for each of the `forward` nodes. The last has none, as its gradients follow at once.
-pub(super) fn choose(graph: &Graph, forward: &[NodeId]) -> Vec<Option<u32>> {
+/// A segment for each of the `forward` nodes, whose backward pass is `delay` stages later. If that
+/// is none, the last has no segment, as its gradients follow at once.
+pub(super) fn choose(graph: &Graph, forward: &[NodeId], delay: u32) -> Vec<Option<u32>> {
     // For each forward value: where it is made and last read, and whether a gradient reads it.
     let mut lives = HashMap::new();
     for (place, &node) in forward.iter().enumerate() {
@@ -28,13 +29,14 @@ pub(super) fn choose(graph: &Graph, forward: &[NodeId]) -> Vec<Option<u32>> {
     for (value, (made, last, is_needed)) in lives {
         let bytes = graph[value].info.bytes() as i128;
         needed[made] += if is_needed { bytes } else { 0 };
-        change[made + 1] += bytes;
-        change[last + 1] -= bytes;
+        // A stash holds what crosses a cut for each batch in flight.
+        change[made + 1] += bytes * i128::from(delay + 1);
+        change[last + 1] -= bytes * i128::from(delay + 1);
     }
     let starts = best_starts(&running_sums(change), &needed);
     let segment = |place| starts.partition_point(|&start| start <= place);
     (0..forward.len())
-        .map(|i| Some(segment(i) as u32).filter(|&it| it < starts.len() as u32))
+        .map(|i| Some(segment(i) as u32).filter(|&it| delay > 0 || it < starts.len() as u32))
         .collect()
 }
 

@@ -20,9 +20,18 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     let is_step = |node: &Node| node.tags.phase == Phase::Forward && !node.is_view();
     let forward = Vec::from_iter(nodes.iter().copied().filter(|&node| is_step(&graph[node])));
     if !is_marked {
-        for (&node, segment) in forward.iter().zip(cuts::choose(graph, &forward)) {
-            graph[node].tags.segment = segment;
-        }
+        let stage = |node: NodeId| graph[node].tags.stage.unwrap_or(0);
+        let mut sorted = forward.clone();
+        sorted.sort_by_key(|&node| stage(node));
+        let turn = sorted.last().map_or(0, |&node| stage(node));
+        let stages = sorted.chunk_by(|&a, &b| stage(a) == stage(b));
+        let segments = Vec::from_iter(
+            stages.flat_map(|nodes| cuts::choose(graph, nodes, 2 * (turn - stage(nodes[0])))),
+        );
+        sorted
+            .into_iter()
+            .zip(segments)
+            .for_each(|(node, segment)| graph[node].tags.segment = segment);
     }
     let mut copier = Copier { repeats: repeatable(graph, &forward), again: HashMap::new() };
     graph[BodyId::MAIN].nodes.clear();
@@ -44,16 +53,21 @@ fn repeatable(graph: &Graph, forward: &[NodeId]) -> Vec<bool> {
         repeats[id.index()] =
             node.tags.segment.is_some() && node.bodies().is_empty() && node.overwrites.is_empty();
     }
-    let read = forward.iter().map(|&id| (graph[id].tags.segment, &graph[id].inputs[..]));
+    let read = forward.iter().map(|&id| (segment_of(&graph[id]), &graph[id].inputs[..]));
     for (segment, values) in read.chain([(None, &graph.main().outputs[..])]) {
         for value in memory_under(graph, values.iter().copied()) {
-            if let Some(maker) = graph.maker(value).filter(|&it| graph[it].tags.segment != segment)
+            if let Some(maker) = graph.maker(value).filter(|&it| segment_of(&graph[it]) != segment)
             {
                 repeats[maker.index()] = false;
             }
         }
     }
     repeats
+}
+
+/// No segment reaches across the stages of a pipeline.
+fn segment_of(node: &Node) -> Option<(u32, Option<u32>)> {
+    Some((node.tags.segment?, node.tags.stage))
 }
 
 struct Copier {

@@ -54,7 +54,12 @@ impl Scheduler {
         })?;
 
         let mut nodes = Vec::with_capacity(graph[body].nodes.len());
-        for step in problem.solve().into_iter().map(|task| steps[task as usize]) {
+        let mut order =
+            Vec::from_iter(problem.solve().into_iter().map(|task| steps[task as usize]));
+        if body == BodyId::MAIN {
+            order.sort_by_key(|&step| graph[step].tags.section());
+        }
+        for step in order {
             self.views.place(graph, &graph[step].inputs, &mut nodes);
             nodes.push(step);
         }
