@@ -21,6 +21,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
 /// The agreement in words, or an error if it is less than is required.
 pub(crate) fn check(table: &Path) -> Result<String> {
+    check_rows(table, "")
+}
+
+/// The same for the rows with `part` in their names.
+pub(crate) fn check_rows(table: &Path, part: &str) -> Result<String> {
     let mut command = Command::new(build_checked("--bin", "calibrate")?);
-    Ok(stdout(command.arg(table).arg("--check"))?.trim_end().into())
+    Ok(stdout(command.arg(table).args(["--check", "--only", part]))?.trim_end().into())
 }

@@ -105,3 +105,17 @@ fn a_bad_table_gets_its_line_and_cause() {
     assert!(calibrate("", &[]).unwrap_err().contains("line 1: there is no column `name`"));
     assert!(calibrate(HEADER, &[]).unwrap_err().contains("it has no rows"));
 }
+
+#[test]
+fn a_timed_product_is_judged_by_its_rate() {
+    let table = |seconds: f64| {
+        format!(
+            "name,kind,machine,m,k,n,data_type,partials_type,block,density,seconds\nx,dense,Bow,64,64,64,half,,,1,{seconds}\n"
+        )
+    };
+    let row: Value = serde_json::from_str(&calibrate(&table(1.0), &["--json"]).unwrap()).unwrap();
+    let ours = row["per_second"].as_f64().unwrap().recip();
+    assert!(calibrate(&table(1.05 * ours), &["--check"]).unwrap().contains("5.0%"));
+    assert!(calibrate(&table(1.2 * ours), &["--check"]).unwrap_err().contains("20.0%"));
+    assert!(calibrate(&table(1.0).replace("Bow", "TPU"), &[]).unwrap_err().contains("`TPU`"));
+}

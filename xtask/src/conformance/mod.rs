@@ -34,6 +34,8 @@ const CHECKS: &[Check] = &[
     Check::new("zero copy shared-weight", "alias-zero-copy/shared-weight", |c| zero_copy::check(c, 6, 448)),
     Check::new("calibration", "poplibs-benchmarks.csv", |c| calibrate::check(c.data)),
     Check::new("calibration of convolutions", "poplibs-conv-benchmarks.csv", |c| calibrate::check(c.data)),
+    Check::new("calibration of timed products", "hardware/products.csv", |c| calibrate::check(c.data)),
+    Check::new("calibration of a timed model", "hardware/models.csv", |c| calibrate::check_rows(c.data, "base_128_pod16")),
     Check::new("onnx listed node tests", "onnx-node-tests.txt", onnx::listed_node_tests),
     Check::new("onnx edge cases", "onnx-cases", onnx::edge_cases),
     Check::new("onnx shapes", "cases/shapes", onnx::edge_cases),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tilegraph::profile::{Cycles, Memory};
 use tilegraph::{CompileOptions, Graph};
 
+use crate::Args;
 use crate::table::Row;
 
 /// The agreement that is required. Cycles are judged on all the products, and memory on `matmul`.
@@ -28,13 +29,14 @@ pub(crate) struct Figures {
 }
 
 impl Figures {
-    pub(crate) fn of(row: &Row) -> Result<Self> {
+    pub(crate) fn of(row: &Row, args: &Args) -> Result<Self> {
         let mut graph = Graph::new(row.target.clone());
         let program = row.problem.build(&mut graph)?;
         // The table's model does not enforce a tile's capacity either.
         let options = CompileOptions::new().allow_out_of_memory(true);
         let executable = graph.compile_with(program, &options)?;
         let profile = executable.profile();
+        args.keep(&format!("{} {}", row.name, row.machine), profile)?;
         let (cycles, at_peak) = (profile.cycles(), row.problem.cycles_at_peak(&graph));
         Ok(Self {
             cycles,
@@ -79,21 +81,24 @@ impl Comparison<'_> {
 }
 
 /// How some ratios of our figure to the table's lie around 1.
-struct Agreement {
-    rows: usize,
-    median_ratio: f64,
+pub(crate) struct Agreement {
+    pub(crate) rows: usize,
+    pub(crate) median_ratio: f64,
     /// A row's error is the larger figure over the smaller, less 1.
-    median_error: f64,
+    pub(crate) median_error: f64,
+    /// The greatest such factor.
+    pub(crate) worst: f64,
     close: usize,
 }
 
 impl Agreement {
-    fn of(ratios: impl Iterator<Item = f64>) -> Option<Self> {
+    pub(crate) fn of(ratios: impl Iterator<Item = f64>) -> Option<Self> {
         let ratios: Vec<f64> = ratios.collect();
         let factors: Vec<f64> = ratios.iter().map(|ratio| ratio.max(ratio.recip())).collect();
         Some(Self {
             rows: ratios.len(),
             close: factors.iter().filter(|&&factor| factor <= CLOSE_FACTOR).count(),
+            worst: factors.iter().copied().fold(1.0, f64::max),
             median_ratio: median(ratios)?,
             median_error: median(factors)? - 1.0,
         })
@@ -147,12 +152,27 @@ fn check_products(all: &[Comparison<'_>]) -> Result<String> {
         100.0 * MEDIAN_MEMORY_ERROR,
         100.0 * peak,
     );
-    let passed = cycles.median_error <= MEDIAN_CYCLES_ERROR
+    let mut passed = cycles.median_error <= MEDIAN_CYCLES_ERROR
         && 100 * cycles.close >= CLOSE_PERCENT * cycles.rows
         && memory.median_error <= MEDIAN_MEMORY_ERROR
         && peak <= 1.0;
-    ensure!(passed, words);
-    Ok(words)
+    let mut words = vec![words];
+    let medians = [
+        ("embedding", "cycles", Comparison::cycles_ratio as fn(&_) -> _),
+        ("reduce", "memory", Comparison::memory_ratio),
+    ];
+    for (kind, figure, ratio) in medians {
+        if let Some(it) = Agreement::of(all.iter().filter(|c| c.row.kind == kind).filter_map(ratio))
+        {
+            passed &= 1.0 + it.median_error <= CLOSE_FACTOR;
+            words.push(format!(
+                "{figure} of `{kind}` by {:.2}x (limit {CLOSE_FACTOR}x)",
+                1.0 + it.median_error
+            ));
+        }
+    }
+    ensure!(passed, words.join("; "));
+    Ok(words.join("; "))
 }
 
 /// A line for each row, and then the agreement for each kind.
@@ -185,7 +205,7 @@ pub(crate) fn print(all: &[Comparison<'_>], out: &mut impl Write) -> io::Result<
             ("cycles", Agreement::of(rows().filter_map(Comparison::cycles_ratio))),
             ("memory", Agreement::of(rows().filter_map(Comparison::memory_ratio))),
         ] {
-            let Some(Agreement { rows, median_ratio, median_error, close }) = agreement else {
+            let Some(Agreement { rows, median_ratio, median_error, close, .. }) = agreement else {
                 continue;
             };
             let percent = 100.0 * median_error;

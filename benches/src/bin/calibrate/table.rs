@@ -1,9 +1,8 @@
 //! Reading the table.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tilegraph::Target;
 
 use crate::problems::Problem;
@@ -38,15 +37,24 @@ struct Size {
     /// On each IPU.
     tiles: usize,
     bytes_per_tile: u64,
+    /// Without it, the table's memory has neither the kernels' code nor their stacks.
+    tile_code_compiled: Option<bool>,
 }
 
-/// The rows of a file, each on a target with these `figures` changed.
-pub(crate) fn read(path: &Path, figures: &[(String, u64)]) -> Result<Vec<Row>> {
+/// The rows of a table of benchmarks, each on a target with these `figures` changed.
+pub(crate) fn read(text: &str, figures: &[(String, u64)]) -> Result<Vec<Row>> {
+    let row =
+        |(line, record)| Row::new(line, record, figures).with_context(|| format!("line {line}"));
+    records(text, &["name", "kind", "target", "parameters"])?.into_iter().map(row).collect()
+}
+
+/// The records of a table that has these `columns`, each with its line.
+pub(crate) fn records<T: DeserializeOwned>(text: &str, columns: &[&str]) -> Result<Vec<(u64, T)>> {
     // With CRLF, the reader would place each record on the line before.
-    let text = std::fs::read_to_string(path)?.replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n");
     let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(text.as_bytes());
     let headers = reader.headers()?.clone();
-    for column in ["name", "kind", "target", "parameters"] {
+    for &column in columns {
         ensure!(headers.iter().any(|name| name == column), "line 1: there is no column `{column}`");
     }
     let mut rows = Vec::new();
@@ -60,8 +68,7 @@ pub(crate) fn read(path: &Path, figures: &[(String, u64)]) -> Result<Vec<Row>> {
             }
             _ => error.into(),
         });
-        let row = fields.and_then(|fields| Row::new(line, fields, figures));
-        rows.push(row.with_context(|| format!("line {line}"))?);
+        rows.push((line, fields.with_context(|| format!("line {line}"))?));
     }
     ensure!(!rows.is_empty(), "it has no rows");
     Ok(rows)
@@ -76,15 +83,20 @@ impl Row {
             "IpuModel2" => Target::mk2(),
             name => name.parse()?,
         };
-        let mut target = target.with_tiles_per_chip(size.tiles)?.with_chips(size.ipus)?;
-        target = with_figure(&target, "bytes_per_tile", size.bytes_per_tile)?;
-        for (key, number) in figures {
-            target = with_figure(&target, key, *number)?;
+        let mut own = vec![("bytes_per_tile".into(), size.bytes_per_tile)];
+        if size.tile_code_compiled == Some(false) {
+            own.extend(["codelet_code_bytes", "reserved_bytes"].map(|key| (key.into(), 1)));
         }
+        let target = target.with_tiles_per_chip(size.tiles)?.with_chips(size.ipus)?;
+        let target = with_figures(target, &[&own, figures].concat())?;
         let problem = Problem::parse(&kind, &parameters)?;
         let [cycles, total_memory] = [cycles, total_memory].map(|n| n.filter(|&n| n > 0));
         Ok(Self { line, name, kind, machine, target, problem, cycles, total_memory })
     }
+}
+
+pub(crate) fn with_figures(target: Target, figures: &[(String, u64)]) -> Result<Target> {
+    figures.iter().try_fold(target, |target, (key, number)| with_figure(&target, key, *number))
 }
 
 fn with_figure(target: &Target, key: &str, number: u64) -> Result<Target> {
