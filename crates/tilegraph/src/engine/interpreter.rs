@@ -19,6 +19,7 @@ pub(super) struct Interpreter<'a> {
     pub(super) printer: &'a mut dyn Write,
     pub(super) print_buffer: &'a mut Buffer,
     pub(super) is_cancelled: &'a mut dyn FnMut() -> bool,
+    pub(super) rounds_left: u64,
     /// Empty unless timing is on.
     pub(super) clocks: &'a mut [Measured],
 }
@@ -39,6 +40,7 @@ impl Interpreter<'_> {
                 branches.iter().try_for_each(|branch| self.node(&branch.0))?
             }
             Op::Collective(..) => {}
+            Op::Step(_) if (self.is_cancelled)() => return Err(Error::Cancelled),
             Op::Step(step) => self.frame.execute(&self.compiled.steps[*step], self.pool)?,
             Op::Repeat { count, body } => (0..*count).try_for_each(|_| self.round(body))?,
             Op::Call { body, .. } => self.node(body)?,
@@ -80,6 +82,7 @@ impl Interpreter<'_> {
     }
 
     fn round(&mut self, body: &Node) -> Result<()> {
+        self.rounds_left = self.rounds_left.checked_sub(1).ok_or(Error::Cancelled)?;
         if (self.is_cancelled)() { Err(Error::Cancelled) } else { self.node(body) }
     }
 

@@ -37,6 +37,7 @@ pub struct Engine {
     printer: Box<dyn Write + Send>,
     print_buffer: Buffer,
     is_cancelled: Box<dyn FnMut() -> bool + Send>,
+    max_rounds: u64,
     /// With timing on, the measurement of each node, by the time of its own event.
     clocks: Vec<Measured>,
 }
@@ -64,6 +65,7 @@ impl Engine {
             printer: Box::new(std::io::LineWriter::new(std::io::stderr())),
             print_buffer: Buffer::zeroed(print_bytes, "a printed tensor")?,
             is_cancelled: Box::new(|| false),
+            max_rounds: u64::MAX,
             clocks: Vec::new(),
         })
     }
@@ -71,6 +73,12 @@ impl Engine {
     /// The number of threads, the caller's included.
     pub fn threads(&self) -> usize {
         self.runtime.pool.threads()
+    }
+
+    /// Call this in the child of a `fork`, which has none of the threads. Every engine then starts new ones
+    /// when it next runs. No engine may have been in use at the moment of the fork.
+    pub fn after_fork() {
+        Runtime::after_fork();
     }
 
     /// Runs the first program.
@@ -99,6 +107,9 @@ impl Engine {
 
     /// Runs one of the programs given to [`Graph::compile_many`](crate::Graph::compile_many).
     pub fn run_program(&mut self, number: usize, bindings: &mut [Binding<'_>]) -> Result<()> {
+        if self.runtime.is_inherited() {
+            self.runtime = Runtime::with_threads(self.threads())?;
+        }
         let (compiled, pool) = (&*self.executable.0, &self.runtime.pool);
         let entries = compiled.entries.len();
         let entry = compiled
@@ -118,6 +129,7 @@ impl Engine {
                 printer: &mut self.printer,
                 print_buffer: &mut self.print_buffer,
                 is_cancelled: &mut self.is_cancelled,
+                rounds_left: self.max_rounds,
                 clocks: &mut self.clocks,
             };
             interpreter.run(&entry.root)
@@ -149,10 +161,16 @@ impl Engine {
         self.printer = Box::new(writer);
     }
 
-    /// Has runs ask `is_cancelled` before each round of a loop, and fail with
+    /// Has runs ask `is_cancelled` before each step and each round of a loop, and fail with
     /// [`Error::Cancelled`] if it says so. It may read a flag that another thread sets, or a clock.
     pub fn cancel_when(&mut self, is_cancelled: impl FnMut() -> bool + Send + 'static) {
         self.is_cancelled = Box::new(is_cancelled);
+    }
+
+    /// Has a run be cancelled after this many rounds of all its loops.
+    #[doc(hidden)]
+    pub fn limit_rounds(&mut self, rounds: u64) {
+        self.max_rounds = rounds;
     }
 
     fn check_port<T: Element>(&self, port: &Port, len: usize) -> Result<()> {

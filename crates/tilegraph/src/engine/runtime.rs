@@ -1,5 +1,6 @@
 //! What engines share: threads, and arenas for the runs in progress.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use crate::arena::Buffer;
@@ -8,15 +9,19 @@ use crate::{Error, Result};
 
 const MAX_THREADS: usize = 1024;
 
+static RUNTIMES: Mutex<Vec<Weak<Runtime>>> = Mutex::new(Vec::new());
+/// How many forks this process descends by.
+static FORKS: AtomicU64 = AtomicU64::new(0);
+
 /// There is one for each thread count in use, and it ends with its last engine.
 pub(super) struct Runtime {
     pub(super) pool: Pool,
     idle_arenas: Mutex<Vec<Buffer>>,
+    forks: u64,
 }
 
 impl Runtime {
     pub(super) fn with_threads(threads: usize) -> Result<Arc<Self>> {
-        static RUNTIMES: Mutex<Vec<Weak<Runtime>>> = Mutex::new(Vec::new());
         let refuse = || Error::BadThreads { threads, limit: MAX_THREADS };
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(refuse());
@@ -29,9 +34,27 @@ impl Runtime {
             return Ok(runtime);
         }
         let pool = Pool::new(threads).map_err(|_| refuse())?;
-        let runtime = Arc::new(Self { pool, idle_arenas: Mutex::default() });
+        let runtime = Arc::new(Self {
+            pool,
+            idle_arenas: Mutex::default(),
+            forks: FORKS.load(Ordering::Relaxed),
+        });
         runtimes.push(Arc::downgrade(&runtime));
         Ok(runtime)
+    }
+
+    /// Leaks every runtime, since dropping one would wait for threads that only the parent has.
+    pub(super) fn after_fork() {
+        lock(&RUNTIMES)
+            .drain(..)
+            .filter_map(|runtime| runtime.upgrade())
+            .for_each(std::mem::forget);
+        FORKS.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Whether its threads are another process's.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.forks != FORKS.load(Ordering::Relaxed)
     }
 
     /// Lends an arena of at least `bytes`. It allocates only if more runs are in progress, or a

@@ -101,8 +101,7 @@ impl Lowering<'_> {
         let Lowered { graph, program, ports, .. } =
             lower(ir, &SessionOptions::new(), &mut <_>::default())?;
         let mut engine = Engine::with_threads(&graph.compile(program)?, 1)?;
-        let mut rounds = 0..MAX_KNOWN_ROUNDS;
-        engine.cancel_when(move || rounds.next().is_none());
+        engine.limit_rounds(MAX_KNOWN_ROUNDS as u64);
         ports.run(&mut engine).map_err(|error| match error {
             Error::Cancelled => Error::invalid(format_args!(
                 "a shape depends on it, and it has not ended after {MAX_KNOWN_ROUNDS} rounds, \

@@ -113,7 +113,7 @@ impl<'a> PreparedRun<'a> {
         self.run_with(Watch::default())
     }
 
-    /// Runs the model, and asks `is_cancelled` before each round of a loop. If that says so, the
+    /// Runs the model, and asks `is_cancelled` before each step and each round of a loop. If that says so, the
     /// run fails with [`Error::Cancelled`].
     pub fn run_until(
         &self,

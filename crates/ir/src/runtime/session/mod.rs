@@ -243,7 +243,7 @@ impl Session {
         self.compiled.aliases.report(self.graph())
     }
 
-    /// Has runs ask `is_cancelled` before each round of a loop, and fail with [`Error::Cancelled`]
+    /// Has runs ask `is_cancelled` before each step and each round of a loop, and fail with [`Error::Cancelled`]
     /// if it says so. It may read a flag that another thread sets, or a clock.
     pub fn cancel_when(&mut self, is_cancelled: impl FnMut() -> bool + Send + 'static) {
         self.engine.cancel_when(is_cancelled);
