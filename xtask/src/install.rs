@@ -74,10 +74,15 @@ impl Outside {
     /// The archives name one another by version, and some of their names are strangers' in the
     /// public registry. So they are unpacked into a workspace that patches each with its own.
     fn install_from_archives(&self) -> Result<()> {
-        let mut package = self.cargo(&root(), &["package", "--workspace", "--locked"]);
+        let mut package = self.cargo(
+            &root(),
+            &["package", "--workspace", "--exclude", "tilegraph-python", "--locked"],
+        );
         process::run(&mut package)?;
         let (unpacked, mut patches) = (self.fresh("unpacked")?, String::new());
-        for Member { name, version, .. } in self.members.iter().filter(|it| it.is_product()) {
+        for Member { name, version, .. } in
+            self.members.iter().filter(|it| it.is_product() && !it.is_wheel())
+        {
             let archive = self.folder.join(format!("target/package/{name}-{version}.crate"));
             let into = unpacked.join(name);
             fs::create_dir(&into)?;

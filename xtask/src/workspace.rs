@@ -25,8 +25,13 @@ impl Member {
         self.folder.starts_with("crates")
     }
 
+    /// Whether users get it from pip, and not from Cargo.
+    pub(crate) fn is_wheel(&self) -> bool {
+        self.folder.ends_with("python")
+    }
+
     pub(crate) fn is_library(&self) -> bool {
-        self.is_product() && !self.folder.ends_with("cli")
+        self.is_product() && !self.folder.ends_with("cli") && !self.is_wheel()
     }
 }
 

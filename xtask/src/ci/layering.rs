@@ -15,7 +15,7 @@ const ROWS: &[&[&str]] = &[
     &["ops-nn"],
     &["ir"],
     &["models"],
-    &["cli"],
+    &["cli", "python"],
 ];
 
 fn row(folder: &Path) -> Option<usize> {

@@ -11,6 +11,7 @@ use crate::workspace::{Member, rust_files};
 const FENCED: &[&str] = &[
     "crates/ir/tests/allocation/counting.rs",
     "crates/kernels/",
+    "crates/python/src/arrays.rs",
     "crates/tilegraph/src/arena",
     "crates/tilegraph/src/pool",
     "crates/tilegraph/tests/allocation.rs",
