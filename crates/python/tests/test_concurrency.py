@@ -40,6 +40,8 @@ def test_another_thread_can_stop_an_endless_run_with_ctrl_c() -> None:
     )
     session, x = tilegraph.InferenceSession(loop.SerializeToString()), np.float32(2)
     assert session.run(None, {"rounds": np.int64(3), "x": x})[0] == -2
+    # A job in the background starts with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # That thread runs only if the GIL is released.
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
