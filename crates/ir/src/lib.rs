@@ -42,7 +42,7 @@ mod train;
 
 pub use compile::alias::{AliasReport, Transfer, TransferKind};
 pub use compile::lower::Lowering;
-pub use compile::options::{Fetch, SessionOptions, WeightType};
+pub use compile::options::{Fetch, OptimizerState, SessionOptions, WeightType};
 pub use error::{Error, Result};
 pub use formats::{Array, ArrayView};
 pub use graph::{Aliasing, Backward, Builder, Data, Function, Graph, Op, Size, Value, ValueInfo};
@@ -59,8 +59,8 @@ pub use runtime::runner::{PreparedRun, Runner, RunnerOptions, State};
 pub use runtime::session::{BoundRun, Fit, Session, fewest_chips};
 pub use tilegraph::{DType, Target};
 pub use train::{
-    DataOrder, Evaluation, Keep, Loss, Optimizer, OptimizerState, Progress, Ranks, Schedule, Step,
-    Trainer, Training,
+    DataOrder, Evaluation, Keep, Loss, Optimizer, Progress, Ranks, Schedule, Step, Trainer,
+    Training,
 };
 pub use {
     formats, ops_conv, ops_elementwise, ops_matmul, ops_nn, ops_reduce, ops_slice, ops_sparse,

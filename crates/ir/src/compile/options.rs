@@ -280,6 +280,17 @@ pub enum WeightType {
     Int4,
 }
 
+/// Where [training](crate::Training::optimizer_state) keeps what only the update needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OptimizerState {
+    /// On the tiles of each weight.
+    #[default]
+    OnChip,
+    /// In the DRAM of its chip, from which each update loads a weight's worth at a time.
+    OffChip,
+}
+
 /// What a run of [several batches](SessionOptions::batches_per_run) returns of a tensor.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

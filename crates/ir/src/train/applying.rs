@@ -11,11 +11,11 @@ use super::precision::Refresh;
 use super::selection::Trainable;
 use super::step::{Updater, loss_scale};
 use super::update::Clear;
-use super::{OptimizerState, Plan, names};
+use super::{Plan, names};
 use crate::compile::options::UpdateLayout;
 use crate::compile::passes::views::memory_under;
 use crate::graph::{Origin, Phase};
-use crate::{Builder, Graph, Result, Session, SessionOptions, Value};
+use crate::{Builder, Graph, OptimizerState, Result, Session, SessionOptions, Value};
 
 /// Compiles it beside `running`, which adds to the sums. Each weight is updated on the chip that reads it.
 pub(super) fn compile(running: &Session, plan: &Plan, options: &SessionOptions) -> Result<Session> {

@@ -36,7 +36,7 @@ mod validation;
 pub use loss::Loss;
 use objective::Plan;
 pub use optimizer::Optimizer;
-pub use options::{OptimizerState, Training};
+pub use options::Training;
 pub use order::DataOrder;
 pub use ranks::Ranks;
 pub use schedule::Schedule;

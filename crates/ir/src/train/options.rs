@@ -3,6 +3,7 @@
 use tilegraph::DType;
 
 use super::{Loss, Optimizer, Schedule};
+use crate::OptimizerState;
 use crate::Result;
 use crate::error::require;
 
@@ -160,15 +161,4 @@ impl Training {
         }
         self.optimizer.check()
     }
-}
-
-/// Where [training](Training::optimizer_state) keeps what only the update needs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OptimizerState {
-    /// On the tiles of each weight.
-    #[default]
-    OnChip,
-    /// In the DRAM of its chip, from which each update loads a weight's worth at a time.
-    OffChip,
 }

@@ -17,11 +17,13 @@ use super::optimizer::{Rule, coefficient};
 use super::programs::{self, Form, Make, Programs, Variant};
 use super::stage::Stage;
 use super::validation::Validations;
-use super::{Optimizer, OptimizerState, Plan, Progress, Training, applying, mixing, names};
+use super::{Optimizer, Plan, Progress, Training, applying, mixing, names};
 use crate::compile::passes::{self, pack::TOKEN_TABLES};
 use crate::error::require;
 use crate::graph::SEED;
-use crate::{Error, Graph, NamedArrays, Result, Session, SessionOptions, ValueInfo};
+use crate::{
+    Error, Graph, NamedArrays, OptimizerState, Result, Session, SessionOptions, ValueInfo,
+};
 
 /// A graph compiled for training, with its weights and its optimiser's state.
 ///
