@@ -54,19 +54,16 @@ fn a_loop_that_never_ends_is_cancelled_or_refused() -> Result<()> {
         [("x", &zero), ("end", &one), ("limit", &limit)],
         [("x", &one), ("end", &one), ("limit", &limit)],
     );
-    let after_100_rounds = || {
-        let mut rounds = 0..100;
-        move || rounds.next().is_none()
+    let on_100th_ask = || {
+        let mut asked = 1..;
+        move || asked.next() == Some(100)
     };
     let model = doubling("y")?;
     let runner = Runner::new(&model, &RunnerOptions::new())?;
-    assert!(matches!(
-        runner.prepare(&endless)?.run_until(after_100_rounds()),
-        Err(Error::Cancelled)
-    ));
+    assert!(matches!(runner.prepare(&endless)?.run_until(on_100th_ask()), Err(Error::Cancelled)));
     assert_eq!(runner.run(&[("x", &floats(&[], &[0.25])), endless[1], endless[2]])?["y"], one);
     let mut session = Session::new(&model.graph(&Shapes::new())?, &SessionOptions::new())?;
-    session.cancel_when(after_100_rounds());
+    session.cancel_when(on_100th_ask());
     assert!(matches!(session.run(&endless), Err(Error::Cancelled)));
     assert_eq!(session.run(&ending)?["y"], one);
 
