@@ -1,4 +1,4 @@
-//! `cargo xtask fuzz`: feeds damaged input to the parsers, with the programs in `fuzz/`.
+//! `cargo xtask fuzz`: feeds damaged input to the parsers, with the programs in `tests/fuzz/`.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -68,8 +68,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
 fn build_guided() -> Result<PathBuf> {
     let mut build = process::cargo(&["build", "--workspace", "--bin", "guided"]);
-    build.args(["--features", "tilegraph-fuzz/guided", "--config", "fuzz/instrumented.toml"]);
-    build.env("RUSTC_WRAPPER", process::root().join("fuzz/rustc.sh"));
+    build.args(["--features", "tilegraph-fuzz/guided", "--config", "tests/fuzz/instrumented.toml"]);
+    build.env("RUSTC_WRAPPER", process::root().join("tests/fuzz/rustc.sh"));
     Ok(process::executables(&mut build)?.pop().context("Cargo built no fuzzer")?.path)
 }
 

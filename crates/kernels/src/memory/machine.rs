@@ -34,7 +34,7 @@ fn linux(read: &dyn Fn(&Path) -> Option<String>) -> Option<u64> {
     limits.into_iter().flatten().min()
 }
 
-#[cfg(all(unix, not(miri)))]
+#[cfg(unix)]
 fn physical() -> Option<u64> {
     // SAFETY: `sysconf` only looks a number up.
     let ask = |name| u64::try_from(unsafe { libc::sysconf(name) }).ok().filter(|&n| n > 0);
@@ -42,7 +42,7 @@ fn physical() -> Option<u64> {
 }
 
 /// Windows promises no more memory than it has, so its allocator is limit enough.
-#[cfg(not(all(unix, not(miri))))]
+#[cfg(not(unix))]
 fn physical() -> Option<u64> {
     None
 }
@@ -77,7 +77,7 @@ mod tests {
     }
 
     #[test]
-    #[cfg(all(unix, not(miri)))]
+    #[cfg(unix)]
     fn the_portable_figure_is_at_least_what_this_process_may_use() {
         let physical = super::physical().unwrap();
         assert!((1 << 28..1 << 50).contains(&physical) && super::memory() as u64 <= physical);

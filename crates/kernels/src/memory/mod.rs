@@ -116,7 +116,7 @@ impl fmt::Display for Size {
 /// Gives the system back the pages that the allocator holds free, where it would otherwise keep them.
 #[doc(hidden)] // For the crates that compile a model, whose garbage would count in its peak.
 pub fn release_free_pages() {
-    #[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it touches only free memory, under the allocator's own locks.
     unsafe {
         libc::malloc_trim(0);

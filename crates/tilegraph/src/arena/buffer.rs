@@ -123,7 +123,7 @@ pub(super) fn count(
 
 /// Asks for huge pages wherever a whole one fits. They spare the TLB, take far fewer faults to fill,
 /// and spread a block evenly over the sets of a cache.
-#[cfg(all(target_os = "linux", not(miri)))]
+#[cfg(target_os = "linux")]
 fn advise_huge_pages(start: *mut u8, len: usize) {
     let first = start.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
     let len = (start.addr() + len).saturating_sub(first.addr()) / HUGE_PAGE * HUGE_PAGE;
@@ -134,7 +134,7 @@ fn advise_huge_pages(start: *mut u8, len: usize) {
     }
 }
 
-#[cfg(not(all(target_os = "linux", not(miri))))]
+#[cfg(not(target_os = "linux"))]
 fn advise_huge_pages(_: *mut u8, _: usize) {}
 
 impl Drop for Buffer {

@@ -1,10 +1,10 @@
 //! ONNX models, through importing, compiling and running, and ONNX's files of one tensor.
 
 #[allow(dead_code, reason = "the expected outputs are for the tests of `ir`")]
-#[path = "../../../crates/ir/tests/it/onnx/operators/case.rs"]
+#[path = "../../../../crates/ir/tests/it/onnx/operators/case.rs"]
 mod case;
 mod seeds;
-#[path = "../../../crates/ir/tests/it/onnx/wire.rs"]
+#[path = "../../../../crates/ir/tests/it/onnx/wire.rs"]
 mod wire;
 
 use anyhow::Result;

@@ -8,7 +8,7 @@ mod flags;
 mod matrix;
 mod mutate;
 mod onnx;
-#[path = "../../crates/models/tests/it/seeded.rs"]
+#[path = "../../../crates/models/tests/it/seeded.rs"]
 mod seeded;
 mod stored;
 mod text_models;

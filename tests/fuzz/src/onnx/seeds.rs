@@ -11,8 +11,8 @@ use super::wire::{
 use crate::{arrays, written};
 
 const TABLES: [&str; 3] = [
-    include_str!("../../../crates/ir/tests/it/onnx/operators/meanings.txt"),
-    include_str!("../../../crates/ir/tests/it/onnx/operators/gradients.txt"),
+    include_str!("../../../../crates/ir/tests/it/onnx/operators/meanings.txt"),
+    include_str!("../../../../crates/ir/tests/it/onnx/operators/gradients.txt"),
     include_str!("seeds.txt"),
 ];
 

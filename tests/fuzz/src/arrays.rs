@@ -8,7 +8,7 @@ use crate::{Kind, mutate, written};
 
 macro_rules! from_numpy {
     ($file:literal) => {
-        include_bytes!(concat!("../../crates/formats/tests/it/numpy/", $file)).to_vec()
+        include_bytes!(concat!("../../../crates/formats/tests/it/numpy/", $file)).to_vec()
     };
 }
 

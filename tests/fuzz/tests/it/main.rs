@@ -45,7 +45,7 @@ fn the_seeds_have_every_operator() -> Result<()> {
         std::fs::write(&path, seed)?;
         seen.extend(Model::load(&path)?.operators().map(|(name, _)| name.to_owned()));
     }
-    let manual = include_str!("../../../docs/operators.md");
+    let manual = include_str!("../../../../docs/operators.md");
     let table = manual.lines().skip_while(|line| !line.starts_with("| operator | opsets")).skip(2);
     let names = Vec::from_iter(table.filter_map(|row| row.split(' ').nth(1)));
     let missing = Vec::from_iter(names.iter().filter(|name| !seen.contains(**name)));

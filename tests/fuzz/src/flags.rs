@@ -1,6 +1,6 @@
 //! The `--shape` and `--map` flags of `tilegraph unary`, one on each line, through to running.
 
-#[path = "../../crates/cli/src/commands/unary/placement.rs"]
+#[path = "../../../crates/cli/src/commands/unary/placement.rs"]
 mod placement;
 
 use anyhow::Result;
