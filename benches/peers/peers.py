@@ -18,6 +18,7 @@ import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -166,6 +167,12 @@ def minilm(name: str, kind: str, lengths: Sequence[int], note: str = "") -> Work
     return Workload(name, kind, text, data, work, warmups=2 if len(lengths) == 1 else 1)
 
 
+def bert_query() -> Workload:
+    note = "; but the model is BERT-base, as export_encoder.py writes it"
+    query = minilm("bert-1x16", "model-bert", [16], note)
+    return replace(query, work=12 * (24 * 768**2 * 16 + 4 * 768 * 16 * 16))
+
+
 def minilm_varied() -> Workload:
     lengths = (8 + integers(2, 200, 249)).tolist()
     note = "; each sequence runs alone, unpadded, and any compiling is timed in every step"
@@ -267,11 +274,15 @@ WORKLOADS = {w.name: w for w in [
         f"the last sequence; lengths {list(LENGTHS)} packed from token 0; x = U(1) [2048, 1024]; "
         "weights wqkv = U(2,-.09,.1) [1024, 3072], wout = U(3,-.09,.1) [1024, 1024]",
         attention_data, 8 * TOKENS * FEATURES**2 + sum(4 * FEATURES * n * n for n in LENGTHS)),
+    minilm("minilm-1x16", "model", [16]),
+    bert_query(),
     minilm("minilm-1x128", "model", [128]),
     minilm("minilm-ragged", "model-ragged", RAGGED_LENGTHS),
     minilm_varied(),
     minilm("minilm-pruned", "model-pruned", [128],
            "; in each of the encoder's matrices the 90% of least magnitude are zero"),
+    in_bytes(minilm("minilm-pruned-int8", "model-pruned-int8", [128],
+                    "; pruned as above, then by --weights int8 or onnxruntime's quantize_dynamic")),
     minilm("minilm-startup", "model-startup", [128], "; each step loads the file, and runs once"),
     in_bytes(minilm("minilm-int8-1x128", "model-int8", [128], QUANTISED_FILE)),
     in_bytes(minilm("minilm-int8-8x64", "model-int8", [64] * 8, QUANTISED_FILE)),
@@ -859,8 +870,9 @@ def model_step(run: Callable[[Data], Array], data: Data, loop: bool) -> Step:
     return lambda: np.concatenate([run(b)[:, 0].copy() for b in (singles if loop else [data])])
 
 
-def minilm_file(job: Job) -> str:
-    variable = "MINILM_INT8_ONNX" if job.kind == "model-int8" else "MINILM_ONNX"
+def encoder_file(job: Job) -> str:
+    others = {"model-int8": "MINILM_INT8_ONNX", "model-bert": "BERT_ONNX"}
+    variable = others.get(job.kind, "MINILM_ONNX")
     if variable not in os.environ:
         raise MissingPeer(variable)
     return os.environ[variable]
@@ -868,13 +880,13 @@ def minilm_file(job: Job) -> str:
 
 @peer("onnxruntime/loop", "onnxruntime", "model-ragged model-varied", loop=True)
 @peer("onnxruntime/padded", "onnxruntime", "model-ragged")
-@peer("onnxruntime", "onnxruntime", "model model-int8")
+@peer("onnxruntime", "onnxruntime", "model model-bert model-int8")
 def onnxruntime_model(job: Job, loop: bool = False) -> Step:
-    runtime = load_onnxruntime(minilm_file(job), job.threads)
+    runtime = load_onnxruntime(encoder_file(job), job.threads)
     return model_step(lambda batch: runtime.run(None, batch)[0], job.data, loop)
 
 
-@peer("onnxruntime", "onnxruntime onnx", "model-pruned")
+@peer("onnxruntime", "onnxruntime onnx", "model-pruned model-pruned-int8")
 def onnxruntime_pruned(job: Job) -> Step:
     import onnx
 
@@ -885,7 +897,12 @@ def onnxruntime_pruned(job: Job) -> Step:
             limit = np.sort(np.abs(matrix), axis=None)[matrix.size * 9 // 10 - 1]
             pruned = np.where(np.abs(matrix) <= limit, np.float32(0), matrix)
             tensor.CopyFrom(onnx.numpy_helper.from_array(pruned, tensor.name))
-    runtime = load_onnxruntime(model.SerializeToString(), job.threads)
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+        if job.kind == "model-pruned-int8":
+            importlib.import_module("onnxruntime.quantization").quantize_dynamic(model, file.name)
+        else:
+            onnx.save(model, file.name)
+        runtime = load_onnxruntime(file.name, job.threads)
     return model_step(lambda batch: runtime.run(None, batch)[0], job.data, loop=False)
 
 
@@ -957,11 +974,11 @@ def rten_model(job: Job) -> Step:
 
 @peer("openvino/loop", "openvino", "model-ragged model-varied", loop=True)
 @peer("openvino/padded", "openvino", "model-ragged")
-@peer("openvino", "openvino", "model model-int8 model-bf16")
+@peer("openvino", "openvino", "model model-bert model-int8 model-bf16")
 def openvino_model(job: Job, loop: bool = False) -> Step:
     shapes = {name: [1, -1] if loop else list(array.shape) for name, array in job.data.items()}
     precision = "bf16" if job.kind == "model-bf16" else "f32"
-    request = load_openvino(minilm_file(job), job.threads, shapes, precision)
+    request = load_openvino(encoder_file(job), job.threads, shapes, precision)
     return model_step(lambda batch: request.infer(batch, share_outputs=True)[0], job.data, loop)
 
 

@@ -4,9 +4,9 @@ mod attention;
 mod decoder;
 mod elementwise;
 mod embedding;
+mod encoders;
 mod gemm;
 mod limits;
-mod minilm;
 mod perception;
 mod rows;
 mod spmm;
@@ -37,15 +37,18 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("packed-attention", attention::on_host),
     Workload::new("packed-attention-mk2", attention::planned_for_mk2),
     Workload::new("compile-attention-mk2", attention::compiling_for_mk2),
-    Workload::new("minilm-1x128", minilm::single),
-    Workload::new("minilm-ragged", minilm::ragged).warmups(1),
-    Workload::new("minilm-varied", minilm::varied).warmups(1),
-    Workload::new("minilm-pruned", minilm::pruned),
-    Workload::new("minilm-startup", minilm::startup),
-    Workload::new("minilm-int8-1x128", minilm::quantised::<1, 128>),
-    Workload::new("minilm-int8-8x64", minilm::quantised::<8, 64>),
-    Workload::new("minilm-bf16", minilm::in_bf16),
-    Workload::new("minilm-weights-int8", minilm::with_int8_weights),
+    Workload::new("minilm-1x16", encoders::single::<16>),
+    Workload::new("bert-1x16", encoders::bert_query),
+    Workload::new("minilm-1x128", encoders::single::<128>),
+    Workload::new("minilm-ragged", encoders::ragged).warmups(1),
+    Workload::new("minilm-varied", encoders::varied).warmups(1),
+    Workload::new("minilm-pruned", encoders::pruned),
+    Workload::new("minilm-pruned-int8", encoders::pruned_with_int8_weights),
+    Workload::new("minilm-startup", encoders::startup),
+    Workload::new("minilm-int8-1x128", encoders::quantised::<1, 128>),
+    Workload::new("minilm-int8-8x64", encoders::quantised::<8, 64>),
+    Workload::new("minilm-bf16", encoders::in_bf16),
+    Workload::new("minilm-weights-int8", encoders::with_int8_weights),
     Workload::new("smollm2-generate", decoder::with_state).warmups(1),
     Workload::new("smollm2-fed-back", decoder::fed_back).warmups(1),
     Workload::new("resnet50", perception::resnet50),
@@ -53,9 +56,9 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("mobilenet", perception::mobilenet),
     Workload::new("vit", perception::vit),
     Workload::new("whisper", perception::whisper),
-    Workload::new("compile-minilm", minilm::compiling),
-    Workload::new("minilm-new-length", minilm::changing_length),
-    Workload::new("compile-minilm-mk2", minilm::profiling_for_mk2).warmups(1),
+    Workload::new("compile-minilm", encoders::compiling),
+    Workload::new("minilm-new-length", encoders::changing_length),
+    Workload::new("compile-minilm-mk2", encoders::profiling_for_mk2).warmups(1),
     Workload::new("spmm-90", spmm::fixed::<10, 1>),
     Workload::new("spmm-99", spmm::fixed::<1, 1>),
     Workload::new("spmm-block16-90", spmm::fixed::<10, 16>),

@@ -1,4 +1,4 @@
-//! The sentence encoder all-MiniLM-L6-v2, from the ONNX file that `MINILM_ONNX` names.
+//! The sentence encoder all-MiniLM-L6-v2, from the ONNX file that `MINILM_ONNX` names, and BERT-base.
 
 use ir::onnx::Shapes;
 use ir::{Array, DType, Model, Runner, RunnerOptions, Session, SessionOptions, Target, WeightType};
@@ -44,9 +44,10 @@ impl Batch {
     /// Runs it, and appends each sequence's first token's state.
     fn run(&self, runner: &Runner, states: &mut Vec<f32>) -> Result<()> {
         let outputs = runner.run(&self.inputs())?;
-        let sequences =
-            outputs["last_hidden_state"].as_slice()?.chunks(self.ids.shape()[1] * WIDTH);
-        sequences.for_each(|sequence| states.extend_from_slice(&sequence[..WIDTH]));
+        let hidden = &outputs["last_hidden_state"];
+        let (tokens, width) = (hidden.shape()[1], hidden.shape()[2]);
+        let sequences = hidden.as_slice()?.chunks(tokens * width);
+        sequences.for_each(|sequence| states.extend_from_slice(&sequence[..width]));
         Ok(())
     }
 }
@@ -74,8 +75,14 @@ fn repeated(
     steps(move |states| batch.run(&runner, states))
 }
 
-pub(super) fn single(threads: usize) -> Result<Box<dyn Prepared>> {
-    repeated(&model()?, &options(threads), &[128])
+pub(super) fn single<const LEN: usize>(threads: usize) -> Result<Box<dyn Prepared>> {
+    repeated(&model()?, &options(threads), &[LEN])
+}
+
+pub(super) fn bert_query(threads: usize) -> Result<Box<dyn Prepared>> {
+    let path = std::env::var_os("BERT_ONNX");
+    let path = path.ok_or("set BERT_ONNX to the file that xtask/python/export_encoder.py writes")?;
+    repeated(&Model::load(path)?, &options(threads), &[16])
 }
 
 /// The file that onnxruntime's dynamic quantiser made.
@@ -94,8 +101,12 @@ pub(super) fn in_bf16(threads: usize) -> Result<Box<dyn Prepared>> {
 }
 
 pub(super) fn with_int8_weights(threads: usize) -> Result<Box<dyn Prepared>> {
+    repeated(&model()?, &int8_weights(threads), &[128])
+}
+
+fn int8_weights(threads: usize) -> RunnerOptions {
     let session = SessionOptions::new().threads(threads).weights(WeightType::Int8);
-    repeated(&model()?, &RunnerOptions::new().session_options(session), &[128])
+    RunnerOptions::new().session_options(session)
 }
 
 pub(super) fn ragged(threads: usize) -> Result<Box<dyn Prepared>> {
@@ -118,6 +129,14 @@ pub(super) fn varied(threads: usize) -> Result<Box<dyn Prepared>> {
 }
 
 pub(super) fn pruned(threads: usize) -> Result<Box<dyn Prepared>> {
+    repeated_pruned(&options(threads))
+}
+
+pub(super) fn pruned_with_int8_weights(threads: usize) -> Result<Box<dyn Prepared>> {
+    repeated_pruned(&int8_weights(threads))
+}
+
+fn repeated_pruned(options: &RunnerOptions) -> Result<Box<dyn Prepared>> {
     let (dense, mut matrices) = (model()?, Vec::new());
     for (name, data) in dense.weights() {
         if matches!(data.info().shape(), [rows, columns] if rows % WIDTH == 0 && columns % WIDTH == 0)
@@ -133,7 +152,7 @@ pub(super) fn pruned(threads: usize) -> Result<Box<dyn Prepared>> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("pruned.onnx");
     dense.save(&path, &Vec::from_iter(matrices.iter().map(|(name, matrix)| (*name, matrix))))?;
-    repeated(&Model::load(path)?, &options(threads), &[128])
+    repeated(&Model::load(path)?, options, &[128])
 }
 
 /// Loads the file, compiles, and runs once.
