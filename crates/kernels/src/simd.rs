@@ -84,7 +84,6 @@ impl SimdLevel {
     /// Runs `op` compiled for this level. Its `eval` must be `#[inline(always)]`, or it is
     /// compiled without the level's instructions.
     #[inline]
-    #[allow(dead_code)]
     pub(crate) fn dispatch<Op: SimdOp>(self, op: Op) -> Op::Output {
         const PROVEN: &str = "a level exists only if the CPU has it";
         match self.0 {

@@ -7,13 +7,14 @@ use tilegraph::{
 };
 
 use crate::Epilogue;
+use crate::fused::FusedEpilogue;
 use crate::plan::{Dim, PerDim, Types, cost};
 
 const LHS: usize = 0;
 const RHS: usize = 1;
 const OUT: usize = 2;
 
-/// `out = epilogue([out +] scale × lhs·rhs)`, for each of a few groups.
+/// `out = epilogue([out +] scale × (lhs·rhs + addends))`, for each of a few groups.
 ///
 /// The fields are `lhs` [groups, m, k]; `rhs` [groups, k, n], or [groups, panels, k, width];
 /// `out` [groups, m, n]; the scale, if it is not a constant; and the epilogue's operands.
@@ -29,25 +30,18 @@ pub(crate) struct MatMul {
     /// The order of the sums, which is one for the whole product.
     pub(crate) interleaved: bool,
     pub(crate) constant_scale: Option<f64>,
-    pub(crate) epilogue: Option<MapProgram>,
-    /// The operand that has no field, since it is what `out` holds. The product then goes to
-    /// scratch, and is the epilogue's first input.
-    pub(crate) old_output: Option<usize>,
+    pub(crate) epilogue: FusedEpilogue,
     /// For each operand of FP8, its cast to a type that the kernel reads.
     pub(crate) widen: [Option<MapProgram>; 2],
 }
 
 impl MatMul {
-    /// The number and type of each of the epilogue's operands that is a field.
-    pub(crate) fn operand_fields(&self) -> impl Iterator<Item = (usize, DType)> {
-        let types = self.epilogue.as_ref().map_or(&[][..], MapProgram::input_types);
-        let numbers = (0..).filter(|&number| Some(number) != self.old_output);
-        numbers.zip(types.iter().copied().skip(usize::from(self.old_output.is_some())))
-    }
-
     /// The words of scratch for one group of the product.
     fn product_words(&self, out: &[usize]) -> usize {
-        let bytes = self.old_output.map_or(0, |_| out[1] * out[2] * self.types.output.size());
+        let bytes = usize::from(self.epilogue.reads_old_output)
+            * out[1]
+            * out[2]
+            * self.types.output.size();
         bytes.div_ceil(size_of::<u64>())
     }
 
@@ -65,7 +59,7 @@ impl MatMul {
         out: ViewMut<'_>,
         scratch: &mut [u8],
     ) -> Result<(), CodeletError> {
-        let Some(epilogue) = &self.epilogue else { return Ok(()) };
+        let Some(epilogue) = &self.epilogue.program else { return Ok(()) };
         let mut inputs = SmallVec::<[View<'_>; Epilogue::MAX_OPERANDS]>::new();
         if let Some(product) = product {
             inputs.push(product);
@@ -83,13 +77,14 @@ impl MatMul {
 impl Codelet for MatMul {
     fn fields(&self) -> Vec<Field> {
         let Types { lhs, rhs, output, .. } = self.types;
-        let out = if self.accumulate || self.old_output.is_some() {
+        let out = if self.accumulate || self.epilogue.reads_old_output {
             Field::in_out("out", output)
         } else {
             Field::output("out", output)
         };
         let scale = self.constant_scale.is_none().then(|| Field::input("scale", DType::F32));
-        let operands = self.operand_fields().map(|(_, dtype)| Field::input("operand", dtype));
+        let operands =
+            self.epilogue.fields.iter().map(|&(_, dtype)| Field::input("operand", dtype));
         let fields = [Field::input("lhs", lhs), Field::input("rhs", rhs), out].into_iter();
         fields.chain(scale).chain(operands).map(Field::strided).collect()
     }
@@ -120,10 +115,14 @@ impl Codelet for MatMul {
             .interleaved(self.interleaved);
         let (room, scratch) = scratch.split_at_mut(self.product_words(out.shape()));
         let scratch = bytemuck::cast_slice_mut(scratch);
+        let mut addends = SmallVec::<[View<'_>; Gemm::MAX_ADDENDS]>::new();
+        for &field in &self.epilogue.addends {
+            addends.push(vertex.view(self.first_epilogue_field() + field)?);
+        }
         for group in 0..out.shape()[0] {
-            if self.old_output.is_none() {
-                gemm.run_group(group, &lhs, &rhs, &mut out, scratch)?;
-                if self.epilogue.is_some() {
+            if !self.epilogue.reads_old_output {
+                gemm.run_group(group, &lhs, &rhs, &addends, &mut out, scratch)?;
+                if self.epilogue.program.is_some() {
                     self.finish(
                         vertex,
                         group,
@@ -135,12 +134,14 @@ impl Codelet for MatMul {
                 continue;
             }
             let (mut lhs, mut rhs, shape) = (lhs, rhs, [1, out.shape()[1], out.shape()[2]]);
-            keep_group(&mut lhs, group)?;
-            keep_group(&mut rhs, group)?;
+            let mut addends = addends.clone();
+            for view in [&mut lhs, &mut rhs].into_iter().chain(&mut addends) {
+                keep_group(view, group)?;
+            }
             let mut product = with_element!(out.dtype(), T => {
                 ViewMut::new(bytemuck::cast_slice_mut::<u64, T>(room), &shape)?
             });
-            gemm.run_group(0, &lhs, &rhs, &mut product, scratch)?;
+            gemm.run_group(0, &lhs, &rhs, &addends, &mut product, scratch)?;
             let out = out.reborrow().slice(0, group..group + 1)?;
             self.finish(vertex, group, Some(product.as_view()), out, scratch)?;
         }
@@ -150,7 +151,7 @@ impl Codelet for MatMul {
     fn scratch_bytes(&self, vertex: &VertexInfo<'_>) -> usize {
         let PerDim([_, m, k, n]) = block(vertex);
         let gemm = Gemm::new(vertex.target().simd()).scratch_bytes(m, k, n);
-        let maps = self.widen.iter().chain([&self.epilogue]).flatten();
+        let maps = self.widen.iter().chain([&self.epilogue.program]).flatten();
         let shared = maps.map(MapProgram::scratch_bytes).fold(gemm, usize::max);
         let widened = [LHS, RHS]
             .map(|field| self.widen[field].as_ref().map_or(0, |_| vertex.len(field).div_ceil(2)));
@@ -162,7 +163,7 @@ impl Codelet for MatMul {
     }
 
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
-        let epilogue = self.epilogue.as_ref().map_or(0.0, MapProgram::cycles_per_element);
+        let epilogue = self.epilogue.program.as_ref().map_or(0.0, MapProgram::cycles_per_element);
         let turn = |field: usize, dtype: DType| match self.transposed[field] {
             true => cost::transpose_cycles(vertex.target(), vertex.len(field) * dtype.size()),
             false => 0,

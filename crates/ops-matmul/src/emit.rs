@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use kernels::{Gemm, MapProgram};
+use kernels::Gemm;
 use ops_elementwise::{Expr, map_in_place, map_into};
 use ops_reduce::{ReduceOp, ReduceOptions, reduce_into_with};
 use tilegraph::{ComputeSet, DType, Graph, Program, Sequence, Tensor, TileMapping};
 
 use crate::codelet::MatMul;
+use crate::fused::FusedEpilogue;
 use crate::plan::{Dim, PerDim, Types};
 use crate::{MatMulPlan, Result};
 
@@ -21,8 +22,7 @@ pub(crate) struct Product {
     pub(crate) output: Tensor,
     /// Present if the product is added to the output.
     pub(crate) scale: Option<Factor>,
-    /// As an expression for a step of its own, and as a program for the product's vertices.
-    pub(crate) epilogue: Option<(Expr, MapProgram)>,
+    pub(crate) epilogue: Option<Expr>,
     /// The epilogue's tensors, with the output's shape and extents.
     pub(crate) operands: Vec<Tensor>,
     /// Which of those is the output itself.
@@ -58,13 +58,6 @@ impl Product {
             self.operands[index] = old;
         }
         let MatMulPlan { problem, split, .. } = &self.plan;
-        let epilogue = match (&self.epilogue, self.old_output) {
-            (Some((expr, _)), Some(operand)) => {
-                let tensors = std::iter::once(&self.output).chain(&self.operands);
-                Some(expr.compile_over(1 + operand, &Vec::from_iter(tensors.map(Tensor::dtype)))?)
-            }
-            (epilogue, _) => epilogue.as_ref().map(|(_, fused)| fused.clone()),
-        };
         if self.output.is_empty() {
             return Ok(program);
         }
@@ -87,13 +80,14 @@ impl Product {
                 interleaved,
                 constant_scale,
                 epilogue,
-                old_output: self.old_output,
                 widen: widen.clone(),
             })
         };
 
         if !split.has_partials(problem) {
-            let codelet = codelet(problem.types.output, self.scale.is_some(), epilogue);
+            let epilogue = self.fused_epilogue(interleaved)?;
+            let accumulate = self.scale.is_some() || epilogue.adds_old_output;
+            let codelet = codelet(problem.types.output, accumulate, epilogue);
             for step in split.serial.indices() {
                 program.add(self.multiply(graph, step, &codelet, Destination::Output)?);
             }
@@ -105,7 +99,7 @@ impl Product {
             let partials = self.create_partials(graph, step)?;
             for inner in 0..split.serial[Dim::Inner] {
                 step[Dim::Inner] = inner;
-                let codelet = codelet(problem.types.partials, inner > 0, None);
+                let codelet = codelet(problem.types.partials, inner > 0, FusedEpilogue::default());
                 program.add(self.multiply(
                     graph,
                     step,
@@ -115,12 +109,25 @@ impl Product {
             }
             self.finish(graph, &partials, &self.output_of(step)?, &mut program)?;
         }
-        if let Some((expr, _)) = &self.epilogue {
+        if let Some(expr) = &self.epilogue {
             let tensors: Vec<&Tensor> =
                 std::iter::once(&self.output).chain(&self.operands).collect();
             map_in_place(graph, expr, &tensors, &mut program, "epilogue")?;
         }
         Ok(program)
+    }
+
+    fn fused_epilogue(&self, interleaved: bool) -> Result<FusedEpilogue> {
+        /// Narrower and shallower products have kernels of their own, which add nothing.
+        const LEAST_SIDE: usize = 32;
+        let (Some(expr), problem) = (&self.epilogue, &self.plan.problem) else {
+            return Ok(FusedEpilogue::default());
+        };
+        let kernel_adds = problem.target.follows_cpu()
+            && problem.sizes[Dim::Inner].min(problem.sizes[Dim::Columns]) >= LEAST_SIDE
+            && self.scale.is_none()
+            && !(interleaved || self.lhs.has_extent_along(2) || self.rhs.has_extents());
+        FusedEpilogue::new(expr.clone(), &self.output, &self.operands, self.old_output, kernel_adds)
     }
 
     /// Whether dot products suit the product. A tile's vertices read copies, which lie by rows.
@@ -243,7 +250,7 @@ impl Product {
                 if let Some(Factor::Tensor(scale)) = &self.scale {
                     fields.push(scale.clone());
                 }
-                for (index, _) in codelet.operand_fields() {
+                for &(index, _) in &codelet.epilogue.fields {
                     fields.push(self.operands[index].block(&of_output)?);
                 }
                 set.add_vertex(split.tile(place), codelet, &fields.iter().collect::<Vec<_>>())?;

@@ -30,6 +30,7 @@ mod codelet;
 mod emit;
 mod epilogue;
 mod error;
+mod fused;
 mod layout;
 mod options;
 mod plan;

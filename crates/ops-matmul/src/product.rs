@@ -112,7 +112,7 @@ impl Call<'_> {
         let scale = self.scale.map(|scale| factor(scale, dtype, &full_name)).transpose()?;
         let old_output = self.check_tensors(graph, shape, &full_name)?;
         let refuse = |problem| Error::BadEpilogue { name: full_name, problem };
-        let fused = epilogue.compile(dtype, shape).map_err(refuse)?;
+        epilogue.compile(dtype, shape).map_err(refuse)?;
 
         let plan = MatMulPlan::solve(graph, problem, self.options);
         let output = match self.output {
@@ -133,7 +133,7 @@ impl Call<'_> {
         }
         let spread = |x: &Tensor| grouped(&x.broadcast_to(shape)?)?.with_extents_of(&output);
         let operands = epilogue.operands().iter().map(spread).collect::<Result<_, _>>()?;
-        let epilogue = epilogue.expr().cloned().zip(fused);
+        let epilogue = epilogue.expr().cloned();
         let mut product = Product { plan, lhs, rhs, output, scale, epilogue, operands, old_output };
         program.add(product.emit(graph, name)?);
         Ok(product.output.reshape(shape)?)

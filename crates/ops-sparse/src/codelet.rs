@@ -7,7 +7,7 @@ use kernels::internal::{Bucket, Spmm, Window};
 use ops_elementwise::Expr;
 use smallvec::SmallVec;
 use tilegraph::{
-    Codelet, CodeletError, DType, Field, SimdLevel, Vertex, VertexInfo, View, ViewMut,
+    Codelet, CodeletError, DType, Field, SimdLevel, Tensor, Vertex, VertexInfo, View, ViewMut,
 };
 
 use crate::plan::cost::{Work, sum_cycles};
@@ -76,48 +76,61 @@ impl Format {
     }
 }
 
-/// How `f32` sums reach an output. Its fields are the output and then the epilogue's operands.
+/// How `f32` sums reach an output, in one pass. Its fields are the output and then its operands.
 #[derive(Clone, Debug)]
 pub(crate) struct Finish {
-    store: MapProgram,
-    epilogue: Option<MapProgram>,
+    program: MapProgram,
+    cycles_per_element: f64,
 }
 
 impl Finish {
-    /// Rounds the sums to `dtype`, and then runs the epilogue in place.
-    pub(crate) fn store(dtype: DType, epilogue: Option<MapProgram>) -> Result<Self> {
-        Ok(Self { store: Expr::input(0).cast(dtype).compile(&[DType::F32])?, epilogue })
+    /// Rounds the sums to `dtype`.
+    pub(crate) fn store(dtype: DType) -> Result<Self> {
+        Self::new(dtype, None, &[], false)
+    }
+
+    /// Scales the sums by the last of the `operands` if asked, rounds them to `dtype`, and applies the epilogue.
+    pub(crate) fn new(
+        dtype: DType,
+        epilogue: Option<&Expr>,
+        operands: &[Tensor],
+        is_scaled: bool,
+    ) -> Result<Self> {
+        let sums = Expr::input(0);
+        let product = if is_scaled { sums * Expr::input(operands.len()) } else { sums }.cast(dtype);
+        let result = epilogue.map_or(product.clone(), |it| it.after(&product).cast(dtype));
+        let types = [DType::F32].into_iter().chain(operands.iter().map(Tensor::dtype));
+        let program = result.compile(&Vec::from_iter(types))?;
+        let cycles_per_element = match (epilogue, is_scaled, dtype) {
+            (None, false, DType::F32) => 0.0,
+            (None, false, _) => 0.5,
+            _ => program.cycles_per_element(),
+        };
+        Ok(Self { program, cycles_per_element })
     }
 
     /// Adds the sums to an output of `f32`s.
     pub(crate) fn add() -> Result<Self> {
-        let store = (Expr::input(0) + Expr::input(1)).compile_in_place(&[DType::F32; 2])?;
-        Ok(Self { store, epilogue: None })
+        let program = (Expr::input(0) + Expr::input(1)).compile_in_place(&[DType::F32; 2])?;
+        Ok(Self { program, cycles_per_element: 0.0 })
     }
 
     fn operand_types(&self) -> &[DType] {
-        self.epilogue.as_ref().map_or(&[], MapProgram::input_types)
+        &self.program.input_types()[1..]
     }
 
     fn fields(&self) -> impl Iterator<Item = Field> {
-        let access = if self.store.reads_output() { Field::in_out } else { Field::output };
+        let access = if self.program.reads_output() { Field::in_out } else { Field::output };
         let operands = self.operand_types().iter().map(|&dtype| Field::input("operand", dtype));
-        [access("out", self.store.result_type())].into_iter().chain(operands).map(Field::strided)
+        [access("out", self.program.result_type())].into_iter().chain(operands).map(Field::strided)
     }
 
     fn scratch_bytes(&self) -> usize {
-        let programs = self.epilogue.iter().chain([&self.store]);
-        programs
-            .map(MapProgram::scratch_bytes)
-            .max()
-            .unwrap_or(0)
-            .next_multiple_of(size_of::<f32>())
+        self.program.scratch_bytes().next_multiple_of(size_of::<f32>())
     }
 
     fn cycles(&self, len: usize) -> u64 {
-        let cast = if self.store.result_type() == DType::F32 { 0.0 } else { 0.5 };
-        (self.epilogue.as_ref().map_or(cast, |map| cast + map.cycles_per_element()) * len as f64)
-            as u64
+        (self.cycles_per_element * len as f64) as u64
     }
 
     fn operands<'a>(&self, vertex: &'a Vertex<'_>, out: usize) -> tilegraph::Result<Operands<'a>> {
@@ -129,15 +142,16 @@ impl Finish {
         simd: SimdLevel,
         sums: View<'_>,
         operands: &[View<'_>],
-        mut out: ViewMut<'_>,
+        out: ViewMut<'_>,
         scratch: &mut [u8],
     ) -> kernels::Result<()> {
-        self.store.run(simd, &[sums], out.reborrow(), scratch)?;
-        self.epilogue.as_ref().map_or(Ok(()), |epilogue| epilogue.run(simd, operands, out, scratch))
+        let inputs = Operands::from_iter([sums].into_iter().chain(operands.iter().copied()));
+        self.program.run(simd, &inputs, out, scratch)
     }
 }
 
-type Operands<'a> = SmallVec<[View<'a>; crate::Epilogue::MAX_OPERANDS]>;
+/// Room for the sums, the scales and an epilogue's tensors.
+type Operands<'a> = SmallVec<[View<'a>; 2 + crate::Epilogue::MAX_OPERANDS]>;
 
 /// A window of a bucket times some dense rows.
 ///
@@ -168,7 +182,7 @@ impl Codelet for SparseMatMul {
     fn run(&self, vertex: &Vertex<'_>) -> Result<(), CodeletError> {
         let (args, simd) = (Args::decode(vertex.args()), vertex.simd());
         let bucket = self.format.bucket(vertex, &args)?;
-        if self.finish.store.reads_output() && !bucket.has_blocks_in(&args.window())? {
+        if self.finish.program.reads_output() && !bucket.has_blocks_in(&args.window())? {
             return Ok(());
         }
         let (mut out, operands) =

@@ -1,11 +1,11 @@
 //! The choices that a caller has.
 
-use tilegraph::{DType, PlanCache};
+use tilegraph::{DType, PlanCache, Tensor};
 
 use crate::Epilogue;
 
 /// Options for a [`SparsePlan`](crate::SparsePlan) and for the products that follow it. A product reads only
-/// the output type and the epilogue, and a plan only the rest.
+/// the output type, the scales and the epilogue, and a plan only the rest.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SparseOptions {
@@ -14,6 +14,7 @@ pub struct SparseOptions {
     pub(crate) gradients: bool,
     pub(crate) cache: Option<PlanCache>,
     pub(crate) output_type: Option<DType>,
+    pub(crate) scales: Option<Tensor>,
     pub(crate) epilogue: Epilogue,
     pub(crate) multiplies_zeros: bool,
 }
@@ -26,6 +27,7 @@ impl Default for SparseOptions {
             gradients: false,
             cache: None,
             output_type: None,
+            scales: None,
             epilogue: Epilogue::new(),
             multiplies_zeros: false,
         }
@@ -64,6 +66,12 @@ impl SparseOptions {
     /// The type of a new output, in place of the dense operand's.
     pub fn output_type(self, dtype: DType) -> Self {
         Self { output_type: Some(dtype), ..self }
+    }
+
+    /// Multiplies the sums by `scales`, before they are rounded and before the epilogue. They are `f32`
+    /// and broadcast to the output's shape. This gives the values of an `i8` matrix their sizes.
+    pub fn scales(self, scales: &Tensor) -> Self {
+        Self { scales: Some(scales.clone()), ..self }
     }
 
     /// Has a static matrix stand for a dense one: where a zero meets an element that is not finite,

@@ -1,6 +1,6 @@
 //! The operations, and the checks on their arguments.
 
-use tilegraph::{DebugName, Graph, Sequence, Tensor};
+use tilegraph::{DType, DebugName, Graph, Sequence, Tensor};
 
 use crate::emit::{Product, Schedule, emit_gradient};
 use crate::plan::problem::is_product_type;
@@ -179,7 +179,8 @@ impl<'a> Call<'a> {
         let n = dense.shape()[2];
         let dtype = output.map(Tensor::dtype).or(options.output_type).unwrap_or(dense.dtype());
         let (shape, inputs) = (self.shape(0, n), [given, &self.sparse.values]);
-        let inputs = Vec::from_iter(inputs.into_iter().chain(epilogue.operands()));
+        let operands = || epilogue.operands().iter().chain(&options.scales);
+        let inputs = Vec::from_iter(inputs.into_iter().chain(operands()));
         inputs.iter().try_for_each(|input| graph.check_mapped(input, self))?;
         if let Some(output) = output {
             self.check_output(graph, output, n, &inputs)?;
@@ -187,9 +188,14 @@ impl<'a> Call<'a> {
             return Err(Error::OutputType { name: self.full_name.clone(), dtype });
         }
         let refuse = |problem| Error::BadEpilogue { name: self.full_name.clone(), problem };
-        let fused = epilogue.compile(dtype, &shape).map_err(refuse)?;
+        epilogue.compile(dtype, &shape).map_err(refuse)?;
+        let is_unfit = |it: &&Tensor| it.dtype() != DType::F32 || it.broadcast_to(&shape).is_err();
+        if let Some(scales) = options.scales.as_ref().filter(is_unfit) {
+            let problem = format!("must be of f32 and broadcast to {shape:?}, to scale the sums");
+            return Err(self.refuse(scales, problem));
+        }
         let spread = |operand: &Tensor| self.check_dense_layout(&operand.broadcast_to(&shape)?);
-        let operands = epilogue.operands().iter().map(spread).collect::<Result<Vec<_>>>()?;
+        let operands = operands().map(spread).collect::<Result<Vec<_>>>()?;
 
         // Every check comes before the graph is changed.
         let output = match output {
@@ -212,7 +218,8 @@ impl<'a> Call<'a> {
             sparse: self.sparse.clone(),
             dense,
             output: live.clone(),
-            epilogue: fused,
+            is_scaled: options.scales.is_some(),
+            epilogue: epilogue.expr().cloned(),
             multiplies_zeros: options.multiplies_zeros,
             operands: operands.collect::<Result<_, _>>()?,
         };

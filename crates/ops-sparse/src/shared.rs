@@ -27,6 +27,7 @@ impl SharedSparse {
         match plan.problem().dtype {
             DType::F16 => shared.fill::<f16>(matrices),
             DType::BF16 => shared.fill::<bf16>(matrices),
+            DType::I8 => shared.fill::<i8>(matrices),
             _ => shared.fill::<f32>(matrices),
         }?;
         Ok(shared)

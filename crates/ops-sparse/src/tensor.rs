@@ -7,7 +7,7 @@ use tilegraph::{DType, Engine, Graph, HostRead, HostWrite, Tensor, TileMapping, 
 use crate::emit::Schedule;
 use crate::plan::Place;
 use crate::plan::cuts::scaled;
-use crate::plan::problem::is_product_type;
+use crate::plan::problem::{float_type, is_product_type};
 use crate::{Buckets, Coo, Error, HostMatrix, Partitioner, Result, SparsePlan, Value};
 
 /// A sparse matrix, or one for each group: a plan, and two ordinary tensors of one dimension.
@@ -64,7 +64,7 @@ impl SparseTensor {
         let mut shape = self.shape();
         shape.remove(shape.len() - 2);
         shape.push(problem.columns);
-        let dense = graph.add_variable(problem.dtype, &shape, name)?;
+        let dense = graph.add_variable(problem.float_type(), &shape, name)?;
         let grouped = if problem.is_grouped() { dense.clone() } else { dense.unsqueeze([0])? };
         Schedule::new(&plan.0, usize::from(!self.transposed), problem.columns)
             .map(graph, &grouped)?;
@@ -101,7 +101,7 @@ impl SparseTensor {
 
     /// The same pattern with other values, such as a gradient or a cast of these.
     pub fn with_values(&self, values: &Tensor) -> Result<Self> {
-        if values.shape() != self.values.shape() || !is_product_type(values.dtype()) {
+        if values.shape() != self.values.shape() || !is_product_type(float_type(values.dtype())) {
             return Err(Error::BadValues { given: values.info(), values: self.values.info() });
         }
         Ok(Self { values: values.without_extents(), ..self.clone() })
@@ -163,6 +163,7 @@ impl SparseWrite {
         match self.tensor.values.dtype() {
             DType::F16 => self.write_buckets(engine, &partitioner.partition::<f16>(matrices)?),
             DType::BF16 => self.write_buckets(engine, &partitioner.partition::<bf16>(matrices)?),
+            DType::I8 => self.write_buckets(engine, &partitioner.partition::<i8>(matrices)?),
             _ => self.write_buckets(engine, &partitioner.partition::<f32>(matrices)?),
         }
     }
@@ -182,6 +183,7 @@ impl SparseRead {
         let values = match self.tensor.values.dtype() {
             DType::F16 => engine.read(&self.values)?.into_iter().map(f16::to_f32).collect(),
             DType::BF16 => engine.read(&self.values)?.into_iter().map(bf16::to_f32).collect(),
+            DType::I8 => engine.read::<i8>(&self.values)?.into_iter().map(f32::from).collect(),
             _ => engine.read(&self.values)?,
         };
         let buckets = Buckets::new(engine.read(&self.indices)?, values);

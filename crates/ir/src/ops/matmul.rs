@@ -29,8 +29,9 @@ pub(crate) struct MatMul {
     /// For each operand, whether its last two dimensions are exchanged first.
     pub(crate) transposed: [bool; 2],
     pub(crate) role: Role,
-    /// The operand that is a stored matrix with enough zeros to be multiplied as a sparse one.
-    pub(crate) sparse: Option<usize>,
+    /// The operand that is a stored matrix with enough zeros to be multiplied as a sparse one, and
+    /// the type that its values are kept in.
+    pub(crate) sparse: Option<(usize, DType)>,
     /// Whether the operands are any narrow floats or `f32`, and the result is `f32`.
     pub(crate) is_mixed: bool,
 }
@@ -65,11 +66,11 @@ impl MatMul {
     pub(crate) fn prepare(&self, cx: &mut Lowering<'_>, first: usize) -> Result<Product> {
         let shapes = self.grouped_shapes(cx.input_info(first)?, cx.input_info(first + 1)?)?;
         // A sparse matrix is stored with a row for each of the result's features.
-        let sparse = self
-            .sparse
-            .map(|side| sparse::input(cx, first + side, self.transposed[side] != (side == 1)));
+        let sparse = self.sparse.map(|(side, dtype)| {
+            sparse::input(cx, first + side, self.transposed[side] != (side == 1), dtype)
+        });
         let operands = match self.sparse.zip(sparse.transpose()?.flatten()) {
-            Some((side, matrix)) => {
+            Some(((side, _), matrix)) => {
                 let dense = self.operand(cx, first, 1 - side, &shapes)?;
                 Operands::Sparse(SparseProduct { matrix, dense, on_right: side == 1 })
             }
@@ -240,8 +241,8 @@ impl fmt::Debug for MatMul {
         if self.is_mixed {
             f.write_str(" mixed")?;
         }
-        if let Some(side) = self.sparse {
-            write!(f, " sparse {}", ["lhs", "rhs"][side])?;
+        if let Some((side, dtype)) = self.sparse {
+            write!(f, " sparse {} of {dtype}", ["lhs", "rhs"][side])?;
         }
         let sides = ["lhs", "rhs"].into_iter().zip(self.transposed).filter(|side| side.1);
         sides.into_iter().try_for_each(|(side, _)| write!(f, " {side}.T"))

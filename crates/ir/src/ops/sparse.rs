@@ -33,8 +33,27 @@ pub(crate) fn parts(graph: &Graph, matrix: Value) -> Option<Vec<(Value, &Data)>>
 #[derive(Default)]
 pub(crate) struct SparseStore {
     /// Each with the constants that it was made from, whose identities so cannot be reused.
-    matrices: IndexMap<Key, (SharedSparse, Vec<Data>)>,
+    matrices: IndexMap<Key, (Stored, Vec<Data>)>,
     weights: IndexSet<Arc<str>>,
+}
+
+struct Stored {
+    matrix: SharedSparse,
+    /// One for each row, if the values are bytes.
+    scales: Option<Vec<f32>>,
+}
+
+impl Stored {
+    fn import(&self, graph: &mut tilegraph::Graph) -> Result<SparseMatrix> {
+        let scales = self.scales.as_ref().map(|it| graph.add_constant([it.len(), 1], it, "scales"));
+        Ok(SparseMatrix { scales: scales.transpose()?, values: self.matrix.import(graph)? })
+    }
+}
+
+/// A stored matrix in one graph, with a row for each feature of the result.
+pub(super) struct SparseMatrix {
+    values: SparseTensor,
+    scales: Option<Tensor>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -63,13 +82,14 @@ impl SparseStore {
     }
 }
 
-/// An input, or its transpose, as a sparse matrix. There is none if it has become a subgraph's
+/// An input, or its transpose, as a sparse matrix of `dtype`. There is none if it has become a subgraph's
 /// parameter, or if part of it is stored dense already.
 pub(super) fn input(
     cx: &mut Lowering<'_>,
     index: usize,
     transposed: bool,
-) -> Result<Option<SparseTensor>> {
+    dtype: DType,
+) -> Result<Option<SparseMatrix>> {
     let (ir, node) = cx.node();
     let matrix = node.inputs[index];
     let Some(parts) = parts(ir, matrix) else { return Ok(None) };
@@ -96,12 +116,20 @@ pub(super) fn input(
     }
 
     let (info, data) = (&ir[matrix].info, Vec::from_iter(parts.iter().map(|part| part.1.clone())));
-    let entries = in_best_blocks(entries(&data, &key, [info.shape()[0], info.shape()[1]])?)?;
-    let problem = SparseProblem::new(info.dtype(), entries.shape(), TYPICAL_ROWS)
-        .block_size(entries.block()[0]);
+    let entries = entries(&data, &key, [info.shape()[0], info.shape()[1]])?;
+    let (dtype, entries, scales) = match dtype {
+        DType::I8 => match in_levels(&entries)? {
+            Some((levels, scales)) => (dtype, levels, Some(scales)),
+            None => (info.dtype(), entries, None),
+        },
+        _ => (dtype, entries, None),
+    };
+    let entries = in_best_blocks(entries)?;
+    let problem =
+        SparseProblem::new(dtype, entries.shape(), TYPICAL_ROWS).block_size(entries.block()[0]);
     let (entries, name) = ([entries], names.first().map_or("constant", |name| name));
     let plan = SparsePlan::for_pattern(graph, &problem, &entries, &SparseOptions::new())?;
-    let shared = SharedSparse::new(graph, &plan, &entries, name)?;
+    let shared = Stored { matrix: SharedSparse::new(graph, &plan, &entries, name)?, scales };
     let tensor = shared.import(graph)?;
     // Constants that were folded for a shape go when its graph does.
     store.matrices.retain(|_, (_, constants)| constants.iter().all(Data::is_shared));
@@ -112,8 +140,7 @@ pub(super) fn input(
 
 /// A product of a sparse matrix and a dense one.
 pub(super) struct SparseProduct {
-    /// With a row for each feature of the result.
-    pub(super) matrix: SparseTensor,
+    pub(super) matrix: SparseMatrix,
     pub(super) dense: Tensor,
     /// Whether the product is `dense · matrixᵀ`, and not `matrix · dense`.
     pub(super) on_right: bool,
@@ -144,9 +171,11 @@ impl SparseProduct {
         output = inward(&inward(&output)?.with_extents_of(&dense.slice(0, 0..1)?)?)?;
         output = epilogue.operands().iter().try_fold(output, |live, x| live.with_extents_of(x))?;
         let options = SparseOptions::new().epilogue(epilogue).multiply_zeros();
+        let scales = self.matrix.scales.as_ref().map(inward).transpose()?;
+        let options = scales.iter().fold(options, SparseOptions::scales);
         let graph = &mut *cx.graph;
         if self.on_right {
-            let matrix = self.matrix.transpose();
+            let matrix = self.matrix.values.transpose();
             dense_sparse_into_with(
                 graph,
                 &self.dense,
@@ -159,7 +188,7 @@ impl SparseProduct {
         } else {
             sparse_dense_into_with(
                 graph,
-                &self.matrix,
+                &self.matrix.values,
                 &dense,
                 &output,
                 &options,
@@ -200,6 +229,21 @@ fn entries(parts: &[Data], key: &Key, mut shape: [usize; 2]) -> Result<Coo<f32>>
     }
     let [rows, columns] = indices;
     Ok(Coo::new(shape, rows, columns, values)?)
+}
+
+/// The entries as whole numbers up to 127, and the scale of each row, if all are finite.
+fn in_levels(matrix: &Coo<f32>) -> Result<Option<(Coo<f32>, Vec<f32>)>> {
+    const TOP: f32 = i8::MAX as f32;
+    if !matrix.values().iter().all(|value| value.is_finite()) {
+        return Ok(None);
+    }
+    let entries = || matrix.rows().iter().map(|&row| row as usize).zip(matrix.values());
+    let mut largest = vec![0f32; matrix.shape()[0]];
+    entries().for_each(|(row, value)| largest[row] = largest[row].max(value.abs()));
+    let levels = entries().map(|(row, value)| (value / largest[row] * TOP).round_ties_even());
+    let (rows, columns) = (matrix.rows().to_vec(), matrix.columns().to_vec());
+    let levels = Coo::new(matrix.shape(), rows, columns, levels.collect())?;
+    Ok(Some((levels, largest.iter().map(|size| size / TOP).collect())))
 }
 
 /// Sorted, and in the largest square blocks that are nearly full, since blocks multiply faster.

@@ -15,22 +15,24 @@ use crate::DType;
 
 const F32: usize = size_of::<f32>();
 
-/// Multiplies matrices of `f32`, `f16` or `bf16` that are not empty.
+/// Multiplies matrices of `f32`, `f16` or `bf16` that are not empty, and adds each of `addends` to
+/// the sums before they go to the output.
 ///
 /// # Safety
 /// The CPU must have `V`'s instructions, the shapes must agree, the operands must be readable and
-/// the output writable.
+/// the output writable. The addends must be readable `f32`s with dense rows, of the output's shape.
 #[inline(never)]
 pub(super) unsafe fn multiply<V: Vector>(
     limits: Limits,
     lhs: Matrix,
     rhs: Matrix,
+    addends: &[Matrix],
     output: Output,
     scratch: &mut [f32],
 ) {
-    let (lhs, rhs, output) = orient::<V>(lhs, rhs, output);
+    let (lhs, rhs, output) = orient::<V>(lhs, rhs, output, addends.is_empty());
     let plan = Plan::new::<V>(limits, &lhs, &rhs);
-    let product = Product::new::<V>(plan, lhs, rhs, output, scratch);
+    let product = Product::new::<V>(plan, lhs, rhs, addends, output, scratch);
     for columns in cut(0..rhs.columns, product.plan.columns) {
         for rows in cut(0..lhs.rows, product.plan.rows) {
             for inner in cut(0..lhs.columns, product.plan.depth) {
@@ -45,10 +47,16 @@ pub(super) unsafe fn multiply<V: Vector>(
 /// Vectors lie along rows of the output. Where those are very short or scattered, the transposed
 /// product may be faster, and has the same bits.
 #[inline(always)]
-fn orient<V: Vector>(lhs: Matrix, rhs: Matrix, output: Output) -> (Matrix, Matrix, Output) {
+fn orient<V: Vector>(
+    lhs: Matrix,
+    rhs: Matrix,
+    output: Output,
+    may_turn: bool,
+) -> (Matrix, Matrix, Output) {
     let out = output.matrix;
     let scattered = !out.has_dense_rows() && out.has_dense_columns() && out.rows >= V::WIDTH;
-    if (output.prefers_columns::<V>(&lhs) || scattered)
+    if may_turn
+        && (output.prefers_columns::<V>(&lhs) || scattered)
         && let Some(transposed) = output.of_transposed(&lhs, &rhs)
     {
         return transposed;
@@ -84,10 +92,11 @@ struct Panels {
 }
 
 /// A planned product, with its scratch divided up.
-struct Product {
+struct Product<'a> {
     plan: Plan,
     lhs: Matrix,
     rhs: Matrix,
+    addends: &'a [Matrix],
     output: Output,
     /// One row for each strip.
     packed_lhs: Rows,
@@ -95,12 +104,13 @@ struct Product {
     sums: Rows,
 }
 
-impl Product {
+impl<'a> Product<'a> {
     #[inline(always)]
     fn new<V: Vector>(
         plan: Plan,
         lhs: Matrix,
         rhs: Matrix,
+        addends: &'a [Matrix],
         output: Output,
         mut scratch: &mut [f32],
     ) -> Self {
@@ -117,7 +127,7 @@ impl Product {
         let rows = Rows { first: panels.first, stride: (V::WIDTH * F32) as isize };
         let packed_rhs =
             Packed { rows, width: V::WIDTH, panel_stride: panels.stride, grain: V::LANES };
-        Self { plan, lhs, rhs, output, packed_lhs, packed_rhs, sums }
+        Self { plan, lhs, rhs, addends, output, packed_lhs, packed_rhs, sums }
     }
 
     /// Adds one block to the sums, and writes them out if it is the last of the inner dimension.
@@ -208,7 +218,7 @@ impl Product {
         unsafe {
             kernel.run::<V::Mover>(self.rhs.dtype);
             if inner.end == self.rhs.rows {
-                self.output.write::<V::Mover>(self.sums, 0..1, columns);
+                self.write::<V>(self.sums, 0..1, columns);
             }
         }
     }
@@ -237,8 +247,13 @@ impl Product {
             let (count, vectors) = next_tiles::<V>(rows.len(), end - column, panels.dtype);
             let next = column + count * vectors * V::LANES;
             let panel = (column - panels.columns.start) / V::WIDTH;
-            let (mut sums, mut finish) = (sums_at(column), None);
-            if stores_directly && next < end + V::LANES {
+            let (mut sums, mut finish, mut addends) = (sums_at(column), None, [None; _]);
+            // A tile reads whole vectors of an addend.
+            let overhang = if self.addends.is_empty() { V::LANES - 1 } else { 0 };
+            if stores_directly && next <= end + overhang {
+                for (rows_of, addend) in addends.iter_mut().zip(self.addends) {
+                    *rows_of = Some(addend.rows_at(rows.start, column));
+                }
                 sums = out.rows_at(rows.start, column);
                 finish = self.output.finish_for::<V>(next.saturating_sub(end));
                 unwritten = next;
@@ -251,6 +266,7 @@ impl Product {
                 rhs: panels.rows.shift(panels.stride.wrapping_mul(panel as isize)),
                 panel_stride: panels.stride,
                 carried: carries.then(|| sums_at(column)),
+                addends,
                 sums,
                 finish,
                 ahead: ahead.skip(panel),
@@ -263,7 +279,26 @@ impl Product {
         }
         if finishes && unwritten < end {
             // SAFETY: the tiles above left these sums, in whole vectors.
-            unsafe { self.output.write::<V::Mover>(sums_at(unwritten), rows, unwritten..end) };
+            unsafe { self.write::<V>(sums_at(unwritten), rows, unwritten..end) };
+        }
+    }
+
+    /// Adds the addends to finished sums in scratch, and writes them to the output.
+    ///
+    /// # Safety
+    /// As for [`Output::write`].
+    unsafe fn write<V: Vector>(&self, sums: Rows, rows: Range<usize>, columns: Range<usize>) {
+        // SAFETY: the sums and each addend have these rows and columns.
+        unsafe {
+            for addend in self.addends {
+                for (index, row) in rows.clone().enumerate() {
+                    let (sums, addend) = (sums.row(index), addend.at(row, columns.start));
+                    for at in 0..columns.len() {
+                        *sums.cast::<f32>().add(at) += *addend.cast::<f32>().add(at);
+                    }
+                }
+            }
+            self.output.write::<V::Mover>(sums, rows, columns);
         }
     }
 }

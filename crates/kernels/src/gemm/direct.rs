@@ -88,6 +88,7 @@ unsafe fn multiply_columns<V: Vector>(
                 rhs: panels.shift(panel_stride * ((column - first) / V::WIDTH) as isize),
                 panel_stride,
                 carried: None,
+                addends: [None; _],
                 sums: output.matrix.rows_at(rows.start, column),
                 finish: output.finish_for::<V>(next.saturating_sub(end)),
                 ahead: ahead.unwrap_or(Ahead::idle(panels.first)),

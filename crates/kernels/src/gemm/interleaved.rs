@@ -103,7 +103,7 @@ unsafe fn one_column<V: Vector>(
                     let lhs = lhs.every(rows.clone(), 1, chain..lhs.columns, lanes);
                     let rhs = rhs.every(chain..rhs.rows, lanes, 0..1, 1);
                     let output = Output { accumulate: chain > 0, ..staged };
-                    blocked::multiply::<V>(limits, lhs, rhs, output, scratch);
+                    blocked::multiply::<V>(limits, lhs, rhs, &[], output, scratch);
                 }
             }
             let matrix = output.matrix.transposed().expect("an output has no panels");

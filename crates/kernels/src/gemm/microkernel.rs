@@ -1,10 +1,12 @@
 //! The innermost loop: a tile of sums held in registers.
 
-use super::vector::{Float, LINE, Vector, prefetch, prefetch_far, with_float};
+use super::vector::{Float, LINE, Vector, prefetch, prefetch_far, prefetch_to_write, with_float};
 use crate::DType;
 
 /// Steps along the inner dimension in one turn of the loop.
 pub(super) const UNROLL: usize = 4;
+/// The most matrices that are added to a product: a bias and a residual.
+pub(super) const MAX_ADDENDS: usize = 2;
 const F32: isize = size_of::<f32>() as isize;
 
 /// Rows of tiles, for one call of a microkernel. Strides are in bytes.
@@ -22,6 +24,8 @@ pub(super) struct Tiles {
     pub(super) panel_stride: isize,
     /// The sums so far, unless this is the start of the inner dimension.
     pub(super) carried: Option<Rows>,
+    /// `f32`s that are added to the sums, in order, once the last step is done.
+    pub(super) addends: [Option<Rows>; MAX_ADDENDS],
     /// Where the sums go, as `f32`s.
     pub(super) sums: Rows,
     /// What is done to them on the way, unless they are stored whole and as they are.
@@ -276,15 +280,14 @@ unsafe fn multiply<
                     }
                 }
             }
-            // The next tile's sums, unless this one is too short to repay it. After the last in a
+            // What the next tile reads and writes, unless this one is too short to repay it. After the last in a
             // row comes the first below, in this call or the next.
             if depth > 4 * UNROLL {
+                let read = carried.or(tiles.addends[MAX_ADDENDS - 1]).unwrap_or(to);
                 for row in 0..ROWS {
                     for vector in (0..VECTORS).step_by((LINE / size_of::<V>()).max(1)) {
-                        prefetch(of_tile(next, to, row, vector));
-                        if let Some(carried) = carried {
-                            prefetch(of_tile(next, carried, row, vector));
-                        }
+                        prefetch_to_write(of_tile(next, to, row, vector));
+                        prefetch(of_tile(next, read, row, vector));
                     }
                 }
             }
@@ -309,6 +312,13 @@ unsafe fn multiply<
             for _ in 0..depth % UNROLL {
                 step::<V, T, ROWS, VECTORS>(&mut sums, lhs, rhs, panel_stride);
                 (lhs, rhs) = (lhs.shift(lhs_step), rhs.skip(1));
+            }
+            for &addend in tiles.addends.iter().flatten() {
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = sums[row][vector].add(V::load(at(addend, row, vector)));
+                    }
+                }
             }
             let Some(Finish { scale, accumulate, last_lanes }) = tiles.finish else {
                 for row in 0..ROWS {

@@ -20,6 +20,7 @@ mod transposing;
 pub(crate) mod vector;
 
 use matrix::Matrix;
+use microkernel::MAX_ADDENDS;
 use output::Output;
 use plan::Limits;
 use vector::{LINE, Vector};
@@ -76,6 +77,10 @@ pub struct Gemm {
 }
 
 impl Gemm {
+    /// The most addends that [`Self::run_group`] takes.
+    #[doc(hidden)] // For `ops-matmul`.
+    pub const MAX_ADDENDS: usize = MAX_ADDENDS;
+
     /// The plain product `out = lhs·rhs`, blocked for this CPU's caches.
     pub fn new(level: SimdLevel) -> Self {
         Self {
@@ -160,6 +165,10 @@ impl Gemm {
     /// may have more rows and columns than `out`, and the inner dimension is the shorter of theirs.
     /// If either operand is empty, whatever its shape, the product is zero.
     ///
+    /// Up to [`Self::MAX_ADDENDS`] `addends` are added to each sum in turn, before it is scaled. They
+    /// are `f32`s of the output's shape with dense rows. The product must then be of floats, have
+    /// operands that are not empty, and not be interleaved.
+    ///
     /// # Errors
     /// As for `run`, or if a view lacks the group.
     #[doc(hidden)] // For the codelet of `ops-matmul`, whose extents these rules follow.
@@ -168,11 +177,25 @@ impl Gemm {
         group: usize,
         lhs: &View<'_>,
         rhs: &View<'_>,
+        addends: &[View<'_>],
         out: &mut ViewMut<'_>,
         scratch: &mut [u8],
     ) -> Result<()> {
         let shapes = [lhs.shape(), rhs.shape(), out.shape()];
-        if lhs.is_empty() || rhs.is_empty() || out.is_empty() {
+        let is_zero = lhs.is_empty() || rhs.is_empty();
+        if !addends.is_empty() && !out.is_empty() {
+            let fits = |it: &View<'_>| {
+                it.dtype() == DType::F32
+                    && it.shape() == out.shape()
+                    && (it.strides().last() == Some(&1) || it.shape().last() == Some(&1))
+            };
+            let is_fused = self.is_vectorised([lhs.dtype(), rhs.dtype(), out.dtype()])?
+                && !(is_zero || self.interleaved || addends.len() > MAX_ADDENDS);
+            if let Some(addend) = addends.iter().find(|it| !is_fused || !fits(it)) {
+                return Err(addend.layout().cannot_view_as("an addend of this product"));
+            }
+        }
+        if is_zero || out.is_empty() {
             let out = out.reborrow().index(0, group)?;
             return if self.accumulate { Ok(()) } else { self.write_zeros(out) };
         }
@@ -184,9 +207,16 @@ impl Gemm {
         let lhs = Matrix::of_group(lhs.as_ptr(), lhs.dtype(), lhs.layout(), group, [m, k]);
         let rhs = Matrix::of_group(rhs.as_ptr(), rhs.dtype(), rhs.layout(), group, [k, n]);
         let out = Matrix::of_group(out.as_mut_ptr(), out.dtype(), out.layout(), group, [m, n]);
+        let mut added = [out; MAX_ADDENDS];
+        for (matrix, view) in added.iter_mut().zip(addends) {
+            *matrix = Matrix::of_group(view.as_ptr(), view.dtype(), view.layout(), group, [m, n]);
+        }
+        let addends = &added[..addends.len()];
         // SAFETY: the matrices agree and are parts of the views, and the level proves its
         // instructions.
-        unsafe { with_vector!(self.level, V => self.multiply::<V>(&lhs, &rhs, &out, scratch)) }
+        unsafe {
+            with_vector!(self.level, V => self.multiply::<V>(&lhs, &rhs, addends, &out, scratch))
+        }
     }
 
     fn run_borrowed(
@@ -226,27 +256,30 @@ impl Gemm {
         let rhs = Matrix::new(rhs.as_ptr(), rhs.dtype(), rhs.layout(), n);
         let out = Matrix::new(out.as_mut_ptr(), out.dtype(), out.layout(), n);
         // SAFETY: the views are held and agree, and the caller vouches for the instructions.
-        unsafe { self.multiply::<V>(&lhs, &rhs, &out, scratch) }
+        unsafe { self.multiply::<V>(&lhs, &rhs, &[], &out, scratch) }
     }
 
     /// # Safety
     /// The CPU must have `V`'s instructions. The matrices must make a product and not be empty, the
-    /// operands must be readable, and the output writable.
+    /// operands must be readable, and the output writable. Any addends must pass
+    /// [`Self::run_group`]'s checks.
     #[inline(always)]
     unsafe fn multiply<V: Vector>(
         &self,
         lhs: &Matrix,
         rhs: &Matrix,
+        addends: &[Matrix],
         out: &Matrix,
         scratch: &mut [u8],
     ) -> Result<()> {
         let output = Output { matrix: *out, scale: self.scale as f32, accumulate: self.accumulate };
         // SAFETY: the caller's promise is the same.
         unsafe {
-            if !self.interleaves(rhs.rows) && small::multiply::<V>(lhs, rhs, &output) {
+            let is_plain = addends.is_empty() && !self.interleaves(rhs.rows);
+            if is_plain && small::multiply::<V>(lhs, rhs, &output) {
                 return Ok(());
             }
-            self.multiply_in_scratch::<V>(lhs, rhs, &output, scratch)
+            self.multiply_in_scratch::<V>(lhs, rhs, addends, &output, scratch)
         }
     }
 
@@ -261,6 +294,7 @@ impl Gemm {
         &self,
         lhs: &Matrix,
         rhs: &Matrix,
+        addends: &[Matrix],
         output: &Output,
         scratch: &mut [u8],
     ) -> Result<()> {
@@ -280,10 +314,10 @@ impl Gemm {
         unsafe {
             if self.interleaves(rhs.rows) {
                 interleaved::multiply::<V>(limits, lhs, rhs, output, scratch);
-            } else if direct::suits::<V>(limits, lhs, rhs, output) {
+            } else if addends.is_empty() && direct::suits::<V>(limits, lhs, rhs, output) {
                 direct::multiply::<V>(lhs, rhs, output, scratch);
             } else {
-                blocked::multiply::<V>(limits, *lhs, *rhs, *output, scratch);
+                blocked::multiply::<V>(limits, *lhs, *rhs, addends, *output, scratch);
             }
         }
         Ok(())

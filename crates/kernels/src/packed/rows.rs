@@ -74,9 +74,13 @@ impl<'a> Rows<'a> {
             let (row, padding) = bytemuck::cast_slice_mut::<u8, i8>(row).split_at_mut(inner);
             padding.fill(0);
             summaries[0] = Summary::default();
-            let blocks = floats[number * inner..][..inner].chunks(block).zip(row.chunks_mut(block));
-            for ((from, to), summary) in blocks.zip(summaries) {
-                *summary = summarise(from, may_offset, to);
+            // Finding a range is one long chain of steps, so the chains of a row run side by side.
+            let blocks = floats[number * inner..][..inner].chunks(block);
+            for (from, summary) in blocks.clone().zip(&mut *summaries) {
+                [summary.offset, summary.scale] = middle_and_reach(from, may_offset);
+            }
+            for ((from, to), summary) in blocks.zip(row.chunks_mut(block)).zip(summaries) {
+                *summary = round(from, [summary.offset, summary.scale], to);
             }
         }
     }
@@ -113,9 +117,9 @@ pub(super) fn settle(row: &mut [u8], inner: usize, flip: u8, sums_are_signed: Op
     }
 }
 
-/// The scale is NaN if any value is not finite.
+/// What to take from the values, and how far from that they reach.
 #[inline(always)]
-fn summarise(from: &[f32], may_offset: bool, to: &mut [i8]) -> Summary {
+fn middle_and_reach(from: &[f32], may_offset: bool) -> [f32; 2] {
     // As integers in this order floats compare as they should, with NaN at the ends.
     let ordered = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
     // A fold over a pair is not vectorised.
@@ -126,7 +130,12 @@ fn summarise(from: &[f32], may_offset: bool, to: &mut [i8]) -> Summary {
     }
     let [low, high] = [low, high].map(|key| f32::from_bits(ordered(key) as u32) / 2.0);
     let offset = if may_offset { low + high } else { 0.0 };
-    let reach = (2.0 * high - offset).max(offset - 2.0 * low) + (high - low) * 0.0;
+    [offset, (2.0 * high - offset).max(offset - 2.0 * low) + (high - low) * 0.0]
+}
+
+/// The scale is NaN if any value is not finite.
+#[inline(always)]
+fn round(from: &[f32], [offset, reach]: [f32; 2], to: &mut [i8]) -> Summary {
     let factor = 127.0 / reach;
     if !(factor.is_finite() && reach.is_finite()) {
         to.fill(0);

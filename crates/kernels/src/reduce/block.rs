@@ -246,7 +246,7 @@ impl Total for f64 {
             match to.dtype {
                 DType::F16 => store_halves(level, values, to, narrow_f16),
                 DType::BF16 => store_halves(level, values, to, narrow_bf16),
-                DType::F32 => vectorised(
+                DType::F32 => vectorised::<f32, _>(
                     level,
                     #[inline(always)]
                     || store_as(values, to, |x| x as f32),

@@ -189,7 +189,7 @@ impl Job {
             for (at, len) in kept.pieces(STATES / lanes) {
                 let (states, totals) = (&mut states[..len * lanes], &mut totals[..len]);
                 self.take_all::<S, R>(&mut loader, states, input + at * kept.input);
-                vectorised(
+                vectorised::<S, _>(
                     self.level,
                     #[inline(always)]
                     || finish::<S, R>(states, totals, start),
@@ -232,7 +232,7 @@ impl Job {
                 };
                 // SAFETY: the grid is part of the input.
                 let block = unsafe { loader.load(grid) };
-                vectorised(
+                vectorised::<S, _>(
                     self.level,
                     #[inline(always)]
                     || match interleaved {

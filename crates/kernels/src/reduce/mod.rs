@@ -18,9 +18,10 @@ use rten_simd::{Isa, SimdOp};
 
 use crate::{DType, Error, Result, SimdLevel};
 
-/// Runs `work` compiled for `level`. It must be `#[inline(always)]`.
+/// Runs `work` compiled for `level`, unless its elements `S` have 64 bits: those are too rare to repay
+/// a copy for each level. It must be `#[inline(always)]`.
 #[inline(always)]
-fn vectorised<R>(level: SimdLevel, work: impl FnOnce() -> R) -> R {
+fn vectorised<S, R>(level: SimdLevel, work: impl FnOnce() -> R) -> R {
     struct Work<F>(F);
     impl<R, F: FnOnce() -> R> SimdOp for Work<F> {
         type Output = R;
@@ -29,7 +30,7 @@ fn vectorised<R>(level: SimdLevel, work: impl FnOnce() -> R) -> R {
             (self.0)()
         }
     }
-    level.dispatch(Work(work))
+    if const { size_of::<S>() == 8 } { work() } else { level.dispatch(Work(work)) }
 }
 
 /// An error unless both types are floats, or neither is.

@@ -185,7 +185,7 @@ impl TopK {
 
     /// Whether every value is certainly no better than `bar`. NaN always gets a closer look.
     fn none_passes<S: Keyed>(self, level: SimdLevel, values: &[S], bar: S) -> bool {
-        vectorised(
+        vectorised::<S, _>(
             level,
             #[inline(always)]
             || match self.ranking {

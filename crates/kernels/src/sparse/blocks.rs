@@ -4,20 +4,18 @@
 
 use super::elements::Operands;
 use super::sweep::{Pass, from_column, vector_at};
-use crate::DType;
+use super::values::WIDENED;
 use crate::gemm::microkernel::Rows;
-use crate::gemm::vector::{Float, LINE, Vector, prefetch, with_float};
+use crate::gemm::vector::{LINE, Vector, prefetch};
 
 /// Rows in a tile of sums, which divides every block size.
 const TILE_ROWS: usize = 4;
 /// Dense rows that a tile takes in before it is stored. They stay in the first-level cache while
 /// the other tiles of the same blocks use them.
 const DEPTH: usize = 64;
-const MAX_BLOCK: usize = 16;
 
 pub(super) struct Blocks<'a> {
-    pub(super) operands: Operands<'a, u8>,
-    pub(super) dtype: DType,
+    pub(super) operands: Operands<'a>,
     pub(super) block: usize,
     pub(super) transposed: bool,
 }
@@ -37,9 +35,10 @@ struct Strip<'a> {
 impl Pass for Blocks<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector, const N: usize>(&self, column: usize) {
-        let Operands { section, values, dense, sums } = self.operands.at_column(column);
+        let Operands { section, values, dense, sums } = self.operands;
+        let [dense, sums] = [from_column(dense, column), from_column(sums, column)];
         let (block, area) = (self.block, self.block * self.block);
-        let mut widened = [0.0; DEPTH * MAX_BLOCK];
+        let mut widened = [std::mem::MaybeUninit::uninit(); WIDENED];
         // Transposed, each block of a row adds to other sums.
         let (strides, together) =
             if self.transposed { ([1, block], 1) } else { ([block, 1], DEPTH / block) };
@@ -55,9 +54,8 @@ impl Pass for Blocks<'_> {
                     // SAFETY: the section's check proved that these slots exist, and that its
                     // indices are those for which the caller vouches.
                     unsafe {
-                        let from = values.add(slot * area * self.dtype.size());
                         let values =
-                            widen::<V>(from, self.dtype, &mut widened[..sources.len() * area]);
+                            values.floats::<V>(slot * area, sources.len() * area, &mut widened);
                         Strip { block, values, strides, sources, dense, sums }.add::<V, N>();
                     }
                     slot += columns.len();
@@ -65,19 +63,6 @@ impl Pass for Blocks<'_> {
             }
         }
     }
-}
-
-/// The address of `buffer.len()` values, a multiple of 16, as `f32`s.
-#[inline(always)]
-unsafe fn widen<V: Vector>(from: *const u8, dtype: DType, buffer: &mut [f32]) -> *const f32 {
-    if dtype == DType::F32 {
-        return from.cast();
-    }
-    with_float!(dtype, T => for (index, to) in buffer.chunks_exact_mut(V::LANES).enumerate() {
-        // SAFETY: the caller vouches for the instructions and for as many values as `buffer` has.
-        unsafe { <T as Float>::load::<V>(from.cast::<T>().add(index * V::LANES)).store(to.as_mut_ptr()) };
-    });
-    buffer.as_ptr()
 }
 
 impl Strip<'_> {

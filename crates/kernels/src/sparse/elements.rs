@@ -3,26 +3,37 @@
 #![expect(clippy::needless_range_loop, reason = "the indices also make addresses")]
 
 use super::bucket::{Run, Section};
-use super::sweep::{Pass, broadcast, from_column, vector_at};
+use super::sweep::{Pass, from_column, sweep, vector_at};
+use super::values::{Values, WIDENED};
 use crate::gemm::microkernel::Rows;
-use crate::gemm::vector::{Float, LINE, Vector, prefetch};
+use crate::gemm::vector::{LINE, Vector, prefetch};
 
 /// How many turns ahead a pass prefetches its sums.
 const LEAD: usize = 2;
 
 /// What a product's pass works on. Both sets of rows start at the section's corner.
 #[derive(Clone, Copy)]
-pub(super) struct Operands<'a, T> {
+pub(super) struct Operands<'a> {
     pub(super) section: Section<'a>,
-    /// The bucket's first slot.
-    pub(super) values: *const T,
+    pub(super) values: Values,
     pub(super) dense: Rows,
     pub(super) sums: Rows,
 }
 
-impl<T: Copy> Operands<'_, T> {
+/// Some of a run, whose values are `f32`s.
+#[derive(Clone, Copy)]
+struct Piece<'a> {
+    length: usize,
+    rows: &'a [u16],
+    columns: &'a [u16],
+    values: *const f32,
+    dense: Rows,
+    sums: Rows,
+}
+
+impl Piece<'_> {
     #[inline(always)]
-    pub(super) fn at_column(self, column: usize) -> Self {
+    fn at_column(self, column: usize) -> Self {
         Self {
             dense: from_column(self.dense, column),
             sums: from_column(self.sums, column),
@@ -31,38 +42,67 @@ impl<T: Copy> Operands<'_, T> {
     }
 }
 
-/// `sums[row] += value × dense[column]`, with the sums in registers.
-pub(super) struct Gather<'a, T>(pub(super) Operands<'a, T>);
-
-impl<T: Float> Pass for Gather<'_, T> {
-    #[inline(always)]
-    unsafe fn run<V: Vector, const N: usize>(&self, column: usize) {
-        let operands = self.0.at_column(column);
-        for run in operands.section.runs() {
-            // SAFETY: the caller's promise is the same.
-            unsafe {
-                // A narrow pass takes several rows, to keep enough independent sums in flight.
-                let done = match N {
-                    8 => 0,
-                    4 => gather::<V, T, N, 2>(&operands, &run, 0),
-                    _ => gather::<V, T, N, 4>(&operands, &run, 0),
-                };
-                gather::<V, T, N, 1>(&operands, &run, done);
+/// Adds a section's product to `width` columns of the sums.
+///
+/// # Safety
+/// As for [`sweep`], and the values must hold the section's slots.
+pub(super) unsafe fn add<V: Vector>(operands: Operands<'_>, transposed: bool, width: usize) {
+    let Operands { section, values, dense, sums } = operands;
+    let mut widened = [std::mem::MaybeUninit::uninit(); WIDENED];
+    for Run { length, rows, columns, first_slot } in section.runs() {
+        // A piece is some whole rows, or a part of one long row.
+        let room = values.most_at_once();
+        let (at_once, steps) = ((room / length).clamp(1, rows.len().max(1)), length.min(room));
+        for (index, rows) in rows.chunks(at_once).enumerate() {
+            for step in (0..length).step_by(steps) {
+                let (first, length) = (index * at_once * length + step, steps.min(length - step));
+                let columns = &columns[first..][..rows.len() * length];
+                // SAFETY: these slots are the section's, and the caller vouches for the rest.
+                unsafe {
+                    let values =
+                        values.floats::<V>(first_slot + first, columns.len(), &mut widened);
+                    let piece = Piece { length, rows, columns, values, dense, sums };
+                    match transposed {
+                        false => sweep::<V>(&Gather(piece), width),
+                        true => sweep::<V>(&Scatter(piece), width),
+                    }
+                }
             }
         }
     }
 }
 
-/// Does the run's rows from `next` on, `ROWS` at a time, and returns the first that is left.
+/// `sums[row] += value × dense[column]`, with the sums in registers.
+struct Gather<'a>(Piece<'a>);
+
+impl Pass for Gather<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector, const N: usize>(&self, column: usize) {
+        let piece = self.0.at_column(column);
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            // A narrow pass takes several rows, to keep enough independent sums in flight.
+            let done = match N {
+                8 => 0,
+                4 => gather::<V, N, 2>(&piece, 0),
+                _ => gather::<V, N, 4>(&piece, 0),
+            };
+            gather::<V, N, 1>(&piece, done);
+        }
+    }
+}
+
+/// Does the piece's rows from `next` on, `ROWS` at a time, and returns the first that is left.
 #[inline(always)]
-unsafe fn gather<V: Vector, T: Float, const N: usize, const ROWS: usize>(
-    &Operands { values, dense, sums: to, .. }: &Operands<'_, T>,
-    run: &Run<'_>,
+unsafe fn gather<V: Vector, const N: usize, const ROWS: usize>(
+    piece: &Piece<'_>,
     mut next: usize,
 ) -> usize {
-    while let Some(&rows) = run.rows[next..].first_chunk::<ROWS>() {
+    let Piece { length, values, dense, sums: to, .. } = *piece;
+    while let Some(&rows) = piece.rows[next..].first_chunk::<ROWS>() {
         // Sorting by length scatters the rows, so the hardware cannot foresee them.
-        if let Some(later) = run.rows.get(next + LEAD * ROWS..).and_then(<[_]>::first_chunk::<ROWS>)
+        if let Some(later) =
+            piece.rows.get(next + LEAD * ROWS..).and_then(<[_]>::first_chunk::<ROWS>)
         {
             for &row in later {
                 for vector in (0..N).step_by(LINE / size_of::<f32>() / V::LANES) {
@@ -73,8 +113,8 @@ unsafe fn gather<V: Vector, T: Float, const N: usize, const ROWS: usize>(
         // SAFETY: the section's check proved that the run has `length` columns and slots for each
         // row, and that its indices are those for which the caller vouches.
         unsafe {
-            let columns = run.columns.as_ptr().add(next * run.length);
-            let values = values.add(run.first_slot + next * run.length);
+            let columns = piece.columns.as_ptr().add(next * length);
+            let values = values.add(next * length);
             prefetch(values.wrapping_byte_add(8 * LINE));
             let mut sums = [[V::splat(0.0); N]; ROWS];
             for row in 0..ROWS {
@@ -82,10 +122,10 @@ unsafe fn gather<V: Vector, T: Float, const N: usize, const ROWS: usize>(
                     sums[row][vector] = V::load(vector_at::<V>(to, rows[row].into(), vector));
                 }
             }
-            for step in 0..run.length {
+            for step in 0..length {
                 for row in 0..ROWS {
-                    let at = row * run.length + step;
-                    let (value, column) = (broadcast::<V, T>(values.add(at)), *columns.add(at));
+                    let at = row * length + step;
+                    let (value, column) = (V::splat(*values.add(at)), *columns.add(at));
                     for vector in 0..N {
                         let factor = V::load(vector_at::<V>(dense, column.into(), vector));
                         sums[row][vector] = value.mul_add(factor, sums[row][vector]);
@@ -104,27 +144,25 @@ unsafe fn gather<V: Vector, T: Float, const N: usize, const ROWS: usize>(
 }
 
 /// `sums[column] += value × dense[row]`, with the dense row in registers: the transposed product.
-pub(super) struct Scatter<'a, T>(pub(super) Operands<'a, T>);
+struct Scatter<'a>(Piece<'a>);
 
-impl<T: Float> Pass for Scatter<'_, T> {
+impl Pass for Scatter<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector, const N: usize>(&self, column: usize) {
-        let Operands { section, values, dense, sums } = self.0.at_column(column);
-        for run in section.runs() {
-            for (index, &row) in run.rows.iter().enumerate() {
-                // SAFETY: as in `gather`.
-                unsafe {
-                    let mut held = [V::splat(0.0); N];
+        let Piece { length, rows, columns, values, dense, sums } = self.0.at_column(column);
+        for (index, &row) in rows.iter().enumerate() {
+            // SAFETY: as in `gather`.
+            unsafe {
+                let mut held = [V::splat(0.0); N];
+                for vector in 0..N {
+                    held[vector] = V::load(vector_at::<V>(dense, row.into(), vector));
+                }
+                for at in index * length..(index + 1) * length {
+                    let value = V::splat(*values.add(at));
+                    let column = usize::from(*columns.get_unchecked(at));
                     for vector in 0..N {
-                        held[vector] = V::load(vector_at::<V>(dense, row.into(), vector));
-                    }
-                    for at in index * run.length..(index + 1) * run.length {
-                        let value = broadcast::<V, T>(values.add(run.first_slot + at));
-                        let column = usize::from(*run.columns.get_unchecked(at));
-                        for vector in 0..N {
-                            let sum = vector_at::<V>(sums, column, vector);
-                            value.mul_add(held[vector], V::load(sum)).store(sum);
-                        }
+                        let sum = vector_at::<V>(sums, column, vector);
+                        value.mul_add(held[vector], V::load(sum)).store(sum);
                     }
                 }
             }

@@ -11,6 +11,7 @@ mod elements;
 mod sample;
 mod source;
 mod sweep;
+mod values;
 mod writer;
 
 use std::ops::Range;
@@ -20,12 +21,13 @@ pub use writer::BucketWriter;
 
 use self::blocks::Blocks;
 use self::bucket::{Entry, Section};
-use self::elements::{Gather, Operands, Scatter};
+use self::elements::Operands;
 use self::sample::Sample;
 use self::source::Source;
 use self::sweep::{panel_width, sweep};
+use self::values::Values;
 use crate::gemm::microkernel::Rows;
-use crate::gemm::vector::{LINE, Vector, with_float};
+use crate::gemm::vector::{LINE, Vector};
 use crate::gemm::with_vector;
 use crate::{DType, Error, Layout, Result, SimdLevel, View};
 
@@ -36,8 +38,8 @@ type Finish<'a> = dyn FnMut(Range<usize>, View<'_>) -> Result<()> + 'a;
 
 /// Products with the blocks of a [`Bucket`] that lie in a [`Window`] of a sparse matrix.
 ///
-/// Operands may be any mix of `f32`, `f16` and `bf16`, and sums are in `f32`. Their bits depend on
-/// the values, the bucket and the level, and never on strides. By default absent blocks take no part,
+/// Operands may be any mix of `f32`, `f16` and `bf16`, and the values also `i8`. Sums are in `f32`. Their
+/// bits depend on the values, the bucket and the level, and never on strides. By default absent blocks take no part,
 /// so an infinity in the dense operand reaches only the sums that use it.
 ///
 /// ```
@@ -122,7 +124,9 @@ impl Spmm {
         finish: &mut Finish<'_>,
     ) -> Result<()> {
         let n = columns_of(&dense, self.sides(&self.window)[1].len())?;
-        check_float(values.dtype())?;
+        if values.dtype() != DType::I8 {
+            check_float(values.dtype())?;
+        }
         let stored = bucket.slots.saturating_mul(bucket.block.pow(2));
         if values.len() != stored || !values.layout().is_contiguous() {
             return Err(mismatch(values.shape(), &[stored]));
@@ -198,8 +202,12 @@ impl Spmm {
                     let slab = source.slab::<V>(read, columns.clone(), uses)?;
                     let sums = all_sums.skip(written.start - targets.start);
                     let operands =
-                        Operands { section, values: values.as_ptr(), dense: slab.rows, sums };
-                    self.add::<V>(operands, values.dtype(), bucket.block, slab.width.min(stride));
+                        Operands { section, values: Values::new(&values), dense: slab.rows, sums };
+                    let (transposed, width) = (self.transposed, slab.width.min(stride));
+                    match bucket.block {
+                        1 => elements::add::<V>(operands, transposed, width),
+                        block => sweep::<V>(&Blocks { operands, block, transposed }, width),
+                    }
                     // Packed rows are in cache, so they are far quicker to check than the operand.
                     if self.multiplies_zeros
                         && read.contains(&finite_until)
@@ -220,34 +228,6 @@ impl Spmm {
             finish(columns, View::strided(sums, 0, layout)?)?;
         }
         Ok(())
-    }
-
-    /// # Safety
-    /// As for [`sweep`], with values of type `dtype` in blocks of `block`.
-    unsafe fn add<V: Vector>(
-        &self,
-        operands: Operands<'_, u8>,
-        dtype: DType,
-        block: usize,
-        width: usize,
-    ) {
-        let Operands { section, values, dense, sums } = operands;
-        // SAFETY: the caller's promise is the same.
-        unsafe {
-            if block > 1 {
-                return sweep::<V>(
-                    &Blocks { operands, dtype, block, transposed: self.transposed },
-                    width,
-                );
-            }
-            with_float!(dtype, T => {
-                let operands = Operands { section, values: values.cast::<T>(), dense, sums };
-                match self.transposed {
-                    false => sweep::<V>(&Gather(operands), width),
-                    true => sweep::<V>(&Scatter(operands), width),
-                }
-            })
-        }
     }
 
     /// # Safety

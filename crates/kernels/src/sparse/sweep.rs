@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use crate::gemm::microkernel::Rows;
-use crate::gemm::vector::{Float, Vector};
+use crate::gemm::vector::Vector;
 
 /// The most lanes that a vector has.
 pub(super) const MAX_LANES: usize = 16;
@@ -54,16 +54,6 @@ pub(super) fn vector_at<V: Vector>(rows: Rows, row: usize, vector: usize) -> *mu
 #[inline(always)]
 pub(super) fn from_column(rows: Rows, column: usize) -> Rows {
     rows.shift((column * size_of::<f32>()) as isize)
-}
-
-/// One value, widened into every lane.
-///
-/// # Safety
-/// The CPU must have `V`'s instructions, and `from` must be readable.
-#[inline(always)]
-pub(super) unsafe fn broadcast<V: Vector, T: Float>(from: *const T) -> V {
-    // SAFETY: `Lane` reads one element.
-    unsafe { T::load::<Lane<V>>(from).0 }
 }
 
 /// A vector of one element. It uses `V`'s arithmetic, so a column has the same bits in either.

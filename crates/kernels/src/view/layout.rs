@@ -248,7 +248,7 @@ impl Layout {
     }
 
     #[cold]
-    pub(super) fn cannot_view_as(&self, wanted: impl Into<String>) -> Error {
+    pub(crate) fn cannot_view_as(&self, wanted: impl Into<String>) -> Error {
         let (shape, strides) = (self.shape().into(), self.strides().into());
         Error::NoSuchView { shape, strides, wanted: wanted.into() }
     }

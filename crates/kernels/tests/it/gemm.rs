@@ -170,7 +170,7 @@ fn a_group_is_cut_to_the_part_that_all_its_matrices_have() {
         let (gemm, mut out) = (Gemm::new(SimdLevel::detect()), [-1f32; 4]);
         let mut to = ViewMut::new(&mut out, &[2, 1, 2]).unwrap();
         let scratch = &mut vec![0; gemm.scratch_bytes(1, 2, 2)];
-        gemm.run_group(group, &lhs, &rhs, &mut to, scratch).map(|()| out)
+        gemm.run_group(group, &lhs, &rhs, &[], &mut to, scratch).map(|()| out)
     };
     // [6, 7] times [[10, 11], [15, 16]], and then times [[4, 6], [5, 7]] in panels of one column.
     assert_eq!(run(1, view(&[2, 2, 3]), view(&[2, 2, 5])), Ok([-1.0, -1.0, 165.0, 178.0]));
@@ -321,4 +321,35 @@ fn bad_arguments_are_refused() {
             "gemm: a product of i64 cannot be scaled by -100000000000000000000; use a whole number below 2^53",
         ]
     );
+}
+
+#[test]
+fn addends_give_the_bits_of_separate_additions() {
+    let noise = |len: usize, seed: usize| {
+        Vec::from_iter((0..len).map(|i| ((i + seed) * (i + 7) % 1013) as f32 / 317.0 - 1.5))
+    };
+    let sizes = [[1, 40, 70], [5, 3, 1], [13, 700, 33], [20, 2100, 64], [40, 9, 200], [3, 17, 135]];
+    for (level, [m, k, n]) in SimdLevel::available().flat_map(|it| sizes.map(|size| (it, size))) {
+        let [x, w, bias, residual, old] =
+            [(m * k, 1), (k * n, 2), (n, 3), (m * n, 4), (m * n, 5)].map(|it| noise(it.0, it.1));
+        let lhs = View::new(&x, &[1, m, k]).unwrap();
+        let by_columns = View::new(&w, &[1, n, k]).unwrap().swap_dims(1, 2).unwrap();
+        let addends = [View::new(&bias, &[n]), View::new(&residual, &[m, n])]
+            .map(|it| it.unwrap().broadcast_to(&[1, m, n]).unwrap());
+        for rhs in [View::new(&w, &[1, k, n]).unwrap(), by_columns] {
+            let run = |addends: &[View<'_>], accumulate| {
+                let (gemm, mut out) = (Gemm::new(level).accumulate(accumulate), old.clone());
+                let mut to = ViewMut::new(&mut out, &[1, m, n]).unwrap();
+                let scratch = &mut vec![0; gemm.scratch_bytes(m, k, n)];
+                gemm.run_group(0, &lhs, &rhs, addends, &mut to, scratch).map(|()| out)
+            };
+            let plain = run(&[], false).unwrap();
+            let each = |sum: &dyn Fn(usize) -> f32| Ok(Vec::from_iter((0..m * n).map(sum)));
+            let both = |at: usize| plain[at] + bias[at % n] + residual[at];
+            assert_eq!(run(&addends[..1], false), each(&|at| plain[at] + bias[at % n]));
+            assert_eq!(run(&addends, false), each(&both));
+            assert_eq!(run(&addends, true), each(&|at| both(at) + old[at]));
+            assert!(run(&[addends[0]; 3], false).is_err() && run(&[lhs], false).is_err());
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! Expressions as values.
 
 mod lower;
+mod rewrite;
 mod sugar;
 
 use std::fmt;

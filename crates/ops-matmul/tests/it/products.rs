@@ -314,3 +314,56 @@ fn an_epilogue_can_read_the_old_output() -> ops_matmul::Result<()> {
     }
     Ok(())
 }
+
+/// On the host the kernel adds up to two tensors itself, and then what the output holds.
+#[test]
+fn the_first_additions_of_an_epilogue_change_no_bit() -> ops_matmul::Result<()> {
+    type Steps = fn(Epilogue, [&Tensor; 4]) -> Epilogue;
+    let epilogues: [Steps; 7] = [
+        |it, [row, ..]| it.add(row),
+        |it, [row, full, _, _]| it.add(row).add(full).add(row).unary(UnaryOp::Tanh),
+        |it, [row, _, _, old]| it.add(row).add(old),
+        |it, [row, _, _, old]| it.add(old).add(row),
+        |it, [row, full, _, old]| it.add(full).add(row).add(old).unary(UnaryOp::Abs),
+        |it, [row, _, column, _]| it.add(row).add(column),
+        |it, [row, full, ..]| it.map([row, full], |x, [row, full]| (&x + row) * x + full),
+    ];
+    let shapes = [[1, 1, 40, 64], [2, 13, 70, 45], [1, 50, 1100, 200]];
+    let cases = shapes.into_iter().flat_map(|shape| epilogues.map(|steps| (shape, steps)));
+    for (([g, m, k, n], steps), level) in
+        cases.zip(Vec::from_iter(SimdLevel::available()).iter().cycle())
+    {
+        let (mut graph, mut program) =
+            (Graph::new(Target::host().with_simd(*level)), Sequence::new());
+        let shapes = [[g, m, k], [g, k, n], [1, 1, n], [g, m, n], [g, m, 1], [g, m, n]];
+        let [lhs, rhs, row, full, column, old] = shapes.map(|shape| {
+            let values =
+                (0..shape.iter().product()).map(|i: usize| (i * i % 211) as f32 / 97.0 - 1.0);
+            graph.add_constant(shape, &Vec::from_iter(values), "x").unwrap()
+        });
+        let fused = graph.clone_tensor(&old, "fused")?;
+        program.add(tilegraph::Program::copy(&old, &fused)?);
+        let options =
+            MatMulOptions::new().epilogue(steps(Epilogue::new(), [&row, &full, &column, &fused]));
+        matmul_into_with(&mut graph, &lhs, &rhs, &fused, &options, &mut program, "fused")?;
+
+        let product = matmul(&mut graph, &lhs, &rhs, &mut program, "product")?;
+        let epilogue = steps(Epilogue::new(), [&row, &full, &column, &old]);
+        let inputs = Vec::from_iter([&product].into_iter().chain(epilogue.operands()));
+        let apart = ops_elementwise::map(
+            &mut graph,
+            epilogue.expr().unwrap(),
+            &inputs,
+            &mut program,
+            "apart",
+        )?;
+        let [fused, apart] = [graph.host_read(&fused, "fused")?, graph.host_read(&apart, "apart")?];
+        let mut engine = Engine::new(&graph.compile(program)?)?;
+        engine.run()?;
+        assert!(
+            engine.read::<f32>(&fused)? == engine.read::<f32>(&apart)?,
+            "{options:?} at {level}"
+        );
+    }
+    Ok(())
+}

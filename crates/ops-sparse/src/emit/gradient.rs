@@ -9,6 +9,7 @@ use super::readable;
 use super::ring::{Ring, bucket_words, copy_of};
 use crate::codelet::{Args, Finish, Format, SampledMatMul, SumPartials};
 use crate::plan::cuts::{Cuts, scaled, shifted};
+use crate::plan::problem::float_type;
 use crate::plan::{Layout, Place};
 use crate::{Result, SparseTensor};
 
@@ -30,7 +31,7 @@ pub(crate) fn emit_gradient(
     name: &str,
 ) -> Result<(Tensor, Sequence)> {
     let (layout, area, dtype) =
-        (&*sparse.plan.0, sparse.plan.problem().area(), sparse.values.dtype());
+        (&*sparse.plan.0, sparse.plan.problem().area(), float_type(sparse.values.dtype()));
     let gradient = graph.clone_as(&sparse.values, dtype, CloneMethod::default(), name)?;
     let (graph, mut program) = (&mut *graph.scope(name), Sequence::new());
     if gradient.is_empty() {
@@ -67,7 +68,7 @@ pub(crate) fn emit_gradient(
         ring.if_spilled(graph, steps, &mut program)?;
     }
 
-    let codelet = Arc::new(SumPartials::new(Finish::store(dtype, None)?)?);
+    let codelet = Arc::new(SumPartials::new(Finish::store(dtype)?)?);
     let mut set = graph.compute_set("sum");
     for (tile, slots) in layout.places().flat_map(|place| layout.shares(place, &place.slots)) {
         let values = scaled(&slots, area);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernels::MapProgram;
+use ops_elementwise::Expr;
 use tilegraph::{ComputeSet, DType, Graph, Sequence, Tensor};
 
 use super::ring::{Ring, bucket_words, copy_of};
@@ -17,9 +17,10 @@ pub(crate) struct Product {
     pub(crate) dense: Tensor,
     /// It has the extents that it inherits from the operands.
     pub(crate) output: Tensor,
-    pub(crate) epilogue: Option<MapProgram>,
+    pub(crate) is_scaled: bool,
+    pub(crate) epilogue: Option<Expr>,
     pub(crate) multiplies_zeros: bool,
-    /// The epilogue's tensors, with the output's shape and extents.
+    /// The epilogue's tensors and then any scales, with the output's shape and extents.
     pub(crate) operands: Vec<Tensor>,
 }
 
@@ -34,7 +35,12 @@ impl Product {
         let schedule = Schedule::new(layout, sparse.transposed.into(), self.output.shape()[2]);
         let groups = 0..layout.groups.len();
         let tasks = Vec::from_iter(groups.clone().flat_map(|group| schedule.tasks(group)));
-        let finish = Finish::store(self.output.dtype(), self.epilogue.clone())?;
+        let finish = Finish::new(
+            self.output.dtype(),
+            self.epilogue.as_ref(),
+            &self.operands,
+            self.is_scaled,
+        )?;
         if !layout.spills() && tasks.iter().all(|task| task.split == 0) {
             program.add(
                 self.multiply(graph, sparse, &tasks, finish, &|task| self.finish_fields(task))?,
@@ -52,7 +58,7 @@ impl Product {
             graph,
             sparse,
             &tasks,
-            Finish::store(DType::F32, None)?,
+            Finish::store(DType::F32)?,
             &own_partials,
         )?);
         if layout.spills() {

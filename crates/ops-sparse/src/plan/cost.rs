@@ -19,7 +19,8 @@ pub(crate) struct Work {
 const VISIT: f64 = 130.0;
 
 impl Work {
-    pub(crate) fn cycles(self, target: &Target) -> u64 {
+    pub(crate) fn cycles(mut self, target: &Target) -> u64 {
+        self.dtype = super::problem::float_type(self.dtype);
         let [block, blocks, rows, columns, workers] =
             [self.block, self.blocks, self.rows, self.columns, target.workers()].map(|n| n as f64);
         if target.follows_cpu() {

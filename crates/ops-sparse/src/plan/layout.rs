@@ -205,7 +205,7 @@ impl Layout {
         let Request { target, problem, .. } = &self.request;
         let grain = match self.follows_cpu() {
             true => Spmm::panel_width(target.simd()),
-            false => target.vector_width(problem.dtype),
+            false => target.vector_width(problem.float_type()),
         };
         Cuts::even(n, slices, grain)
     }

@@ -22,7 +22,8 @@ pub struct SparseProblem {
 
 impl SparseProblem {
     /// A sparse matrix of shape `[m, k]` or `[groups, m, k]`, by dense ones with `n` columns. The
-    /// type is f16, bf16 or f32. A plan works with any `n`, and is tuned for this one.
+    /// type is f16, bf16 or f32, or i8 for whole numbers that a product [scales](SparseOptions::scales). A plan
+    /// works with any `n`, and is tuned for this one.
     pub fn new(dtype: DType, shape: impl AsRef<[usize]>, n: usize) -> Self {
         Self { dtype, shape: shape.as_ref().into(), columns: n, block: 1 }
     }
@@ -31,6 +32,11 @@ impl SparseProblem {
     /// size must divide `m` and `k`.
     pub fn block_size(self, block: usize) -> Self {
         Self { block, ..self }
+    }
+
+    /// The type of the dense operands that it is planned for.
+    pub(crate) fn float_type(&self) -> DType {
+        float_type(self.dtype)
     }
 
     pub(crate) fn is_grouped(&self) -> bool {
@@ -60,8 +66,8 @@ impl SparseProblem {
     }
 
     fn check(&self) -> Result<()> {
-        let reason = if !is_product_type(self.dtype) {
-            "the type must be f16, bf16 or f32".into()
+        let reason = if !is_product_type(self.float_type()) {
+            "the type must be f16, bf16, f32 or i8".into()
         } else if !matches!(self.shape.len(), 2 | 3) {
             "the shape must be [m, k] or [groups, m, k]".into()
         } else if !Bucket::BLOCK_SIZES.contains(&self.block) {
@@ -140,4 +146,9 @@ impl Request {
     pub(super) fn tiles_per_group(&self) -> usize {
         (self.tiles / self.problem.groups().max(1)).max(1)
     }
+}
+
+/// The type that values are multiplied in.
+pub(crate) fn float_type(values: DType) -> DType {
+    if values == DType::I8 { DType::F32 } else { values }
 }

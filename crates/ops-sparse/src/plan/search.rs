@@ -103,8 +103,10 @@ impl Split {
 
     fn ranked(request: &Request) -> Vec<(Self, Estimate)> {
         let (tiles, [rows, columns]) = (request.tiles_per_group(), request.problem.blocks());
-        let grains =
-            request.problem.columns.div_ceil(request.target.vector_width(request.problem.dtype));
+        let grains = request
+            .problem
+            .columns
+            .div_ceil(request.target.vector_width(request.problem.float_type()));
         let mut splits = Vec::new();
         for slices in ladder(tiles.min(grains)) {
             let buckets = (tiles / slices).min(MAX_BUCKETS);
@@ -131,8 +133,8 @@ impl Split {
 
     fn estimate(self, request: &Request, load: Load) -> Estimate {
         let (problem, target) = (&request.problem, &request.target);
-        let (block, size) = (problem.block, problem.dtype.size());
-        let grain = target.vector_width(problem.dtype);
+        let (block, size) = (problem.block, problem.float_type().size());
+        let grain = target.vector_width(problem.float_type());
         let columns =
             problem.columns.min(problem.columns.div_ceil(self.slices).next_multiple_of(grain));
         let bytes = |lines: usize, size: usize| {

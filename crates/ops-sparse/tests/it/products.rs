@@ -143,6 +143,32 @@ proptest! {
     }
 
     #[test]
+    fn bytes_are_scaled_before_the_epilogue(case in cases(), on_right: bool) {
+        let (mut rig, [m, k], n) = (Rig::new(case.target.clone()), case.m_and_k(), case.n);
+        let (a, matrices) = Case { dtype: DType::I8, ..case.clone() }.sparse(&mut rig);
+        let (x, xs) = case.dense(&mut rig, 1, if on_right { [n, m] } else { [k, n] }, false);
+        let factors = numbers(9, if on_right { k } else { n });
+        let scales = rig.tensor(DType::F32, &[factors.len()], &factors);
+        let options = SparseOptions::new().scales(&scales).epilogue(Epilogue::new().unary(UnaryOp::Relu));
+        let (graph, program) = (&mut rig.graph, &mut rig.program);
+        let y = match on_right {
+            true => dense_sparse_with(graph, &x, &a, &options, program, "y")?,
+            false => sparse_dense_with(graph, &a, &x, &options, program, "y")?,
+        };
+        let (port, result) = (a.host_write(graph, "a")?, rig.output(&y));
+        let mut engine = rig.engine();
+        port.write(&mut engine, &matrices)?;
+        engine.run()?;
+
+        let sums = matrices.iter().zip(&xs).flat_map(|(a, x)| {
+            let levels = Vec::from_iter(a.to_dense().unwrap().into_iter().map(f64::round_ties_even));
+            if on_right { multiply(x, &levels, [n, m, k]) } else { multiply(&levels, x, [m, k, n]) }
+        });
+        let expected = sums.zip(factors.iter().cycle()).map(|(sum, scale)| case.round(sum * scale).max(0.0));
+        prop_assert_eq!(engine.read::<f64>(&result)?, Vec::from_iter(expected));
+    }
+
+    #[test]
     fn gradients_match_dense_ones(case in cases(), by_columns: [bool; 2]) {
         let (mut rig, [m, k], n) = (Rig::new(case.target.clone()), case.m_and_k(), case.n);
         let (a, matrices) = case.sparse(&mut rig);
@@ -276,4 +302,29 @@ fn only_live_rows_are_multiplied_and_trained_on() {
             assert_eq!(get_w.read(&mut engine).unwrap()[0].values(), Vec::from_iter(stepped));
         }
     }
+}
+
+/// The kernel widens only so many values at once.
+#[test]
+fn a_long_row_of_narrow_values_is_summed_whole() -> Result<()> {
+    let (shape, n) = ([3, 40_000], 1);
+    let positions = (0..40_000).map(|column| [1, column]).chain([[0, 7], [2, 39_999]]);
+    let (a, xs) = ([matrix(shape, 1, positions)], numbers(3, shape[1] * n));
+    for (dtype, target) in [(DType::F16, Target::host()), (DType::BF16, tiles(1))] {
+        let mut rig = Rig::new(target);
+        let problem = SparseProblem::new(dtype, shape, n);
+        let plan = SparsePlan::for_pattern(&rig.graph, &problem, &a, &SparseOptions::new())?;
+        let (sparse, x) =
+            (plan.create_sparse(&mut rig.graph, "a")?, rig.tensor(DType::F32, &[shape[1], n], &xs));
+        let y = sparse_dense(&mut rig.graph, &sparse, &x, &mut rig.program, "y")?;
+        let (port, result) = (sparse.host_write(&mut rig.graph, "a")?, rig.output(&y));
+        let mut engine = rig.engine();
+        port.write(&mut engine, &a)?;
+        engine.run()?;
+        assert_eq!(
+            engine.read::<f64>(&result)?,
+            multiply(&a[0].to_dense()?, &xs, [3, shape[1], n])
+        );
+    }
+    Ok(())
 }

@@ -26,7 +26,7 @@ impl LinearOptions {
     }
 
     /// Uses fewer tiles rather than give one less than this. The default is 128 bytes' worth, or
-    /// on the host 64 KiB, and down to 8 KiB for [many threads](Graph::plan_for_threads).
+    /// on the host 64 KiB, more of a large tensor, and down to an eighth for [many threads](Graph::plan_for_threads).
     pub fn min_per_tile(self, positions: usize) -> Self {
         Self { min_per_tile: Some(positions), ..self }
     }
@@ -62,9 +62,10 @@ impl Graph {
             return Err(Error::NoSuchTile { what: "linear mapping".into(), tile: first, tiles });
         }
         let grain = options.grain.unwrap_or(target.vector_width(dtype));
-        let least = options
-            .min_per_tile
-            .unwrap_or(target.min_bytes_per_tile(self.host_fineness()) / dtype.size());
+        let least = options.min_per_tile.unwrap_or(
+            target.min_bytes_per_tile(len.saturating_mul(dtype.size()), self.host_fineness())
+                / dtype.size(),
+        );
         let grains = len.div_ceil(grain);
         let worthwhile_tiles =
             grains.checked_div(least.div_ceil(grain)).unwrap_or(tiles).clamp(1, tiles);

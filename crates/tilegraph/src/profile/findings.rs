@@ -25,12 +25,12 @@ pub enum FindingKind {
     ComputeImbalance,
     /// A step's busiest tile exchanges more than twice the mean over the tiles that it may use.
     ExchangeImbalance,
-    /// Of chips that work side by side, the busiest has a quarter more to do than the mean.
-    ChipImbalance,
     /// A copy, which only rearranges data.
     Rearrangement,
     /// Fields that are gathered because their tensors are not laid out as the codelet wants.
     Gather,
+    /// Of chips that work side by side, the busiest has a quarter more to do than the mean.
+    ChipImbalance,
 }
 
 /// Something that wastes memory, or at least 2% of the cycles.

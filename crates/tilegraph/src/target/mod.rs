@@ -157,9 +157,13 @@ impl Target {
         self.simd
     }
 
-    /// The least share of a linearly mapped tensor that is worth a tile of its own.
-    pub(crate) fn min_bytes_per_tile(&self, host_fineness: usize) -> usize {
-        if self.follows_cpu() { (64 << 10) / host_fineness.min(8) } else { 128 }
+    /// The least share of a linearly mapped tensor of `bytes` that is worth a tile of its own.
+    pub(crate) fn min_bytes_per_tile(&self, bytes: usize, host_fineness: usize) -> usize {
+        if !self.follows_cpu() {
+            return 128;
+        }
+        // Starting the shares costs as their number, and waiting for the last as their size.
+        (128 * bytes.isqrt()).max(64 << 10) / host_fineness.min(8)
     }
 }
 

@@ -67,8 +67,8 @@ const TIDY: &[Pass] = &[
 /// These decide how the graph runs.
 const FINISH: &[Pass] = &[
     Pass { name: "fetch", run: fetch::add_outputs },
-    Pass { name: "quantise", run: quantise::run },
     Pass { name: "sparsify", run: sparsify::run },
+    Pass { name: "quantise", run: quantise::run },
     Pass { name: "narrow", run: narrow::run },
     Pass { name: "widen", run: widen::run },
     Pass { name: "place", run: shard::place },

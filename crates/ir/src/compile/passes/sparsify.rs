@@ -4,6 +4,7 @@
 
 use tilegraph::{DType, Target};
 
+use crate::compile::options::WeightType;
 use crate::graph::{NodeId, Uses, Values};
 use crate::ops::matmul::MatMul;
 use crate::ops::sparse::{self, TYPICAL_ROWS};
@@ -13,6 +14,8 @@ use crate::{Graph, Result, SessionOptions, Value};
 const LEAST_ELEMENTS: usize = 1 << 14;
 /// The sparse product must win for this few rows of activations too.
 const FEW_ROWS: usize = 8;
+/// The rate of a product of bytes over that of floats, as their planners have them.
+const BYTES_GAIN: f64 = 1.5;
 
 pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     if !options.sparse_weights
@@ -30,8 +33,13 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
         };
         for side in [1, 0] {
             let is_one_matrix = graph[inputs[1]].info.rank() == 2;
-            if is_one_matrix && pays(graph, &uses, inputs[side], &options.target)? {
-                let product = b.apply_one(MatMul { sparse: Some(side), ..op }, &inputs)?;
+            if is_one_matrix && pays(graph, &uses, inputs[side], options)? {
+                let dtype = match (options.weights, graph[inputs[side]].info.dtype()) {
+                    (Some(_), _) => DType::I8,
+                    (None, DType::F32) => options.precision.unwrap_or(DType::F32),
+                    (None, narrow) => narrow,
+                };
+                let product = b.apply_one(MatMul { sparse: Some((side, dtype)), ..op }, &inputs)?;
                 return Ok(Some(Values::from_slice(&[product])));
             }
         }
@@ -39,7 +47,7 @@ pub(super) fn run(graph: &mut Graph, options: &SessionOptions) -> Result<()> {
     })
 }
 
-fn pays(graph: &Graph, uses: &Uses, matrix: Value, target: &Target) -> Result<bool> {
+fn pays(graph: &Graph, uses: &Uses, matrix: Value, options: &SessionOptions) -> Result<bool> {
     let (info, Some(parts)) = (&graph[matrix].info, sparse::parts(graph, matrix)) else {
         return Ok(false);
     };
@@ -57,6 +65,9 @@ fn pays(graph: &Graph, uses: &Uses, matrix: Value, target: &Target) -> Result<bo
     }
     let mut stored = 0;
     for (_, data) in parts {
+        if data.blocks().is_some() {
+            return Ok(false);
+        }
         // A matrix of nothing but zeros is waiting to be written.
         match data.nonzeros_if_few()? {
             None | Some(0) => return Ok(false),
@@ -64,9 +75,18 @@ fn pays(graph: &Graph, uses: &Uses, matrix: Value, target: &Target) -> Result<bo
         }
     }
     let sides = [info.shape()[0], info.shape()[1]].map(|side| side as f64);
+    // A level and its index take 24 bits. A dense product of bytes is also the faster one to beat.
+    let (bits, gain) = match options.weights {
+        None => (usize::MAX, 1.0),
+        Some(WeightType::Int8) => (9, BYTES_GAIN),
+        Some(WeightType::Int4) => (5, BYTES_GAIN),
+    };
+    if 24 * stored > bits.saturating_mul(info.len()) {
+        return Ok(false);
+    }
     Ok([FEW_ROWS, TYPICAL_ROWS].into_iter().all(|rows| {
-        let [dense, sparse] = cycles(target, sides, stored as f64, rows);
-        sparse < dense
+        let [dense, sparse] = cycles(&options.target, sides, stored as f64, rows);
+        sparse * gain < dense
     }))
 }
 

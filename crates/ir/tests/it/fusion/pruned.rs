@@ -1,6 +1,6 @@
 //! Weights that are mostly zeros.
 
-use ir::{Array, Builder, DType, Graph, Result, Session, SessionOptions, Value};
+use ir::{Array, Builder, DType, Graph, Result, Session, SessionOptions, Value, WeightType};
 
 use super::{check, check_with, graph_of, input, listings, noise, weight};
 
@@ -75,6 +75,42 @@ fn half_precision_weights_go_sparse_too() -> Result<()> {
     let halves = Array::from_vec(&[SIDE, SIDE], halves.collect())?;
     let graph = on_rows(|b, x| b.cast(x, DType::F16).and_then(|x| times(b, x, "w", halves)));
     assert!(check(&graph, 2e-3).contains("sparse"));
+    Ok(())
+}
+
+#[test]
+fn fewer_bits_keep_a_pruned_weight_sparse() -> Result<()> {
+    let (mut weights, x) = (pruned(0.1, 1, 12), noise(&[2, 35, SIDE], 13));
+    // Each column has a size of its own, which one scale for the matrix would lose.
+    let size = |column: usize| 10f32.powi(column as i32 % 7 - 3);
+    let values = weights.as_mut_slice::<f32>()?;
+    values.iter_mut().enumerate().for_each(|(at, value)| *value *= size(at % SIDE));
+    let (w, inputs) = (weights.to_f64(), x.to_f64());
+    let int8 = SessionOptions::new().weights(WeightType::Int8);
+    // The most that rounding changes a weight, as a share of the largest in its column.
+    for (options, stored, step) in [
+        (int8.clone(), "i8", 1.0 / 254.0),
+        (SessionOptions::new().precision(DType::BF16), "bf16", 1.0 / 256.0),
+    ] {
+        let mut session =
+            Session::new(&on_rows(|b, x| times(b, x, "w", weights.clone())), &options)?;
+        assert!(session.graph().to_string().contains(&format!("sparse rhs of {stored}")));
+        let mut errs = false;
+        for (at, found) in session.run(&[("x", &x)])?["y"].to_f64().into_iter().enumerate() {
+            let terms = (0..SIDE).map(|i| (inputs[at / SIDE * SIDE + i], w[i * SIDE + at % SIDE]));
+            let exact: f64 = terms.clone().map(|(x, w)| x * w).sum();
+            let reach: f64 = terms.filter(|term| term.1 != 0.0).map(|term| term.0.abs()).sum();
+            let bound = reach * 0.25 * f64::from(size(at % SIDE)) * step;
+            assert!((found - exact).abs() <= bound, "{found} is not {exact} in {stored}");
+            errs |= (found - exact).abs() > bound / 50.0;
+        }
+        assert!(errs, "nothing was rounded to {stored}");
+    }
+
+    weights.as_mut_slice::<f32>()?[3] = f32::INFINITY;
+    let mut session = Session::new(&on_rows(|b, x| times(b, x, "w", weights)), &int8)?;
+    let y = session.run(&[("x", &x)])?["y"].to_f64();
+    assert!(y.iter().enumerate().all(|(at, y)| y.is_finite() != (at % SIDE == 3)));
     Ok(())
 }
 

@@ -200,6 +200,18 @@ pub(crate) fn prefetch_far<T>(address: *const T) {
     hint::<false>(address.cast());
 }
 
+/// Like [`prefetch`], for a line that is about to be written, which another core may have to give up.
+#[inline(always)]
+pub(crate) fn prefetch_to_write<T>(address: *mut T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it never faults and changes nothing. The x86-64 CPUs that lack it treat it as no operation.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch(address);
+}
+
 #[cfg(target_arch = "aarch64")]
 use neon::prefetch as hint;
 #[cfg(target_arch = "x86_64")]

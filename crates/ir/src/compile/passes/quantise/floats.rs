@@ -14,7 +14,9 @@ use crate::{Builder, Data, Graph, Result, Value};
 pub(super) fn replace(pass: &Pass<'_>, b: &mut Builder, node: &Node) -> Result<Option<Value>> {
     let is_float =
         matches!(b.info(node.outputs[0])?.dtype(), DType::F32 | DType::F16 | DType::BF16);
-    let Some(&product) = node.op_as::<MatMul>().filter(|_| is_float) else { return Ok(None) };
+    let Some(&product) = node.op_as::<MatMul>().filter(|it| is_float && it.sparse.is_none()) else {
+        return Ok(None);
+    };
     match packed_product(pass, b, node, product)? {
         None => mixed_product(pass, b, node, product),
         packed => Ok(packed),
