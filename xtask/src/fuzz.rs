@@ -36,6 +36,9 @@ enum Target {
     Pb,
     Safetensors,
     Texts,
+    Config,
+    Tokenizer,
+    Template,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {

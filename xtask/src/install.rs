@@ -98,7 +98,11 @@ impl Outside {
             patches += &format!("{name} = {{ path = {name:?} }}\n");
         }
         let workspace = format!("[workspace]\nmembers = [{PROGRAM:?}]\nresolver = \"3\"\n");
-        fs::write(unpacked.join("Cargo.toml"), format!("{workspace}[patch.crates-io]\n{patches}"))?;
+        // An archive keeps none of its workspace's build profiles.
+        let manifest = fs::read_to_string(root().join("Cargo.toml"))?;
+        let profiles = &manifest[manifest.find("[profile.").context("there is no profile")?..];
+        let manifest = format!("{workspace}{profiles}\n[patch.crates-io]\n{patches}");
+        fs::write(unpacked.join("Cargo.toml"), manifest)?;
         // Resolving drops what the other packages needed, and keeps the versions of the rest.
         fs::copy(root().join("Cargo.lock"), unpacked.join("Cargo.lock"))?;
         process::stdout(&mut self.cargo(&unpacked, &["update", "--workspace"]))?;

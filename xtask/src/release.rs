@@ -1,5 +1,7 @@
 //! `cargo xtask semver` and `cargo xtask deny`: what is promised to users, and what is passed on.
 
+use std::process::Command;
+
 use anyhow::{Context, Result};
 
 use crate::process::{self, cargo};
@@ -19,8 +21,15 @@ pub(crate) fn semver(args: &SemverArgs) -> Result<()> {
     require("semver-checks")?;
     let mut packages = args.packages.clone();
     if packages.is_empty() {
-        let members = workspace::members()?.into_iter();
-        packages.extend(members.filter(workspace::Member::is_library).map(|member| member.name));
+        let mut list = Command::new("git");
+        list.args(["ls-tree", "-d", "--name-only", &args.baseline, "crates/"]);
+        let folders = process::stdout(list.current_dir(process::root()))?;
+        for member in workspace::members()?.into_iter().filter(workspace::Member::is_library) {
+            match folders.lines().any(|folder| member.folder.ends_with(folder)) {
+                true => packages.push(member.name),
+                false => eprintln!("{} is new, so it has no API to keep", member.name),
+            }
+        }
     }
     // Additions are allowed and nothing else is, whatever the two version numbers would excuse.
     let mut check = cargo(&["semver-checks", "--release-type", "minor", "--default-features"]);

@@ -6,6 +6,7 @@
 mod arrays;
 mod flags;
 mod matrix;
+mod model_folders;
 mod mutate;
 mod onnx;
 #[path = "../../../crates/models/tests/it/seeded.rs"]
@@ -48,6 +49,9 @@ pub const KINDS: &[Kind] = &[
     text_models::GGUF,
     text_models::SAFETENSORS,
     text_models::TEXTS,
+    model_folders::CONFIG,
+    model_folders::TOKENIZER,
+    model_folders::TEMPLATE,
 ];
 
 struct Input<'a> {

@@ -9,6 +9,8 @@ use crate::ForeignFormat;
 use crate::error::Failure;
 
 pub(super) const MAX_ROW_BYTES: usize = 16 << 20;
+/// The largest tokenizers have an eighth of this.
+const MAX_WHOLE_BYTES: usize = 256 << 20;
 const NOT_TEXT: &str = "it is not UTF-8 text; save it as UTF-8";
 
 pub(super) struct Lines {
@@ -111,7 +113,12 @@ impl Lines {
 
     pub(super) fn rest(mut self) -> Result<String, Failure> {
         let mut bytes = Vec::new();
-        self.reader.read_to_end(&mut bytes)?;
+        self.reader.by_ref().take(MAX_WHOLE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > MAX_WHOLE_BYTES {
+            return Err(Failure::defect(format_args!(
+                "it passes the limit of {MAX_WHOLE_BYTES} bytes"
+            )));
+        }
         Ok(text(bytes)?.replace("\r\n", "\n").replace('\r', "\n"))
     }
 }

@@ -225,7 +225,7 @@ impl fmt::Debug for Texts {
     }
 }
 
-/// A whole file as one text, with its blank lines. Every line ends with `\n`, however it was saved.
+/// A whole file of up to 256 MiB as one text, with its blank lines. Every line ends with `\n`, however it was saved.
 pub fn read_whole(path: impl AsRef<Path>) -> Result<String> {
     let path = path.as_ref();
     let read = || Lines::new(File::open(path)?)?.rest();

@@ -1,4 +1,4 @@
-//! What ten times the nodes, tokens, tiles or non-zeros cost.
+//! What ten times the nodes, tokens, tiles, pixels, weights or non-zeros cost.
 
 use std::time::{Duration, Instant};
 
@@ -6,8 +6,8 @@ use anyhow::Result;
 use ir::onnx::Shapes;
 use ir::tilegraph::{CompileOptions, Engine, Sequence};
 use ir::{
-    Array, AttentionOptions, Builder, DType, Data, Graph, Loss, Model, Optimizer, Session,
-    SessionOptions, Target, Trainer, Training,
+    Array, AttentionOptions, Builder, DType, Data, Graph, Loss, Model, Optimizer, Pooling, Session,
+    SessionOptions, Target, Trainer, Training, WeightType, Window,
 };
 use ops_sparse::{Coo, SparseOptions, SparsePlan, SparseProblem, sparse_dense};
 
@@ -43,10 +43,12 @@ fn time_on_cpu() -> Option<Duration> {
 pub(crate) fn costs_grow_with_the_work(in_full: bool) -> Result<()> {
     type Work = fn(usize, &mut Costs) -> Result<()>;
     // Each has a size for `cargo test`, and the usual size.
-    let trials: [(&str, Work, [usize; 2]); 4] = [
+    let trials: [(&str, Work, [usize; 2]); 6] = [
         ("layers of 19 nodes", layers, [2, 16]),
         ("tokens", tokens, [128, 4096]),
         ("tiles", tiles, [16, 1472]),
+        ("rows of 64 pixels", pixels, [16, 224]),
+        ("columns of 256 weights", quantised, [1280, 4096]),
         ("non-zeros", non_zeros, [2000, 200_000]),
     ];
     for (unit, work, sizes) in trials {
@@ -138,6 +140,41 @@ fn tiles(tiles: usize, costs: &mut Costs) -> Result<()> {
         Ok(Session::new(&graph, &on_tiles(tiles)?)?.profile().clone())
     })?;
     assert_eq!(profile.target().tiles(), tiles);
+    Ok(())
+}
+
+/// Compiles a graph of one input, and runs it on ones.
+fn first_run(
+    b: Builder,
+    shape: &[usize],
+    options: &SessionOptions,
+    costs: &mut Costs,
+) -> Result<Array> {
+    let (graph, x) = (b.finish()?, Array::from_vec(shape, vec![1f32; shape.iter().product()])?);
+    let run = || Ok(Session::new(&graph, options)?.run(&[("x", &x)])?);
+    Ok(costs.of("compiling and a first run", run)?["y"].clone())
+}
+
+fn pixels(rows: usize, costs: &mut Costs) -> Result<()> {
+    let (mut b, shape) = (Builder::new(), [1, 16, rows, 64]);
+    let x = b.input("x", DType::F32, shape)?;
+    let w = b.weight("w", Array::from_vec(&[16, 16, 3, 3], vec![1f32; 2304])?)?;
+    let sums = b.convolution(x, w, None, &Window::new([3, 3]), 1)?;
+    let y = b.pool(Pooling::Max, sums, &Window::new([2, 2]))?;
+    b.output("y", y)?;
+    let y = first_run(b, &shape, &on_host(), costs)?;
+    assert!(y.to_f64().iter().all(|sum| (sum - 144.0).abs() < 0.01));
+    Ok(())
+}
+
+fn quantised(columns: usize, costs: &mut Costs) -> Result<()> {
+    let (mut b, shape) = (Builder::new(), [8, 256]);
+    let x = b.input("x", DType::F32, shape)?;
+    let w = b.weight("w", Array::from_vec(&[256, columns], vec![1f32; 256 * columns])?)?;
+    let y = b.matmul(x, w)?;
+    b.output("y", y)?;
+    let y = first_run(b, &shape, &on_host().weights(WeightType::Int8), costs)?;
+    assert!(y.to_f64().iter().all(|sum| (sum - 256.0).abs() < 0.01));
     Ok(())
 }
 

@@ -63,7 +63,7 @@ impl Tokenizer {
         let mut inner = match (Self::files(folder)?, kind) {
             (Some(Files::Whole(path)), _) => {
                 let text = formats::texts::read_whole(&path)?;
-                let whole = text.parse().map_err(|it| {
+                let whole = super::whole::parse(&text).map_err(|it| {
                     Error::bad_file(path, format_args!("it is no tokenizer: {it}"))
                 })?;
                 with_settings(whole, &settings)?

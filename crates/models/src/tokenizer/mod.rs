@@ -5,6 +5,7 @@ mod files;
 mod gguf;
 mod stream;
 mod template;
+mod whole;
 
 use std::collections::BTreeMap;
 use std::fmt;
