@@ -81,7 +81,8 @@ pub(super) fn single<const LEN: usize>(threads: usize) -> Result<Box<dyn Prepare
 
 pub(super) fn bert_query(threads: usize) -> Result<Box<dyn Prepared>> {
     let path = std::env::var_os("BERT_ONNX");
-    let path = path.ok_or("set BERT_ONNX to the file that xtask/python/export_encoder.py writes")?;
+    let path =
+        path.ok_or("set BERT_ONNX to the file that xtask/python/export_encoder.py writes")?;
     repeated(&Model::load(path)?, &options(threads), &[16])
 }
 
