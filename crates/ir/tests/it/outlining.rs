@@ -208,3 +208,21 @@ fn an_update_waits_for_the_readers_of_its_views() -> Result<()> {
     assert_eq!(session.read_weight("w")?, floats(&[1, 2], &[0.0, 1.0]));
     Ok(())
 }
+
+#[test]
+fn the_weights_of_products_with_one_row_do_not_pile_up_on_few_tiles() -> Result<()> {
+    let mut b = Builder::new();
+    let mut x = b.input("x", DType::F32, [1, 512])?;
+    for layer in 0..12 {
+        let w = b.weight(
+            &format!("w{layer}"),
+            ir::Data::uniform(DType::F32, [512, 512], -1.0..1.0, layer)?,
+        )?;
+        x = b.matmul(x, w)?;
+    }
+    b.output("y", x)?;
+    let session = Session::new(&b.finish()?, &SessionOptions::new().target(ir::Target::mk2()))?;
+    let (fullest, even) = (session.profile().max_tile_memory().total(), 12 * 512 * 512 * 4 / 1472);
+    assert!(fullest < 4 * even, "{fullest} bytes");
+    Ok(())
+}

@@ -8,7 +8,7 @@ use tilegraph::{Function, Graph, Program, Sequence};
 
 use super::Lowerer;
 use super::batch::add_copies;
-use super::tensors::new_like;
+use super::tensors::{new_for_slot, new_like};
 use crate::compile::alias::{Outcome, Passage};
 use crate::error::require;
 use crate::graph::control::Flow;
@@ -114,7 +114,7 @@ impl Lowerer<'_> {
         graph: &mut Graph,
         program: &mut Sequence,
     ) -> Result<()> {
-        let mut copies = Vec::new();
+        let (mut copies, is_training) = (Vec::new(), self.is_training);
         for (number, it) in moves.clone().zip(&self.plan.moves[moves]) {
             let is_result = matches!(self.ir[it.to].origin, Origin::Node(node) if node == it.site);
             let [from, to] = if is_result {
@@ -123,9 +123,11 @@ impl Lowerer<'_> {
                 [from, to]
             } else {
                 let to = self.tensors.get(it.to, graph)?;
+                // An update works where its weight lies, and so wants it beside the gradient.
+                let create = if is_training { new_like } else { new_for_slot };
                 [
                     self.tensors
-                        .get_with(it.from, graph, |graph, name| new_like(&to, graph, name))?,
+                        .get_with(it.from, graph, |graph, name| create(&to, graph, name))?,
                     to,
                 ]
             };

@@ -332,3 +332,22 @@ pub(super) fn new_like(model: &Tensor, graph: &mut tilegraph::Graph, name: &str)
     }
     Ok(graph.clone_tensor(model, name)?)
 }
+
+/// A new tensor that is to be copied to `slot`, as is one for each layer. If the slot is heavy on a few tiles,
+/// as a decoder's step has its weights, all those would pile up there. So it is spread over every tile instead.
+pub(super) fn new_for_slot(
+    slot: &Tensor,
+    graph: &mut tilegraph::Graph,
+    name: &str,
+) -> Result<Tensor> {
+    const HEAVY_BYTES: usize = 1024;
+    let is_lopsided = graph.target().has_exchange()
+        && graph.tile_mapping(slot).is_ok_and(|mapping| {
+            let used = mapping.used_tiles().count();
+            2 * used <= graph.tiles() && slot.len() * slot.dtype().size() > used * HEAVY_BYTES
+        });
+    if is_lopsided && !slot.has_extents() {
+        return Ok(graph.add_mapped_variable(slot.dtype(), slot.shape(), name)?);
+    }
+    new_like(slot, graph, name)
+}
