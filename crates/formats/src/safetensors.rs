@@ -1,4 +1,15 @@
 //! The safetensors format, in which Hugging Face's models keep their weights.
+//!
+//! ```
+//! use formats::{Error, safetensors};
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("model.safetensors");
+//! safetensors::write::<Error>(&path, &[("bias", &[2])], |_| Ok(vec![1.0, 2.0]))?;
+//! assert_eq!(safetensors::open(&path)?[0].read()?.as_slice::<f32>()?, [1.0, 2.0]);
+//! assert!(safetensors::write::<Error>(&path, &[("bias", &[][..]); 2], |_| Ok(vec![0.0])).is_err());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -45,6 +56,10 @@ pub fn write<E: From<Error>>(
     let (mut header, mut end) = (json!({"__metadata__": {"format": "pt"}}), 0);
     let len = |shape: &[usize]| shape.iter().product::<usize>();
     for &(name, shape) in tensors {
+        if !header[name].is_null() {
+            let problem = format_args!("the name `{name}` is taken; give each tensor its own");
+            return Err(Failure::defect(problem).in_file(path.as_ref(), None).into());
+        }
         header[name] =
             json!({"dtype": "F32", "shape": shape, "data_offsets": [end, end + 4 * len(shape)]});
         end += 4 * len(shape);

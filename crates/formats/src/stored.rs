@@ -116,6 +116,7 @@ impl StoredTensor {
 
     /// The tensor in which each `group` of positions along the first dimension has its even ones first. That
     /// undoes what GGUF does to the heads of a Llama's queries and keys.
+    #[doc(hidden)] // For `models`.
     pub fn deinterleaved(self, group: usize) -> Result<Self> {
         let least_rank = if let FileType::Blocks(_) = self.file_type { 2 } else { 1 };
         let rows = self.shape.first().filter(|_| self.shape.len() >= least_rank);

@@ -24,6 +24,7 @@ impl Model {
     }
 
     /// The inputs that a [runner](Self::runner) takes, of which it needs the first.
+    #[doc(hidden)] // For the command line.
     pub fn input_names(&self) -> [&'static str; 3] {
         [
             INPUTS[0],

@@ -197,6 +197,7 @@ impl Model {
     }
 
     /// Whether `name` is a folder, a GGUF file or a name on the hub. Anything else can only be an ONNX file.
+    #[doc(hidden)] // For the command line and the Python package.
     pub fn is_published_form(name: impl AsRef<Path>) -> bool {
         Source::is_published_form(name.as_ref())
     }

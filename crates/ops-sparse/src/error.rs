@@ -42,6 +42,11 @@ pub enum Error {
     )]
     #[non_exhaustive]
     WrongPattern { problem: SparseProblem },
+    #[error(
+        "the plan for {problem} takes whole numbers from -128 to 127, not {value}; use `Coo::to_levels`"
+    )]
+    #[non_exhaustive]
+    NotALevel { problem: SparseProblem, value: f64 },
     #[error("the plan has {expected:?} indices and values, but the buckets have {found:?}")]
     #[non_exhaustive]
     BucketLengths { expected: [usize; 2], found: [usize; 2] },
@@ -65,7 +70,7 @@ pub enum Error {
     #[non_exhaustive]
     BadEpilogue { name: DebugName, problem: String },
     #[error(
-        "{given} cannot take the place of the values {values}: it must be floats of that shape"
+        "{given} cannot take the place of the values {values}: it must be floats or i8 of that shape"
     )]
     #[non_exhaustive]
     BadValues { given: TensorInfo, values: TensorInfo },

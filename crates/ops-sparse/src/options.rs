@@ -68,8 +68,12 @@ impl SparseOptions {
         Self { output_type: Some(dtype), ..self }
     }
 
-    /// Multiplies the sums by `scales`, before they are rounded and before the epilogue. They are `f32`
-    /// and broadcast to the output's shape. This gives the values of an `i8` matrix their sizes.
+    /// Multiplies the sums by `scales`, before they are rounded and before the epilogue. This gives the
+    /// [levels](crate::Coo::to_levels) of an `i8` matrix their sizes.
+    ///
+    /// They are `f32`, and broadcast to the output's shape. So one for each of a matrix's `m` rows has the shape
+    /// `[m, 1]` in `sparse_dense(a, x)`, and `[m]` in `dense_sparse(x, a.transpose())`. For a gradient, scale
+    /// the output's gradient first.
     pub fn scales(self, scales: &Tensor) -> Self {
         Self { scales: Some(scales.clone()), ..self }
     }

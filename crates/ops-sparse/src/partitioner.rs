@@ -78,6 +78,15 @@ impl Partitioner {
         Ok(Buckets { indices, values })
     }
 
+    /// The buckets of a tensor of `i8`. No value is rounded.
+    pub(crate) fn partition_levels(&self, matrices: &[impl HostMatrix]) -> Result<Buckets<i8>> {
+        let Buckets::<f64> { indices, values } = self.partition(matrices)?;
+        if let Some(&value) = values.iter().find(|&&it| f64::from(it as i8) != it) {
+            return Err(Error::NotALevel { problem: self.0.problem().clone(), value });
+        }
+        Ok(Buckets { indices, values: values.into_iter().map(|it| it as i8).collect() })
+    }
+
     /// Each group's matrix, in the plan's blocks and sorted by row and then column.
     ///
     /// # Errors

@@ -1,9 +1,9 @@
 //! A sparse matrix that several graphs use in one copy.
 
-use tilegraph::{DType, Graph, SharedTensor, bf16, f16};
+use tilegraph::{DType, Element, Graph, SharedTensor, bf16, f16};
 
 use crate::tensor::create;
-use crate::{HostMatrix, Partitioner, Result, SparsePlan, SparseTensor, Value};
+use crate::{Buckets, HostMatrix, Partitioner, Result, SparsePlan, SparseTensor};
 
 /// A sparse matrix whose indices and values are [shared tensors](SharedTensor). It is cheap to clone.
 #[derive(Clone, Debug)]
@@ -24,11 +24,12 @@ impl SharedSparse {
         let SparseTensor { indices, values, .. } = create(graph, plan, None, name)?;
         let (indices, values) = (graph.share(&indices)?, graph.share(&values)?);
         let shared = Self { plan: plan.clone(), indices, values };
+        let partitioner = Partitioner::new(plan);
         match plan.problem().dtype {
-            DType::F16 => shared.fill::<f16>(matrices),
-            DType::BF16 => shared.fill::<bf16>(matrices),
-            DType::I8 => shared.fill::<i8>(matrices),
-            _ => shared.fill::<f32>(matrices),
+            DType::F16 => shared.fill(partitioner.partition::<f16>(matrices)?),
+            DType::BF16 => shared.fill(partitioner.partition::<bf16>(matrices)?),
+            DType::I8 => shared.fill(partitioner.partition_levels(matrices)?),
+            _ => shared.fill(partitioner.partition::<f32>(matrices)?),
         }?;
         Ok(shared)
     }
@@ -40,8 +41,7 @@ impl SharedSparse {
         Ok(SparseTensor { plan: self.plan.clone(), indices, values, transposed: false })
     }
 
-    fn fill<T: Value>(&self, matrices: &[impl HostMatrix]) -> Result<()> {
-        let buckets = Partitioner::new(&self.plan).partition::<T>(matrices)?;
+    fn fill<T: Element>(&self, buckets: Buckets<T>) -> Result<()> {
         self.indices.write(buckets.indices())?;
         Ok(self.values.write(buckets.values())?)
     }

@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-use tilegraph::{DType, Engine, Graph, HostRead, HostWrite, Tensor, TileMapping, bf16, f16};
+use tilegraph::{
+    DType, Element, Engine, Graph, HostRead, HostWrite, Tensor, TileMapping, bf16, f16,
+};
 
 use crate::emit::Schedule;
 use crate::plan::Place;
 use crate::plan::cuts::scaled;
 use crate::plan::problem::{float_type, is_product_type};
-use crate::{Buckets, Coo, Error, HostMatrix, Partitioner, Result, SparsePlan, Value};
+use crate::{Buckets, Coo, Error, HostMatrix, Partitioner, Result, SparsePlan};
 
 /// A sparse matrix, or one for each group: a plan, and two ordinary tensors of one dimension.
 ///
@@ -144,7 +146,11 @@ impl SparseWrite {
     }
 
     /// Writes buckets that were partitioned earlier, with values of the tensor's type.
-    pub fn write_buckets<T: Value>(&self, engine: &mut Engine, buckets: &Buckets<T>) -> Result<()> {
+    pub fn write_buckets<T: Element>(
+        &self,
+        engine: &mut Engine,
+        buckets: &Buckets<T>,
+    ) -> Result<()> {
         let SparseTensor { plan, indices, values, .. } = &self.tensor;
         let (expected, found) =
             ([indices.len(), values.len()], [buckets.indices().len(), buckets.values().len()]);
@@ -163,7 +169,7 @@ impl SparseWrite {
         match self.tensor.values.dtype() {
             DType::F16 => self.write_buckets(engine, &partitioner.partition::<f16>(matrices)?),
             DType::BF16 => self.write_buckets(engine, &partitioner.partition::<bf16>(matrices)?),
-            DType::I8 => self.write_buckets(engine, &partitioner.partition::<i8>(matrices)?),
+            DType::I8 => self.write_buckets(engine, &partitioner.partition_levels(matrices)?),
             _ => self.write_buckets(engine, &partitioner.partition::<f32>(matrices)?),
         }
     }

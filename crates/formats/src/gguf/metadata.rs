@@ -25,10 +25,10 @@ pub enum Value {
 }
 
 impl Value {
-    /// The number, if it is a whole one that is not negative.
+    /// The number, if it is a whole one from 0 to below 2⁵³, past which it may have been rounded.
     pub fn as_count(&self) -> Option<usize> {
         match *self {
-            Self::Number(it) if it as usize as f64 == it => Some(it as usize),
+            Self::Number(it) if it as usize as f64 == it && it < 2f64.powi(53) => Some(it as usize),
             _ => None,
         }
     }

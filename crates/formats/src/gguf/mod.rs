@@ -3,6 +3,14 @@
 //! Versions 2 and 3 are read, in little-endian order. A tensor may be F32, F16, BF16, Q8_0, Q4_0, Q4_1,
 //! Q5_0, Q5_1, Q4_K, Q5_K, Q6_K or IQ4_NL. The three K types have scales of scales, whose products are
 //! rounded to `f16`.
+//!
+//! ```no_run
+//! let file = formats::gguf::Gguf::open("model.gguf")?;
+//! for tensor in file.tensors() {
+//!     println!("{} is {:?}", tensor.name(), tensor.read()?.shape());
+//! }
+//! # Ok::<(), formats::Error>(())
+//! ```
 
 mod block_types;
 mod metadata;
@@ -23,6 +31,7 @@ use crate::stored::FileType;
 use crate::{ForeignFormat, OpenFile, Result, StoredTensor};
 
 /// What every such file starts with.
+#[doc(hidden)] // For `models`.
 pub const MAGIC: [u8; 4] = *b"GGUF";
 /// The most tensors, and the most keys.
 const MAX_ENTRIES: u64 = 1 << 16;

@@ -61,6 +61,7 @@ struct Key {
     parts: Vec<Part>,
     joined_along: usize,
     transposed: bool,
+    dtype: DType,
 }
 
 /// What tells a part from others in every graph of the session.
@@ -108,6 +109,7 @@ pub(super) fn input(
         parts: parts.iter().map(identify).collect(),
         joined_along: joined.map_or(0, |concat| concat.dim),
         transposed,
+        dtype,
     };
     let store = &mut store.sparse;
     store.weights.extend(names.iter().cloned());
@@ -118,10 +120,11 @@ pub(super) fn input(
     let (info, data) = (&ir[matrix].info, Vec::from_iter(parts.iter().map(|part| part.1.clone())));
     let entries = entries(&data, &key, [info.shape()[0], info.shape()[1]])?;
     let (dtype, entries, scales) = match dtype {
-        DType::I8 => match in_levels(&entries)? {
-            Some((levels, scales)) => (dtype, levels, Some(scales)),
-            None => (info.dtype(), entries, None),
-        },
+        DType::I8 if entries.values().iter().all(|value| value.is_finite()) => {
+            let (levels, scales) = entries.to_levels()?;
+            (dtype, levels, Some(scales))
+        }
+        DType::I8 => (info.dtype(), entries, None),
         _ => (dtype, entries, None),
     };
     let entries = in_best_blocks(entries)?;
@@ -229,21 +232,6 @@ fn entries(parts: &[Data], key: &Key, mut shape: [usize; 2]) -> Result<Coo<f32>>
     }
     let [rows, columns] = indices;
     Ok(Coo::new(shape, rows, columns, values)?)
-}
-
-/// The entries as whole numbers up to 127, and the scale of each row, if all are finite.
-fn in_levels(matrix: &Coo<f32>) -> Result<Option<(Coo<f32>, Vec<f32>)>> {
-    const TOP: f32 = i8::MAX as f32;
-    if !matrix.values().iter().all(|value| value.is_finite()) {
-        return Ok(None);
-    }
-    let entries = || matrix.rows().iter().map(|&row| row as usize).zip(matrix.values());
-    let mut largest = vec![0f32; matrix.shape()[0]];
-    entries().for_each(|(row, value)| largest[row] = largest[row].max(value.abs()));
-    let levels = entries().map(|(row, value)| (value / largest[row] * TOP).round_ties_even());
-    let (rows, columns) = (matrix.rows().to_vec(), matrix.columns().to_vec());
-    let levels = Coo::new(matrix.shape(), rows, columns, levels.collect())?;
-    Ok(Some((levels, largest.iter().map(|size| size / TOP).collect())))
 }
 
 /// Sorted, and in the largest square blocks that are nearly full, since blocks multiply faster.

@@ -83,6 +83,8 @@ impl Encoder {
         finish: impl Fn(&mut Builder, &Batch, Value) -> Result<Value> + Send + Sync + 'static,
     ) -> Result<Self> {
         let max_tokens = max_tokens(model, options, stated_limit)?;
+        // This fails if the limit leaves no room for a text.
+        model.tokenizer()?.encode_within("", None, max_tokens)?;
         let own = model.clone();
         let build = move |inputs: &[(&str, ValueInfo)]| -> Result<ir::Graph> {
             let mut b = Builder::new();

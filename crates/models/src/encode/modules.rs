@@ -136,9 +136,12 @@ impl Modules {
     pub(crate) fn prompt(&self, name: &str) -> Result<&str> {
         let prompts = &self.general.values()["prompts"];
         let missing = || {
-            Error::invalid(format_args!(
-                "the model has no prompt `{name}`; its prompts are {prompts}"
-            ))
+            let own = if prompts.is_null() {
+                "it has none".into()
+            } else {
+                format!("its prompts are {prompts}")
+            };
+            Error::invalid(format_args!("the model has no prompt `{name}`; {own}"))
         };
         prompts[name].as_str().ok_or_else(missing)
     }

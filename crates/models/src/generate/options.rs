@@ -55,6 +55,7 @@ impl GeneratorOptions {
     }
 
     /// The type that the cache of `model` will have.
+    #[doc(hidden)] // For the command line.
     pub fn cache_type_of(&self, model: &Model) -> DType {
         let is_rounded = model.is_quantised() || self.session.asks_for_fewer_bits();
         self.cache_type.unwrap_or(if is_rounded { DType::F16 } else { DType::F32 })

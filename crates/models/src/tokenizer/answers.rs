@@ -38,7 +38,7 @@ impl Tokenizer {
             !spans.is_empty(),
             "the chat has no answer to learn; add a message whose role is `assistant`"
         );
-        let tokens = self.inner.encode(whole, false).map_err(failed)?;
+        let tokens = super::guarded(|| self.inner.encode(whole, false)).map_err(failed)?;
         let is_answer = |&(start, end): &(usize, usize)| {
             spans.iter().any(|it| it.start < end.max(start + 1) && start < it.end)
         };

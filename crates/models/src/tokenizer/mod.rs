@@ -42,15 +42,21 @@ fn failed(cause: tokenizers::Error) -> Error {
     Error::invalid(format_args!("the tokenizer failed: {cause}"))
 }
 
+/// Calls the library, which panics on some tokenizers that it has accepted.
+fn guarded<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> tokenizers::Result<T> {
+    let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(call));
+    result.unwrap_or_else(|_| Err("its file is damaged; get it again".into()))
+}
+
 impl Tokenizer {
     /// The tokens of a text, with the special ones that the model expects around it.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.inner.encode_fast(text, true).map_err(failed)?.get_ids().to_vec())
+        Ok(guarded(|| self.inner.encode_fast(text, true)).map_err(failed)?.get_ids().to_vec())
     }
 
     /// The tokens of a text alone.
     pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.inner.encode_fast(text, false).map_err(failed)?.get_ids().to_vec())
+        Ok(guarded(|| self.inner.encode_fast(text, false)).map_err(failed)?.get_ids().to_vec())
     }
 
     /// Whether it knows how a conversation is written.
@@ -83,7 +89,7 @@ impl Tokenizer {
 
     /// The text of some tokens, without the special ones.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
-        self.inner.decode(tokens, true).map_err(failed)
+        guarded(|| self.inner.decode(tokens, true)).map_err(failed)
     }
 
     /// The number of a token, by its spelling in the vocabulary.
@@ -120,7 +126,7 @@ impl Tokenizer {
                 true => &text[text.floor_char_boundary(text.len().saturating_sub(bytes))..],
                 false => &text[..text.floor_char_boundary(bytes)],
             };
-            let tokens = self.inner.encode_fast(part, false).map_err(failed)?;
+            let tokens = guarded(|| self.inner.encode_fast(part, false)).map_err(failed)?;
             if part.len() == text.len() || tokens.len() > enough {
                 return Ok(tokens);
             }
@@ -156,7 +162,7 @@ impl Tokenizer {
         let (mut first, mut second) = truncate_encodings(first, second, &limits).map_err(failed)?;
         // What was cut off would be joined with all that was cut off the other text.
         [&mut first].into_iter().chain(&mut second).for_each(|it| drop(it.take_overflowing()));
-        let whole = self.inner.post_process(first, second, true).map_err(failed)?;
+        let whole = guarded(|| self.inner.post_process(first, second, true)).map_err(failed)?;
         Ok(Encoded {
             ids: whole.get_ids().to_vec(),
             types: whole.get_type_ids().to_vec(),

@@ -1,4 +1,4 @@
-//! Reading a `tokenizer.json`, once it is known to be none of those on which the library panics.
+//! Reading a `tokenizer.json`, after refusing by name the faults on which the library is known to panic.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -9,6 +9,7 @@ use tokenizers::normalizers::Precompiled;
 #[serde(default)]
 struct Parts {
     normalizer: Value,
+    pre_tokenizer: Value,
     post_processor: Value,
     decoder: Value,
     model: Prefix,
@@ -21,8 +22,9 @@ struct Prefix {
 }
 
 pub(super) fn parse(text: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
-    let Parts { normalizer, post_processor, decoder, model } = serde_json::from_str(text)?;
-    [normalizer, post_processor, decoder].iter().try_for_each(check_step)?;
+    let Parts { normalizer, pre_tokenizer, post_processor, decoder, model } =
+        serde_json::from_str(text)?;
+    [normalizer, pre_tokenizer, post_processor, decoder].iter().try_for_each(check_step)?;
     if let Some(prefix) = model.continuing_subword_prefix.filter(|it| !it.is_empty()) {
         let whole: Value = serde_json::from_str(text)?;
         for merge in whole["model"]["merges"].as_array().into_iter().flatten() {
@@ -32,13 +34,16 @@ pub(super) fn parse(text: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
             }
         }
     }
-    text.parse()
+    super::guarded(|| text.parse())
 }
 
 /// Checks a step, and those of a sequence.
 fn check_step(step: &Value) -> tokenizers::Result<()> {
     if step["type"] == "Precompiled" {
         serde_json::from_str::<Precompiled>(&step.to_string())?;
+    }
+    if step["type"] == "FixedLength" && step["length"] == 0 {
+        return Err("it cuts texts into pieces of no length".into());
     }
     if step["stop"].as_u64().is_some_and(|stop| stop > 0) {
         return Err("a decoder that strips the ends of tokens is not supported".into());
@@ -53,6 +58,7 @@ fn check_step(step: &Value) -> tokenizers::Result<()> {
             }
         }
     }
-    let lists = ["normalizers", "processors", "decoders"].map(|key| step[key].as_array());
+    let lists =
+        ["normalizers", "pretokenizers", "processors", "decoders"].map(|key| step[key].as_array());
     lists.into_iter().flatten().flatten().try_for_each(check_step)
 }

@@ -213,11 +213,6 @@ impl Examples {
         self.lengths.len()
     }
 
-    /// Whether there are rows to validate on.
-    pub fn has_validation(&self) -> bool {
-        self.held_out.is_some()
-    }
-
     /// The names of the classes, in the order of the logits. Other tasks have none.
     pub fn labels(&self) -> &[String] {
         &self.classes.names

@@ -44,6 +44,7 @@ impl SaveOptions {
     }
 
     /// Whether one may that was tuned from the same model on the same rows, as when a run is resumed.
+    #[doc(hidden)] // For the command line.
     pub fn replace_own(self, replaces_own: bool) -> Self {
         Self { replaces_own, ..self }
     }
@@ -76,6 +77,7 @@ pub(super) fn companions(model: &Model, task: Task) -> Result<BTreeMap<String, V
 
 impl FineTuner {
     /// Whether these options have it write an adapter.
+    #[doc(hidden)] // For the command line.
     pub fn saves_adapter(&self, options: &SaveOptions) -> bool {
         options.is_adapter || self.objective.model.is_gguf()
     }

@@ -68,7 +68,8 @@ impl ConvOptions {
         Self { bounds: [low, high], ..self }
     }
 
-    /// Any other element-wise work, done to each block of the result while it is in cache.
+    /// Any other element-wise work, done to each block of the result while it is in cache. Its tensors
+    /// broadcast to `[batch, channels, field…]`, so one with a value for each channel of an image is `[channels, 1, 1]`.
     pub fn epilogue(self, epilogue: Epilogue) -> Self {
         Self { epilogue, ..self }
     }

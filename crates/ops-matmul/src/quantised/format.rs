@@ -63,6 +63,7 @@ impl QuantisedFormat {
     }
 
     /// Whether this target's CPU multiplies [`bf16`](Self::bf16) weights faster than `f32` ones.
+    #[doc(hidden)] // For `ir`.
     pub fn is_bf16_fast(target: &Target) -> bool {
         target.follows_cpu() && PackedProduct::has_fast_bf16(target.simd())
     }
@@ -98,6 +99,7 @@ impl QuantisedFormat {
     }
 
     /// The columns in each row of the [packed tensor](Self::packed_shape).
+    #[doc(hidden)] // For `ir`.
     pub const PANEL_COLUMNS: usize = PANEL_COLUMNS;
 
     /// `[inner, columns]`.

@@ -233,9 +233,15 @@ fn check_operands(
                 Lhs::Rounded(size)
             }
             (DType::F32, activations) => {
+                let remedy = match packed.block {
+                    _ if !rounds => {
+                        "leave them as floats, since the weights are no integers".into()
+                    }
+                    Some(own) => format!("round them in the weights' own blocks of {own}"),
+                    None => "round them by rows, or in blocks of a multiple of 8".into(),
+                };
                 return Err(format!(
-                    "activations in {activations:?} do not suit these weights; round them only for integer \
-                     weights, in the blocks of those or else in multiples of 8"
+                    "activations in {activations:?} do not suit these weights; {remedy}"
                 ));
             }
             _ => return Err("cast the left operand to f32, u8 or i8".into()),

@@ -31,6 +31,7 @@ impl Codelet for ValueRange {
 
 /// A vector of the least and the greatest element of `x`, which holds `f32`s, widened to include zero.
 /// It takes one pass, and passes over NaN. The first dimension may have a run-time extent.
+#[doc(hidden)] // For `ir`.
 pub fn value_range(
     graph: &mut Graph,
     x: &Tensor,

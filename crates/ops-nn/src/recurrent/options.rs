@@ -62,6 +62,7 @@ impl Cell {
 
     /// How many vectors of `hidden` elements training keeps for each step: the argument of each
     /// gate, the hidden state before the step, and for a GRU or an LSTM one more.
+    #[doc(hidden)] // For `ir`.
     pub fn saved_vectors(self) -> usize {
         self.gates() + if self == Self::Rnn { 1 } else { 2 }
     }
@@ -96,19 +97,26 @@ impl Direction {
 /// use ops_nn::{Direction, Recurrent};
 ///
 /// let like_pytorch = Recurrent::gru().reset_after(true).direction(Direction::Both);
-/// assert_eq!(like_pytorch.direction.count(), 2);
+/// assert_ne!(like_pytorch, Recurrent::gru());
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the method that sets each field explains it")]
 pub struct Recurrent {
+    // The fields are for `ir`. The method that sets each explains it.
+    #[doc(hidden)]
     pub cell: Cell,
+    #[doc(hidden)]
     pub direction: Direction,
+    #[doc(hidden)]
     pub activations: Vec<GateActivation>,
+    #[doc(hidden)]
     pub clip: Option<f64>,
+    #[doc(hidden)]
     pub reset_after: bool,
+    #[doc(hidden)]
     pub coupled_gates: bool,
+    #[doc(hidden)]
     pub training: bool,
 }
 

@@ -138,6 +138,32 @@ impl<T: Value> Coo<T> {
         self.in_blocks(block).map(Cow::into_owned)
     }
 
+    /// Quantises the matrix for a plan of `i8`. It gives the nearest whole numbers from -127 to 127, and for each
+    /// row the [scale](crate::SparseOptions::scales) that they are multiples of. Every value must be finite.
+    pub fn to_levels(&self) -> Result<(Coo<f32>, Vec<f32>)> {
+        const TOP: f64 = i8::MAX as f64;
+        let matrix = self.in_blocks([1, 1])?;
+        let rows = matrix.rows().iter().map(|&row| row as usize);
+        let entries = rows.zip(matrix.values().iter().map(|value| value.to_f64()));
+        let mut largest = filled("the scales", self.shape(), self.shape()[0], f64::MIN_POSITIVE)?;
+        for (row, value) in entries.clone() {
+            if !((value / TOP) as f32).is_finite() {
+                let problem = format!("row {row} holds {value}, which cannot be quantised");
+                return Err(crate::Error::BadMatrix {
+                    shape: self.shape(),
+                    block: self.block(),
+                    problem,
+                });
+            }
+            largest[row] = largest[row].max(value.abs());
+        }
+        let levels =
+            entries.map(|(row, value)| (value / largest[row] * TOP).round_ties_even() as f32);
+        let (rows, columns) = (matrix.rows().to_vec(), matrix.columns().to_vec());
+        let scales = largest.iter().map(|size| (size / TOP) as f32).collect();
+        Ok((Coo::new(self.shape(), rows, columns, levels.collect())?, scales))
+    }
+
     /// The transpose.
     pub fn transpose(&self) -> Self {
         let Frame { shape: [rows, columns], block: [height, width] } = self.frame;

@@ -11,7 +11,7 @@ use tilegraph::{Element, bf16, f16};
 
 use crate::{Error, Result};
 
-/// A type that a host matrix holds: `f16`, `bf16`, `f32`, `f64` or `i8`.
+/// A type that a host matrix holds: `f16`, `bf16`, `f32` or `f64`.
 pub trait Value: Element {
     /// The same number, exactly.
     fn to_f64(self) -> f64;
@@ -36,7 +36,6 @@ macro_rules! values {
 }
 
 values!(f16: f16::from_f64, bf16: bf16::from_f64, f32: |value| value as f32, f64: f64::from);
-values!(i8: |value: f64| value.round_ties_even() as i8);
 
 /// A sparse matrix in any form, which can list its entries.
 pub trait HostMatrix {

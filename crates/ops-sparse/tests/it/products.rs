@@ -157,11 +157,15 @@ proptest! {
         };
         let (port, result) = (a.host_write(graph, "a")?, rig.output(&y));
         let mut engine = rig.engine();
+        let is_empty = matrices.iter().all(|a| a.values().is_empty());
+        let refusal = port.write(&mut engine, &matrices);
+        prop_assert_eq!(matches!(refusal, Err(Error::NotALevel { .. })), !is_empty);
+        let matrices = Vec::from_iter(matrices.iter().map(|a| a.to_levels().unwrap().0));
         port.write(&mut engine, &matrices)?;
         engine.run()?;
 
         let sums = matrices.iter().zip(&xs).flat_map(|(a, x)| {
-            let levels = Vec::from_iter(a.to_dense().unwrap().into_iter().map(f64::round_ties_even));
+            let levels = Vec::from_iter(a.to_dense().unwrap().into_iter().map(f64::from));
             if on_right { multiply(x, &levels, [n, m, k]) } else { multiply(&levels, x, [m, k, n]) }
         });
         let expected = sums.zip(factors.iter().cycle()).map(|(sum, scale)| case.round(sum * scale).max(0.0));

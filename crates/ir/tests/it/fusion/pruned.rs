@@ -105,6 +105,14 @@ fn fewer_bits_keep_a_pruned_weight_sparse() -> Result<()> {
             errs |= (found - exact).abs() > bound / 50.0;
         }
         assert!(errs, "nothing was rounded to {stored}");
+
+        let graph = on_rows(|b, x| times(b, x, "w", weights.clone()));
+        let sessions = [
+            session.beside(&graph, &SessionOptions::new())?,
+            Session::new(&graph, &SessionOptions::new())?,
+        ];
+        let [beside, alone] = sessions.map(|mut it| it.run(&[("x", &x)]).unwrap());
+        assert_eq!(beside["y"], alone["y"]);
     }
 
     weights.as_mut_slice::<f32>()?[3] = f32::INFINITY;
