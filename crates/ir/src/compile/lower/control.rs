@@ -114,7 +114,7 @@ impl Lowerer<'_> {
         graph: &mut Graph,
         program: &mut Sequence,
     ) -> Result<()> {
-        let (mut copies, is_training) = (Vec::new(), self.is_training);
+        let (mut copies, is_training) = (Vec::new(), self.options.is_training);
         for (number, it) in moves.clone().zip(&self.plan.moves[moves]) {
             let is_result = matches!(self.ir[it.to].origin, Origin::Node(node) if node == it.site);
             let [from, to] = if is_result {
