@@ -7,13 +7,9 @@ use rten_simd::ops::{BitOps, Extend, NarrowSaturate};
 use rten_simd::{Isa, SimdOp};
 
 use crate::SimdLevel;
-use crate::gemm::vector::{LINE, prefetch};
 
 /// The elements in a piece: a whole number of registers of `f16` at every level.
 const PIECE: usize = 32;
-/// How far ahead the source is fetched, in bytes. The hardware alone stops at each page. Fetching
-/// the destination too is slower.
-const LEAD: usize = 1024;
 
 /// Defines a conversion by what it does to one piece. The tail is padded to a piece.
 macro_rules! conversion {
@@ -31,9 +27,6 @@ macro_rules! conversion {
                     let (from, from_tail) = self.0[..len].as_chunks();
                     let (to, to_tail) = self.1[..len].as_chunks_mut();
                     for (from, to) in from.iter().zip(to) {
-                        for line in (0..size_of_val(from)).step_by(LINE) {
-                            prefetch(from.as_ptr().wrapping_byte_add(line + LEAD));
-                        }
                         piece(from, to, isa);
                     }
                     if !from_tail.is_empty() {

@@ -13,6 +13,8 @@ use crate::plan::{Layout, Place};
 pub(crate) struct Schedule<'a> {
     layout: &'a Layout,
     side: usize,
+    /// The dense columns.
+    n: usize,
     /// The slices of the dense columns.
     slices: Cuts,
     /// For each group, the bands of the result, in blocks.
@@ -42,7 +44,7 @@ impl<'a> Schedule<'a> {
             Vec::from_iter(layout.groups.iter().map(|group| group.cuts[side].merged(tiles)));
         let all_bands = bands.iter().map(Cuts::len).sum::<usize>().max(1);
         let slices = if layout.follows_cpu() { tiles / all_bands } else { layout.slices };
-        Self { layout, side, slices: layout.slice_columns(n, slices), bands }
+        Self { layout, side, n, slices: layout.slice_columns(n, slices), bands }
     }
 
     /// How many tasks of `group` add to each element of the result.
@@ -57,12 +59,19 @@ impl<'a> Schedule<'a> {
     pub(super) fn tasks(&self, group: usize) -> Vec<Task<'a>> {
         let (layout, bands, splits) = (self.layout, &self.bands[group], self.splits(group));
         let (buckets, mut tasks) = (&layout.groups[group].buckets, Vec::new());
+        // On the host a thread takes neighbouring tiles, so those share the larger of their operands.
+        let problem = &layout.request.problem;
+        let dense = (problem.sides()[0] + problem.sides()[1]).saturating_mul(self.n);
+        let keeps_dense =
+            layout.follows_cpu() && dense > 2 * layout.request.blocks * problem.area();
+        let [band_step, slice_step] =
+            if keeps_dense { [1, bands.len()] } else { [self.slices.len(), 1] };
         for (band, rows) in bands.bands().enumerate() {
             let rows = scaled(&rows, layout.request.problem.block);
             let shares = Cuts::even(rows.len(), splits, 1);
             for split in 0..splits {
                 let (place, first_tile, sharers) = match (layout.follows_cpu(), self.side) {
-                    (true, _) => (&buckets[0], band * self.slices.len(), bands.len()),
+                    (true, _) => (&buckets[0], band * band_step, bands.len()),
                     (false, 0) => (&buckets[band * splits + split], 0, 1),
                     (false, _) => (&buckets[split * bands.len() + band], 0, 1),
                 };
@@ -70,7 +79,7 @@ impl<'a> Schedule<'a> {
                 tasks.extend(self.slices.bands().enumerate().map(|(slice, columns)| Task {
                     group,
                     place,
-                    tile: layout.tile(place, first_tile + slice),
+                    tile: layout.tile(place, first_tile + slice * slice_step),
                     rows: rows.clone(),
                     columns,
                     blocks: place.slots.len().div_ceil(sharers),
