@@ -68,6 +68,15 @@ struct Outside {
 
 impl Outside {
     fn install_by_git(&self) -> Result<()> {
+        // Cargo would take a kept build of another revision for this one's.
+        let fingerprints = fs::read_dir(self.folder.join("target/release/.fingerprint"));
+        for entry in fingerprints.into_iter().flatten() {
+            let (entry, members) = (entry?, &self.members);
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if members.iter().any(|it| name.rsplit_once('-').is_some_and(|own| own.0 == it.name)) {
+                fs::remove_dir_all(entry.path())?;
+            }
+        }
         self.install(&["--locked", "--git", &self.url, "--rev", &self.revision, PROGRAM])
     }
 
