@@ -14,7 +14,7 @@ const WIDTH: f64 = 760.0;
 const ROW: f64 = 19.0;
 const MARGIN: f64 = 52.0;
 /// Where the ratio 1 lies, and the distance to 2.
-const LEVEL: f64 = 420.0;
+const LEVEL: f64 = 440.0;
 const DOUBLING: f64 = 100.0;
 
 /// A row of the table.
@@ -68,7 +68,7 @@ fn draw(bars: &[Bar<'_>]) -> Result<String> {
          on two threads. Lines span single rounds.</text>\n",
         bottom + 10.0
     );
-    for ratio in [0.5, 1.0, 2.0, 4.0, 8.0] {
+    for ratio in [0.5, 1.0, 2.0, 4.0] {
         let (x, top, colour) = (x(ratio), MARGIN - 4.0, if ratio == 1.0 { "#222" } else { "#ddd" });
         writeln!(svg, "<path d='M{x} {top}V{bottom}' stroke='{colour}'/>")?;
         writeln!(svg, "<text x='{x}' y='{}' text-anchor='middle'>{ratio}x</text>", top - 5.0)?;
@@ -80,7 +80,7 @@ fn draw(bars: &[Bar<'_>]) -> Result<String> {
         writeln!(
             svg,
             "<text x='12' y='{text}'>{workload}</text>\
-             <text x='150' y='{text}' fill='#666'>{peer}</text>\
+             <text x='180' y='{text}' fill='#666'>{peer}</text>\
              <path d='M{LEVEL} {y}H{end:.1}' stroke='{colour}' stroke-width='13'/>\
              <path d='M{least:.1} {y}H{most:.1}' stroke='#222'/>\
              <text x='{:.1}' y='{text}'>{speed:.2}</text>",
