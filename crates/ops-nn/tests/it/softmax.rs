@@ -105,10 +105,10 @@ fn extents_shorten_the_rows_and_their_number() {
 #[test]
 fn a_row_longer_than_the_cache_or_a_tile() -> Outcome {
     for target in [Target::host(), Target::mk2()] {
-        let (mut case, shape) = (Case::new(target, DType::F32, 1), [1, 170_001]);
+        let (mut case, shape) = (Case::new(target, DType::F32, 1), [1, 370_001]);
         let (x, values) = case.random(&shape, 10.0);
         let y = nn::softmax(&mut case.graph, &x, 1, &mut case.program, "y")?;
-        assert!(case.graph.tile_mapping(&y)?.used_tiles().count() > 4);
+        assert!(case.graph.tile_mapping(&y)?.used_tiles().count() > 8);
         let [y] = case.run([&y])?;
         case.assert_close("softmax", &y, &softmax(&values, &rows_along(&shape, 1)));
     }
