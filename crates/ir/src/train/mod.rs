@@ -23,6 +23,7 @@ mod profile;
 mod programs;
 mod ranks;
 mod rows;
+mod runs;
 mod schedule;
 mod selection;
 mod stage;

@@ -7,20 +7,18 @@ use std::sync::Arc;
 
 use formats::Array;
 use indexmap::IndexMap;
-use ops_elementwise::Scalar;
-use tilegraph::{DType, with_element};
+use tilegraph::DType;
 
 use super::batch::Batch;
 use super::checkpoint::FirstWeights;
-use super::objective::{Purpose, ShortRuns};
+use super::objective::Purpose;
 use super::optimizer::{Rule, coefficient};
 use super::programs::{self, Form, Make, Programs, Variant};
+use super::runs::{inputs_of, made, scalar};
 use super::stage::Stage;
 use super::validation::Validations;
-use super::{Optimizer, Plan, Progress, Training, applying, mixing, names};
-use crate::compile::passes::{self, pack::TOKEN_TABLES};
+use super::{Optimizer, Plan, Progress, Training, applying, names};
 use crate::error::require;
-use crate::graph::SEED;
 use crate::{
     Error, Graph, NamedArrays, OptimizerState, Result, Session, SessionOptions, ValueInfo,
 };
@@ -60,13 +58,13 @@ pub struct Trainer {
     optimizer: Optimizer,
     pub(super) validations: Validations,
     /// The graph that `running` was compiled from, and its form.
-    model: Graph,
-    usual: Form,
-    make: Option<Box<Make>>,
-    programs: Programs,
+    pub(super) model: Graph,
+    pub(super) usual: Form,
+    pub(super) make: Option<Box<Make>>,
+    pub(super) programs: Programs,
     /// For each number of samples so far, the graph that they need if they cannot be padded.
-    short: HashMap<usize, Option<Graph>>,
-    packed_runs: u64,
+    pub(super) short: HashMap<usize, Option<Graph>>,
+    pub(super) packed_runs: u64,
     pub(super) options: SessionOptions,
 }
 
@@ -378,168 +376,11 @@ impl Trainer {
         Ok(())
     }
 
-    /// The loss of these samples, and the outputs of their last run.
-    fn run_all(
-        &mut self,
-        batch: &Batch<'_>,
-        samples: Range<usize>,
-        part: usize,
-    ) -> Result<(f64, Option<NamedArrays>)> {
-        let (rows, mut loss, mut last) = (self.plan.rows.unwrap_or(1), 0.0, None);
-        let (together, mut start) =
-            (self.options.batches.map(|count| count.saturating_mul(rows)), samples.start);
-        while start < samples.end {
-            let together = together.filter(|&count| count <= samples.end - start);
-            let own = start..samples.end.min(start + together.unwrap_or(rows));
-            start = own.end;
-            let outputs = match together {
-                Some(_) => self.run_together(batch, own, part),
-                None => self.run(batch, own, Purpose::Training, part),
-            };
-            match outputs {
-                Ok(outputs) => loss += scalar(last.insert(outputs), names::LOSS)?,
-                Err(error) => return self.clear_sums().and(Err(error)),
-            }
-        }
-        Ok((loss, last))
-    }
-
-    /// Runs the program of one replica's micro-batches, which these samples fill.
-    fn run_together(
-        &mut self,
-        batch: &Batch<'_>,
-        samples: Range<usize>,
-        part: usize,
-    ) -> Result<NamedArrays> {
-        self.first_weights.read()?;
-        let (rows, progress, stage) =
-            (self.plan.rows.unwrap_or(1), self.progress, &mut self.running);
-        let arrays = batch.inputs(samples.clone(), self.plan.rows.map(|_| samples.len()))?;
-        stage.set(names::SAMPLE_WEIGHTS, &batch.row_weights(&self.plan, rows))?;
-        stage.set(names::LOSS_SCALE, &[progress.loss_scale])?;
-        stage.session.seeds =
-            samples.step_by(rows).map(|first| progress.seed_of_run(first, part)).collect();
-        stage
-            .session
-            .run_on_bytes(arrays.iter().map(|array| array.as_bytes()).enumerate().collect())
-    }
-
-    /// The model for a run of so many samples, unless the usual graph can take them.
-    fn short_graph(&self, samples: usize) -> Result<Option<Graph>> {
-        let rows = self.plan.rows.unwrap_or(1);
-        if samples.is_multiple_of(rows) {
-            return Ok(None);
-        }
-        let why = match &self.plan.short_runs {
-            ShortRuns::Padded => return Ok(None),
-            ShortRuns::NeedOwnGraph(why) => why,
-            ShortRuns::Unproven(forward) => {
-                let options = programs::for_purpose(&self.options, Purpose::Evaluation);
-                let mut forward = Graph::clone(forward);
-                passes::simplify(&mut forward, &options)?;
-                if mixing::ignores_padding(
-                    self.session().beside(&forward, &options)?,
-                    samples,
-                    rows,
-                )? {
-                    return Ok(None);
-                }
-                "the model mixes samples"
-            }
-        };
-        // A model of a fixed size may have built that size into a mean over its batch.
-        let rebatch = self
-            .model
-            .rebatch
-            .as_ref()
-            .filter(|it| it.is_declared || self.plan.has_terms_by_sample);
-        rebatch.and_then(|it| (it.make)(samples).ok()).map(Some).ok_or_else(|| {
-            Error::invalid(format_args!(
-                "{why}, so a run needs all {rows} samples, not {samples}; choose a batch size that \
-                 divides their number"
-            ))
-        })
-    }
-
-    /// The plan that a batch must fit.
-    pub(super) fn plan_for(
-        &mut self,
-        batch: &[(&str, &Array)],
-        purpose: Purpose,
-    ) -> Result<Arc<Plan>> {
-        match self.make {
-            Some(_) => Ok(self.select(Form::Made(inputs_of(batch)), purpose)?.plan.clone()),
-            None => Ok(self.plan.clone()),
-        }
-    }
-
-    fn select(&mut self, form: Form, purpose: Purpose) -> Result<&mut Variant> {
-        if !self.programs.select(&form, purpose) {
-            let model = match (&form, &self.make) {
-                (Form::Made(inputs), Some(make)) => made(make, inputs)?,
-                (Form::Samples(samples), _) => self.short[samples].clone().expect("it has its own"),
-                _ => self.model.clone(),
-            };
-            self.programs.add(Variant::new(
-                &model,
-                (form, purpose),
-                &self.plan.training,
-                &self.options,
-            )?);
-        }
-        Ok(self.programs.current())
-    }
-
-    /// Runs some samples of a batch that fits its [plan](Self::plan_for). The number of its `part` of the step
-    /// decides dropout's masks.
-    pub(super) fn run(
-        &mut self,
-        batch: &Batch<'_>,
-        samples: Range<usize>,
-        purpose: Purpose,
-        part: usize,
-    ) -> Result<NamedArrays> {
-        self.first_weights.read()?;
-        if self.make.is_none() {
-            if !self.short.contains_key(&samples.len()) {
-                self.short.insert(samples.len(), self.short_graph(samples.len())?);
-            }
-            let is_short = self.short[&samples.len()].is_some();
-            self.select(
-                if is_short { Form::Samples(samples.len()) } else { Form::Usual },
-                purpose,
-            )?;
-        }
-        let settings = self.applying.is_none().then(|| self.optimizer_settings());
-        let (variant, first) = (self.programs.current(), &mut self.running);
-        let (plan, arrays) =
-            (variant.plan.clone(), batch.inputs(samples.clone(), variant.plan.rows)?);
-        let mut inputs =
-            Vec::from_iter(plan.inputs.iter().zip(&arrays).map(|(it, array)| (&*it.0, &**array)));
-        let packing = variant.packing(&inputs, &first.session, &self.options)?;
-        let (rows, tables) = packing.map_or((None, Vec::new()), |it| (Some(it.0), it.1));
-        inputs.extend(TOKEN_TABLES.into_iter().zip(&tables));
-        self.packed_runs += u64::from(rows.is_some() && purpose == Purpose::Training);
-        let is_first = variant.is(&self.usual, Purpose::Training) && self.options.batches.is_none();
-        let stage = match rows.is_none() && is_first {
-            true => first,
-            false => variant.stage(rows, (&first.session, &self.plan), &self.options)?,
-        };
-        settings.map_or(Ok(()), |settings| settings.write(stage))?;
-        stage.set(names::SAMPLE_WEIGHTS, &batch.row_weights(&plan, samples.len()))?;
-        stage.set(names::LOSS_SCALE, &[self.progress.loss_scale])?;
-        if stage.holds(SEED) {
-            let seed = self.progress.seed_of_run(samples.start, part);
-            stage.session.write_setting(SEED, &Array::from_vec(&[], vec![seed])?)?;
-        }
-        stage.session.run(&inputs)
-    }
-
     fn learning_rate(&self) -> f64 {
         self.optimizer.rate * self.plan.training.schedule.factor(self.progress.steps)
     }
 
-    fn optimizer_settings(&self) -> OptimizerSettings {
+    pub(super) fn optimizer_settings(&self) -> OptimizerSettings {
         let coefficients =
             self.optimizer.coefficients(self.learning_rate(), self.progress.updates + 1);
         OptimizerSettings { coefficients, loss_scale: self.progress.loss_scale }
@@ -573,13 +414,13 @@ impl Trainer {
 }
 
 /// What the updates of one step multiply by.
-struct OptimizerSettings {
+pub(super) struct OptimizerSettings {
     coefficients: [f64; coefficient::COUNT],
     loss_scale: f64,
 }
 
 impl OptimizerSettings {
-    fn write(&self, stage: &mut Stage) -> Result<()> {
+    pub(super) fn write(&self, stage: &mut Stage) -> Result<()> {
         stage.set(names::RATE, &[self.coefficients[coefficient::RATE]])?;
         stage.set(names::KEPT, &[self.coefficients[coefficient::KEPT]])?;
         stage.set(names::COEFFICIENTS, &self.coefficients)?;
@@ -591,20 +432,4 @@ impl fmt::Debug for Trainer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Trainer({:?} after {} steps)", self.session(), self.progress.steps)
     }
-}
-
-fn inputs_of(batch: &[(&str, &Array)]) -> programs::Inputs {
-    let inputs = batch.iter().filter(|it| it.0 != Trainer::LABELS);
-    inputs.map(|(name, it)| ((*name).into(), ValueInfo::new(it.dtype(), it.shape()))).collect()
-}
-
-fn made(make: &Make, inputs: &programs::Inputs) -> Result<Graph> {
-    make(&Vec::from_iter(inputs.iter().map(|(name, info)| (&**name, info.clone()))))
-}
-
-pub(super) fn scalar(outputs: &NamedArrays, name: &str) -> Result<f64> {
-    let array = outputs.get(name)?;
-    Ok(with_element!(array.dtype(), T => {
-        array.as_slice::<T>()?.iter().map(|&value| Scalar::from(value).to_f64()).sum()
-    }))
 }

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::batch::Batch;
 use super::loss::Terms;
 use super::objective::Purpose;
-use super::trainer::scalar;
+use super::runs::scalar;
 use super::{Loss, Trainer, names};
 use crate::{Error, Result};
 
