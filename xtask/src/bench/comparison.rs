@@ -17,7 +17,8 @@ pub(super) struct Comparison {
     /// The extremes within single rounds.
     pub ratio_min: f64,
     pub ratio_max: f64,
-    /// Our rate of arithmetic, or of moving bytes, over the best that the machine reached.
+    /// Our rate of arithmetic, or of moving bytes, over the best that the machine reached. A workload
+    /// that passes that limit, as one within the caches does, is not bound by it and has no share.
     pub share_of_limit: Option<f64>,
 }
 
@@ -73,7 +74,8 @@ impl Rounds {
                 .iter()
                 .copied()
                 .reduce(f64::min)
-                .map(|ideal| ideal / median(&self.ours)),
+                .map(|ideal| ideal / median(&self.ours))
+                .filter(|&share| share <= 1.0),
         };
         Ok((median(&self.ours), comparison))
     }
