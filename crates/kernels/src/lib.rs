@@ -36,6 +36,7 @@ mod stored;
 mod streaming;
 #[cfg(test)]
 mod testing;
+mod vector;
 mod view;
 
 pub use copy::copy;
@@ -70,6 +71,6 @@ pub mod internal {
     };
     pub use crate::reduce::{Fold, FoldOp, FoldOrder, Ranking, RunningSum, TopK};
     pub use crate::rows::{RowOp, Rows};
-    pub use crate::sparse::{Bucket, BucketWriter, Spmm, Window};
+    pub use crate::sparse::{Bucket, BucketWriter, Spmm, Window, scale_and_shift_rows};
     pub use crate::streaming::is_worth_streaming;
 }

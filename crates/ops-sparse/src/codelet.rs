@@ -2,15 +2,14 @@
 
 use std::ops::Range;
 
-use kernels::MapProgram;
 use kernels::internal::{Bucket, Spmm, Window};
-use ops_elementwise::Expr;
-use smallvec::SmallVec;
 use tilegraph::{
-    Codelet, CodeletError, DType, Field, SimdLevel, Tensor, Vertex, VertexInfo, View, ViewMut,
+    Codelet, CodeletError, DType, Field, SimdLevel, Vertex, VertexInfo, View, ViewMut,
 };
 
+use crate::finish::{Finish, Operands};
 use crate::plan::cost::{Work, sum_cycles};
+use crate::plan::problem::float_type;
 use crate::{Result, SparseTensor};
 
 /// A vertex's integers.
@@ -70,88 +69,17 @@ impl Format {
         Spmm::new(simd, args.window()).section_limit(self.section_limit)
     }
 
+    /// Those with the stored elements. A later visit to a spilled bucket shares the first visit's.
+    fn products(&self, vertex: &VertexInfo<'_>, columns: usize) -> (u64, DType) {
+        let each = (self.block * self.block).saturating_mul(columns) as u64;
+        (each.saturating_mul(Args::decode(vertex.args()).blocks as u64), float_type(self.dtype))
+    }
+
     fn cycles(&self, vertex: &VertexInfo<'_>, rows: usize, columns: usize) -> u64 {
         let (Self { dtype, block, .. }, blocks) = (*self, Args::decode(vertex.args()).blocks);
         Work { dtype, block, blocks, rows, columns }.cycles(vertex.target())
     }
 }
-
-/// How `f32` sums reach an output, in one pass. Its fields are the output and then its operands.
-#[derive(Clone, Debug)]
-pub(crate) struct Finish {
-    program: MapProgram,
-    cycles_per_element: f64,
-}
-
-impl Finish {
-    /// Rounds the sums to `dtype`.
-    pub(crate) fn store(dtype: DType) -> Result<Self> {
-        Self::new(dtype, None, &[], false)
-    }
-
-    /// Scales the sums by the last of the `operands` if asked, rounds them to `dtype`, and applies the epilogue.
-    pub(crate) fn new(
-        dtype: DType,
-        epilogue: Option<&Expr>,
-        operands: &[Tensor],
-        is_scaled: bool,
-    ) -> Result<Self> {
-        let sums = Expr::input(0);
-        let product = if is_scaled { sums * Expr::input(operands.len()) } else { sums }.cast(dtype);
-        let result = epilogue.map_or(product.clone(), |it| it.after(&product).cast(dtype));
-        let types = [DType::F32].into_iter().chain(operands.iter().map(Tensor::dtype));
-        let program = result.compile(&Vec::from_iter(types))?;
-        let cycles_per_element = match (epilogue, is_scaled, dtype) {
-            (None, false, DType::F32) => 0.0,
-            (None, false, _) => 0.5,
-            _ => program.cycles_per_element(),
-        };
-        Ok(Self { program, cycles_per_element })
-    }
-
-    /// Adds the sums to an output of `f32`s.
-    pub(crate) fn add() -> Result<Self> {
-        let program = (Expr::input(0) + Expr::input(1)).compile_in_place(&[DType::F32; 2])?;
-        Ok(Self { program, cycles_per_element: 0.0 })
-    }
-
-    fn operand_types(&self) -> &[DType] {
-        &self.program.input_types()[1..]
-    }
-
-    fn fields(&self) -> impl Iterator<Item = Field> {
-        let access = if self.program.reads_output() { Field::in_out } else { Field::output };
-        let operands = self.operand_types().iter().map(|&dtype| Field::input("operand", dtype));
-        [access("out", self.program.result_type())].into_iter().chain(operands).map(Field::strided)
-    }
-
-    fn scratch_bytes(&self) -> usize {
-        self.program.scratch_bytes().next_multiple_of(size_of::<f32>())
-    }
-
-    fn cycles(&self, len: usize) -> u64 {
-        (self.cycles_per_element * len as f64) as u64
-    }
-
-    fn operands<'a>(&self, vertex: &'a Vertex<'_>, out: usize) -> tilegraph::Result<Operands<'a>> {
-        (1..=self.operand_types().len()).map(|operand| vertex.view(out + operand)).collect()
-    }
-
-    fn run(
-        &self,
-        simd: SimdLevel,
-        sums: View<'_>,
-        operands: &[View<'_>],
-        out: ViewMut<'_>,
-        scratch: &mut [u8],
-    ) -> kernels::Result<()> {
-        let inputs = Operands::from_iter([sums].into_iter().chain(operands.iter().copied()));
-        self.program.run(simd, &inputs, out, scratch)
-    }
-}
-
-/// Room for the sums, the scales and an epilogue's tensors.
-type Operands<'a> = SmallVec<[View<'a>; 2 + crate::Epilogue::MAX_OPERANDS]>;
 
 /// A window of a bucket times some dense rows.
 ///
@@ -182,7 +110,7 @@ impl Codelet for SparseMatMul {
     fn run(&self, vertex: &Vertex<'_>) -> Result<(), CodeletError> {
         let (args, simd) = (Args::decode(vertex.args()), vertex.simd());
         let bucket = self.format.bucket(vertex, &args)?;
-        if self.finish.program.reads_output() && !bucket.has_blocks_in(&args.window())? {
+        if self.finish.adds_to_output() && !bucket.has_blocks_in(&args.window())? {
             return Ok(());
         }
         let (mut out, operands) =
@@ -215,6 +143,11 @@ impl Codelet for SparseMatMul {
         self.format
             .cycles(vertex, out[0], out[1])
             .saturating_add(self.finish.cycles(vertex.len(Self::OUT)))
+    }
+
+    fn products(&self, vertex: &VertexInfo<'_>) -> Option<(u64, DType)> {
+        (!self.finish.adds_to_output())
+            .then(|| self.format.products(vertex, vertex.shape(Self::OUT)[1]))
     }
 }
 
@@ -263,6 +196,10 @@ impl Codelet for SampledMatMul {
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
         self.format.cycles(vertex, 0, vertex.shape(1)[1])
     }
+
+    fn products(&self, vertex: &VertexInfo<'_>) -> Option<(u64, DType)> {
+        (!self.accumulate).then(|| self.format.products(vertex, vertex.shape(1)[1]))
+    }
 }
 
 /// Adds up `partials` [splits, m, n], in order. The other fields are those of the finish, [m, n].
@@ -298,15 +235,9 @@ impl Codelet for SumPartials {
             (bytemuck::cast_slice_mut(scratch), ViewMut::new(sums, out.shape())?);
         kernels::copy(simd, partials.index(0, 0)?, sums.reborrow())?;
         for split in 1..partials.shape()[0] {
-            self.add.run(simd, partials.index(0, split)?, &[], sums.reborrow(), scratch)?;
+            self.add.map(simd, partials.index(0, split)?, &[], sums.reborrow(), scratch)?;
         }
-        Ok(self.finish.run(
-            simd,
-            sums.as_view(),
-            &self.finish.operands(vertex, 1)?,
-            out,
-            scratch,
-        )?)
+        Ok(self.finish.run(simd, sums, &self.finish.operands(vertex, 1)?, out, scratch)?)
     }
 
     fn scratch_bytes(&self, vertex: &VertexInfo<'_>) -> usize {

@@ -37,6 +37,7 @@
 mod codelet;
 mod emit;
 mod error;
+mod finish;
 mod host;
 mod options;
 mod partitioner;

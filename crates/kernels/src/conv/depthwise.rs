@@ -2,7 +2,7 @@
 //! outputs of one row. For the usual kernels each input is loaded once for all the taps of a row.
 
 use super::Job;
-use crate::gemm::vector::Vector;
+use crate::vector::Vector;
 
 /// Outputs in a tile: enough sums to hide the latency of a multiply-add.
 const TILE: usize = 8;

@@ -6,7 +6,7 @@ use super::Job;
 use super::taps::Tiles;
 use super::tile::{UNROLL, accumulate, with_tile};
 use crate::cache::CacheSizes;
-use crate::gemm::vector::Vector;
+use crate::vector::Vector;
 
 /// Whether a pass over some input channels starts from the sums in the output, and is the last.
 #[derive(Clone, Copy)]

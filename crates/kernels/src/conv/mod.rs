@@ -12,8 +12,7 @@ mod tile;
 mod winograd;
 
 use crate::cache::CacheSizes;
-use crate::gemm::vector::{LINE, Vector};
-use crate::gemm::with_vector;
+use crate::vector::{LINE, Vector, with_vector};
 use crate::{DType, Error, Result, SimdLevel, View, ViewMut};
 
 /// How a convolution is computed. Each gives the same bits however the output is cut into calls.

@@ -1,9 +1,8 @@
 //! Every method against `f64` loops, with this CPU's vectors and with the shapes of other CPUs'.
 
 use super::{Conv, ConvInputs, ConvMethod};
-use crate::gemm::vector::{Portable, Vector};
-use crate::gemm::with_vector;
 use crate::testing::Choices;
+use crate::vector::{Portable, Vector, with_vector};
 use crate::{SimdLevel, View, ViewMut};
 
 fn unravel<const RANK: usize>(mut position: usize, shape: [usize; RANK]) -> [usize; RANK] {

@@ -1,6 +1,6 @@
 //! The innermost loop of the dense methods: a tile of pixels by channels, held in registers.
 
-use crate::gemm::vector::{LINE, Vector, prefetch_far};
+use crate::vector::{LINE, Vector, prefetch_far};
 
 /// The most pixels in a tile.
 pub(super) const MOST_ROWS: usize = 6;

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use super::Job;
 use super::tile::{UNROLL, accumulate, with_tile};
-use crate::gemm::vector::{LINE, MOST_LANES, Vector};
+use crate::vector::{LINE, MOST_LANES, Vector};
 
 /// The input channels must be a multiple of this, which every vector's lanes divide.
 pub(super) const CHANNEL_GRAIN: usize = MOST_LANES;

@@ -9,7 +9,7 @@ use super::blocked::Block;
 use super::matrix::Matrix;
 use super::microkernel::{Ahead, FEW_LINES, Rows, UNROLL, many_lines};
 use super::plan::FEW_STRIPS;
-use super::vector::{LINE, Vector};
+use crate::vector::{LINE, Vector};
 
 /// The most strips that share a prepacked sweep. Fetched any earlier, it would crowd the cache.
 const SHARERS: usize = 16;

@@ -10,8 +10,8 @@ use super::pack::{Packed, pack};
 use super::plan::{Limits, Plan, Route, strip_stride};
 use super::strips::{pack_strips, strips};
 use super::transposing::RowByColumns;
-use super::vector::Vector;
 use crate::DType;
+use crate::vector::Vector;
 
 const F32: usize = size_of::<f32>();
 

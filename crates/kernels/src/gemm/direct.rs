@@ -7,8 +7,8 @@ use super::output::Output;
 use super::pack::{Packed, pack};
 use super::plan::Limits;
 use super::strips::strips;
-use super::vector::Vector;
 use crate::DType;
+use crate::vector::Vector;
 
 /// Up to this many lines of an operand are read side by side without a plan's prefetches.
 const STREAMS: usize = 16;

@@ -5,8 +5,8 @@
 use super::matrix::Matrix;
 use super::microkernel::finish;
 use super::output::Output;
-use super::vector::{Float, MOVER_LANES, Mover, with_float};
 use crate::DType;
+use crate::vector::{Float, MOVER_LANES, Mover, with_float};
 
 /// Whether a product is one for [`multiply`].
 #[inline(always)]

@@ -13,7 +13,7 @@ use super::matrix::Matrix;
 use super::microkernel::Rows;
 use super::output::Output;
 use super::plan::Limits;
-use super::vector::{LINE, MOVER_LANES, Mover, Vector};
+use crate::vector::{LINE, MOVER_LANES, Mover, Vector};
 use crate::{DType, bf16, f16};
 
 /// Fewer steps than this stay in one chain.

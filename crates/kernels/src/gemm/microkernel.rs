@@ -1,7 +1,7 @@
 //! The innermost loop: a tile of sums held in registers.
 
-use super::vector::{Float, LINE, Vector, prefetch, prefetch_far, prefetch_to_write, with_float};
 use crate::DType;
+use crate::vector::{Float, LINE, Vector, prefetch, prefetch_far, prefetch_to_write, with_float};
 
 /// Steps along the inner dimension in one turn of the loop.
 pub(super) const UNROLL: usize = 4;

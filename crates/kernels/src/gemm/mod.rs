@@ -17,33 +17,15 @@ mod strips;
 #[cfg(test)]
 mod tests;
 mod transposing;
-pub(crate) mod vector;
 
 use matrix::Matrix;
 use microkernel::MAX_ADDENDS;
 use output::Output;
 use plan::Limits;
-use vector::{LINE, Vector};
 
 use crate::internal::CacheSizes;
+use crate::vector::{LINE, Vector, with_vector};
 use crate::{DType, Error, Layout, MAX_RANK, Result, SimdLevel, View, ViewMut};
-
-/// Evaluates an expression with `$V` naming the [`Vector`] of a level.
-macro_rules! with_vector {
-    ($level:expr, $V:ident => $body:expr) => {
-        with_vector!(@arms $level, $V, $body,
-            Portable, "x86_64" Avx2, "x86_64" Avx512, "aarch64" Neon)
-    };
-    (@arms $level:expr, $V:ident, $body:expr, $($($arch:literal)? $kind:ident),*) => {
-        match $level.kind() {
-            $($(#[cfg(target_arch = $arch)])? $crate::simd::Kind::$kind => {
-                type $V = $crate::gemm::vector::$kind;
-                $body
-            })*
-        }
-    };
-}
-pub(crate) use with_vector;
 
 /// A matrix product, `out = scale * lhs·rhs`, optionally added to what `out` holds.
 ///

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::matrix::Matrix;
 use super::microkernel::{Finish, Rows};
-use super::vector::{Float, MOVER_LANES, Mover, Vector, with_float};
 use crate::DType;
+use crate::vector::{Float, MOVER_LANES, Mover, Vector, with_float};
 
 /// The output, and what happens to a sum on its way there.
 #[derive(Clone, Copy)]

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::matrix::Matrix;
 use super::microkernel::Rows;
-use super::vector::{Float, LINE, MOVER_LANES, Mover, prefetch_far, with_float};
 use crate::DType;
+use crate::vector::{Float, LINE, MOVER_LANES, Mover, prefetch_far, with_float};
 
 /// Rows that are copied side by side, so that their cache misses overlap.
 const GROUP: usize = 4;

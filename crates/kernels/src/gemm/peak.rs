@@ -2,9 +2,8 @@
 
 use std::hint::black_box;
 
-use super::vector::Vector;
-use super::with_vector;
 use crate::SimdLevel;
+use crate::vector::{Vector, with_vector};
 
 /// Independent sums: enough to hide the latency of two multiply-adds a cycle, and few enough to
 /// stay in AVX2's registers.

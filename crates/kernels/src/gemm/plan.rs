@@ -6,9 +6,9 @@
 
 use super::matrix::Matrix;
 use super::microkernel::widest;
-use super::vector::{LINE, Vector};
 use crate::DType;
 use crate::internal::CacheSizes;
+use crate::vector::{LINE, Vector};
 
 /// `f32`s in a cache line. Rows and panels in scratch are this much longer than they need be, so
 /// that their starts fall in different cache sets.

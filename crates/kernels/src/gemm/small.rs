@@ -3,8 +3,8 @@
 use super::matrix::Matrix;
 use super::microkernel::{Rows, Strip, finish};
 use super::output::Output;
-use super::vector::Vector;
 use crate::DType;
+use crate::vector::Vector;
 
 /// Up to this many multiply-adds of vectors cost less than starting a microkernel.
 const FEW: usize = 48;

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::matrix::Matrix;
 use super::microkernel::Rows;
-use super::vector::{Float, MOVER_LANES, Mover, Vector, prefetch_far, with_float};
 use crate::DType;
+use crate::vector::{Float, MOVER_LANES, Mover, Vector, prefetch_far, with_float};
 
 /// Dense columns that are copied side by side, so that their cache misses overlap.
 const GROUP: usize = 8;

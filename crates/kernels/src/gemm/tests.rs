@@ -2,8 +2,8 @@
 
 use half::f16;
 
-use super::vector::{Portable, Vector};
 use super::{CacheSizes, Gemm};
+use crate::vector::{Portable, Vector};
 use crate::{Element, Layout, SimdLevel, View, ViewMut};
 
 /// So small that modest products are cut along every dimension.
@@ -88,7 +88,7 @@ fn the_avx512_tile_works_on_a_stand_in() {
         fn shape<V: Vector>() -> [usize; 3] {
             [V::LANES, V::TILE_ROWS, V::TILE_VECTORS]
         }
-        assert_eq!(shape::<StandIn>(), shape::<super::vector::Avx512>());
+        assert_eq!(shape::<StandIn>(), shape::<crate::vector::Avx512>());
     }
     sweep::<StandIn>();
 }

@@ -4,8 +4,8 @@
 //! would keep the order, but cost more than the product.
 
 use super::microkernel::Rows;
-use super::vector::{Float, LINE, MOVER_LANES, Mover, prefetch, with_float};
 use crate::DType;
+use crate::vector::{Float, LINE, MOVER_LANES, Mover, prefetch, with_float};
 
 /// A row of the left operand and the columns that it meets.
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 use super::transfer::{Grid, transfer, transpose};
 use super::walk::{Patch, Walk};
 use crate::SimdLevel;
-use crate::gemm::vector::{LINE, prefetch_far};
+use crate::vector::{LINE, prefetch_far};
 
 /// How many short rows cover the latency of memory.
 pub(super) const ROWS_AHEAD: usize = 3;

@@ -5,8 +5,8 @@ use std::ops::{Add, Div, Mul, Sub};
 use rten_simd::ops::BitOps;
 use rten_simd::{Isa, Simd, SimdOp};
 
-use crate::gemm::vector::LINE;
 use crate::math::{self, Lanes};
+use crate::vector::LINE;
 use crate::{DType, Element, Error, Result, SimdLevel, streaming};
 
 /// A type that arithmetic is done in.

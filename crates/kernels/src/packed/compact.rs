@@ -22,7 +22,7 @@ use super::dot::{Dots, Integers, Isa, LevelDot};
 use super::format::{PANEL_COLUMNS, PackedElements, PackedFormat, STEP};
 use super::rows::Rows;
 use super::tile::{self, Finish, Floats, MOST_VECTORS, STREAM_LEAD, Tile};
-use crate::gemm::vector::{Vector, prefetch, prefetch_far};
+use crate::vector::{Vector, prefetch, prefetch_far};
 
 pub(super) const GROUP: usize = 16;
 const LOW_SIX: u32 = 0x3f3f_3f3f;

@@ -4,7 +4,7 @@ use super::Job;
 use super::dot::{Integers, Isa};
 use super::format::{PANEL_COLUMNS, PackedElements, PackedFormat, STEP};
 use super::tile::STREAM_LEAD;
-use crate::gemm::vector::{Vector, prefetch};
+use crate::vector::{Vector, prefetch};
 use crate::{Gemm, Result, SimdLevel, View, ViewMut};
 
 /// The block of widened weights that the ordinary product multiplies at a time.

@@ -27,7 +27,7 @@ pub use rows::Patches;
 use rows::Rows;
 use window::Window;
 
-use crate::gemm::vector::LINE;
+use crate::vector::LINE;
 use crate::{DType, Error, Result, SimdLevel, ViewMut};
 
 /// The left operand of a [`PackedProduct`], in row-major order.

@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use super::dot::{Dot, Dots, Integers, Isa, Sums, with_dots};
 use crate::SimdLevel;
-use crate::gemm::vector::Vector;
+use crate::vector::Vector;
 
 const CHAINS: usize = 10;
 

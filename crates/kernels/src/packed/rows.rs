@@ -1,7 +1,7 @@
 //! The left operand as the tiles read it: padded rows of bytes, which stay in cache.
 
 use super::format::ROUNDER;
-use crate::gemm::vector::LINE;
+use crate::vector::LINE;
 
 /// Where the rows of a convolution's product lie in an image of `[batch, height, width, channels]`.
 /// Each holds the taps of one output pixel in turn.

@@ -8,7 +8,7 @@ use super::format::{PANEL_COLUMNS, STEP};
 use super::hazards::Hazards;
 use super::rows::Rows;
 use super::window::Outlier;
-use crate::gemm::vector::{LINE, Vector, prefetch, prefetch_far};
+use crate::vector::{LINE, Vector, prefetch, prefetch_far};
 
 /// How far ahead one row fetches the weights, since it waits for nothing else.
 pub(super) const STREAM_LEAD: usize = 1024;

@@ -5,8 +5,8 @@ use rten_simd::{Isa, SimdOp};
 
 use super::Rows;
 use super::walk::Walk;
-use crate::gemm::vector::{LINE, prefetch_far};
 use crate::streaming::{fence, stream};
+use crate::vector::{LINE, prefetch_far};
 
 /// How far ahead the source is fetched. Streamed stores hold the first-level cache's buffers, so
 /// the lines wait in the second level.

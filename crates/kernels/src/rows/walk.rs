@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::Rows;
-use crate::gemm::vector::{LINE, prefetch};
+use crate::vector::{LINE, prefetch};
 use crate::{DType, Error, Layout, Result, View, ViewMut};
 
 /// How far ahead rows are fetched, which covers the latency of memory.

@@ -4,9 +4,8 @@
 
 use super::elements::Operands;
 use super::sweep::{Pass, from_column, vector_at};
-use super::values::WIDENED;
 use crate::gemm::microkernel::Rows;
-use crate::gemm::vector::{LINE, Vector, prefetch};
+use crate::vector::{LINE, Vector, prefetch};
 
 /// Rows in a tile of sums, which divides every block size.
 const TILE_ROWS: usize = 4;
@@ -38,7 +37,7 @@ impl Pass for Blocks<'_> {
         let Operands { section, values, dense, sums } = self.operands;
         let [dense, sums] = [from_column(dense, column), from_column(sums, column)];
         let (block, area) = (self.block, self.block * self.block);
-        let mut widened = [std::mem::MaybeUninit::uninit(); WIDENED];
+        let mut floats = values.floats(section.end_slot() * area);
         // Transposed, each block of a row adds to other sums.
         let (strides, together) =
             if self.transposed { ([1, block], 1) } else { ([block, 1], DEPTH / block) };
@@ -54,8 +53,7 @@ impl Pass for Blocks<'_> {
                     // SAFETY: the section's check proved that these slots exist, and that its
                     // indices are those for which the caller vouches.
                     unsafe {
-                        let values =
-                            values.floats::<V>(slot * area, sources.len() * area, &mut widened);
+                        let (values, _) = floats.at::<V>(slot * area, sources.len() * area);
                         Strip { block, values, strides, sources, dense, sums }.add::<V, N>();
                     }
                     slot += columns.len();

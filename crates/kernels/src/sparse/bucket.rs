@@ -201,6 +201,12 @@ impl Entry<'_> {
 }
 
 impl<'a> Section<'a> {
+    /// The slot after its last.
+    #[inline(always)]
+    pub(super) fn end_slot(self) -> usize {
+        self.0.slots.end
+    }
+
     #[inline(always)]
     pub(super) fn runs(self) -> impl Iterator<Item = Run<'a>> {
         let Entry { runs, mut rows, mut columns, ref slots, .. } = *self.0;

@@ -6,10 +6,12 @@ use super::bucket::{Run, Section};
 use super::sweep::{Pass, from_column, sweep, vector_at};
 use super::values::{Values, WIDENED};
 use crate::gemm::microkernel::Rows;
-use crate::gemm::vector::{LINE, Vector, prefetch};
+use crate::vector::{LINE, Vector, prefetch, prefetch_far};
 
 /// How many turns ahead a pass prefetches its sums.
 const LEAD: usize = 2;
+/// How many bytes ahead it fetches indices: about a section, which is checked whole before its use.
+const INDICES_AHEAD: usize = 16 << 10;
 
 /// What a product's pass works on. Both sets of rows start at the section's corner.
 #[derive(Clone, Copy)]
@@ -48,24 +50,36 @@ impl Piece<'_> {
 /// As for [`sweep`], and the values must hold the section's slots.
 pub(super) unsafe fn add<V: Vector>(operands: Operands<'_>, transposed: bool, width: usize) {
     let Operands { section, values, dense, sums } = operands;
-    let mut widened = [std::mem::MaybeUninit::uninit(); WIDENED];
-    for Run { length, rows, columns, first_slot } in section.runs() {
-        // A piece is some whole rows, or a part of one long row.
-        let room = values.most_at_once();
-        let (at_once, steps) = ((room / length).clamp(1, rows.len().max(1)), length.min(room));
-        for (index, rows) in rows.chunks(at_once).enumerate() {
-            for step in (0..length).step_by(steps) {
-                let (first, length) = (index * at_once * length + step, steps.min(length - step));
-                let columns = &columns[first..][..rows.len() * length];
-                // SAFETY: these slots are the section's, and the caller vouches for the rest.
-                unsafe {
-                    let values =
-                        values.floats::<V>(first_slot + first, columns.len(), &mut widened);
-                    let piece = Piece { length, rows, columns, values, dense, sums };
-                    match transposed {
-                        false => sweep::<V>(&Gather(piece), width),
-                        true => sweep::<V>(&Scatter(piece), width),
-                    }
+    let mut floats = values.floats(section.end_slot());
+    for Run { length, mut rows, mut columns, first_slot: mut slot } in section.runs() {
+        // What is left of the first row.
+        let mut left = length;
+        while !rows.is_empty() {
+            // SAFETY: these slots are the section's, in order, and the caller vouches for the rest.
+            unsafe {
+                let (values, ready) = floats.at::<V>(slot, left.min(WIDENED));
+                // A piece is some whole rows, or a part of one long row.
+                let (count, taken) = match left == length && ready >= length {
+                    true if ready >= columns.len() => (rows.len(), length),
+                    true => (ready / length, length),
+                    false => (1, ready.min(left)),
+                };
+                let (own, later) = columns.split_at(count * taken);
+                let piece = Piece {
+                    length: taken,
+                    rows: &rows[..count],
+                    columns: own,
+                    values,
+                    dense,
+                    sums,
+                };
+                match transposed {
+                    false => sweep::<V>(&Gather(piece), width),
+                    true => sweep::<V>(&Scatter(piece), width),
+                }
+                (columns, slot, left) = (later, slot + own.len(), left - taken);
+                if left == 0 {
+                    (rows, left) = (&rows[count..], length);
                 }
             }
         }
@@ -116,6 +130,7 @@ unsafe fn gather<V: Vector, const N: usize, const ROWS: usize>(
             let columns = piece.columns.as_ptr().add(next * length);
             let values = values.add(next * length);
             prefetch(values.wrapping_byte_add(8 * LINE));
+            prefetch_far(columns.wrapping_byte_add(INDICES_AHEAD));
             let mut sums = [[V::splat(0.0); N]; ROWS];
             for row in 0..ROWS {
                 for vector in 0..N {

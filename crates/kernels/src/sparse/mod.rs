@@ -5,6 +5,7 @@
 //! enough, and is swept by one of the passes in `elements`, `blocks` and `sample`.
 
 mod absent;
+mod affine;
 mod blocks;
 mod bucket;
 mod elements;
@@ -16,6 +17,7 @@ mod writer;
 
 use std::ops::Range;
 
+pub use affine::scale_and_shift_rows;
 pub use bucket::{Bucket, Window};
 pub use writer::BucketWriter;
 
@@ -27,14 +29,13 @@ use self::source::Source;
 use self::sweep::{panel_width, sweep};
 use self::values::Values;
 use crate::gemm::microkernel::Rows;
-use crate::gemm::vector::{LINE, Vector};
-use crate::gemm::with_vector;
-use crate::{DType, Error, Layout, Result, SimdLevel, View};
+use crate::vector::{LINE, Vector, with_vector};
+use crate::{DType, Error, Layout, Result, SimdLevel, View, ViewMut};
 
 const KERNEL: &str = "spmm";
 
 /// Receives finished `f32` sums for a range of the dense columns.
-type Finish<'a> = dyn FnMut(Range<usize>, View<'_>) -> Result<()> + 'a;
+type Finish<'a> = dyn FnMut(Range<usize>, ViewMut<'_>) -> Result<()> + 'a;
 
 /// Products with the blocks of a [`Bucket`] that lie in a [`Window`] of a sparse matrix.
 ///
@@ -56,7 +57,7 @@ type Finish<'a> = dyn FnMut(Range<usize>, View<'_>) -> Result<()> + 'a;
 /// let (values, dense) = (View::new::<f32>(&values, &[2])?, View::new(&[10.0f32, 100.0], &[2, 1])?);
 /// let mut product = Vec::new();
 /// spmm.multiply(&bucket, values, dense, &mut vec![0; spmm.multiply_scratch_bytes(1)], &mut |_, sums| {
-///     Ok(product.extend(sums.iter::<f32>()?))
+///     Ok(product.extend(sums.as_view().iter::<f32>()?))
 /// })?;
 /// assert_eq!(product, [200.0, 30.0]);
 /// # Ok::<(), kernels::Error>(())
@@ -225,7 +226,7 @@ impl Spmm {
                 }
             }
             let layout = Layout::new(&[targets.len(), columns.len()], &[stride as isize, 1])?;
-            finish(columns, View::strided(sums, 0, layout)?)?;
+            finish(columns, ViewMut::strided(sums, 0, layout)?)?;
         }
         Ok(())
     }

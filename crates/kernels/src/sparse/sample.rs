@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::bucket::Section;
 use super::sweep::{MAX_LANES, Pass, from_column, vector_at};
 use crate::gemm::microkernel::Rows;
-use crate::gemm::vector::Vector;
+use crate::vector::Vector;
 
 /// `sums[slot] += left[row] · right[column]`. Both sets of rows start at the section's corner.
 pub(super) struct Sample<'a> {

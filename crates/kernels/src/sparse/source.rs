@@ -7,7 +7,7 @@ use super::sweep::panel_width;
 use crate::gemm::matrix::Matrix;
 use crate::gemm::microkernel::Rows;
 use crate::gemm::pack::{Packed, pack};
-use crate::gemm::vector::Vector;
+use crate::vector::Vector;
 use crate::{DType, Result, View};
 
 /// Packing pays once each row is used about this often.

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use crate::gemm::microkernel::Rows;
-use crate::gemm::vector::Vector;
+use crate::vector::Vector;
 
 /// The most lanes that a vector has.
 pub(super) const MAX_LANES: usize = 16;

@@ -1,8 +1,9 @@
 //! A bucket's values, which are widened a few at a time so that each pass exists only for `f32`.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
-use crate::gemm::vector::{Float, LINE, MOVER_LANES, Vector, prefetch, with_float};
+use crate::vector::{Float, LINE, MOVER_LANES, Vector, prefetch, with_float};
 use crate::{DType, View};
 
 /// The most values that are widened at once.
@@ -20,29 +21,45 @@ impl Values {
         Self { first: values.as_ptr(), dtype: values.dtype() }
     }
 
-    /// The most that [`Self::floats`] gives.
-    pub(super) fn most_at_once(self) -> usize {
-        if self.dtype == DType::F32 { usize::MAX } else { WIDENED }
+    /// A reader of the values before `end`.
+    #[inline(always)]
+    pub(super) fn floats(self, end: usize) -> Floats {
+        Floats { values: self, end, widened: 0..0, buffer: [MaybeUninit::uninit(); WIDENED] }
     }
+}
 
-    /// The address of `len` values from `start` on as `f32`s, where they lie or in `buffer`.
+/// Values as `f32`s, where they lie or in a buffer, which is filled ahead of what is asked for.
+pub(super) struct Floats {
+    values: Values,
+    end: usize,
+    /// Those that the buffer holds.
+    widened: Range<usize>,
+    buffer: [MaybeUninit<f32>; WIDENED],
+}
+
+impl Floats {
+    /// The address of the values from `start` on, and how many follow it: `least`, or more.
     ///
     /// # Safety
-    /// The CPU must have `V`'s instructions, and those values must exist and lie in one run.
+    /// The CPU must have `V`'s instructions, and all the values before the end must exist. `least`
+    /// of them, at most [`WIDENED`], must follow `start`, and `start` may not fall between calls.
     #[inline(always)]
-    pub(super) unsafe fn floats<V: Vector>(
-        self,
+    pub(super) unsafe fn at<V: Vector>(
+        &mut self,
         start: usize,
-        len: usize,
-        buffer: &mut [MaybeUninit<f32>; WIDENED],
-    ) -> *const f32 {
-        let from = self.first.wrapping_add(start * self.dtype.size());
-        if self.dtype == DType::F32 {
-            return from.cast();
+        least: usize,
+    ) -> (*const f32, usize) {
+        let Values { first, dtype } = self.values;
+        if dtype == DType::F32 {
+            return (first.cast::<f32>().wrapping_add(start), self.end - start);
         }
-        // SAFETY: the caller's promise is the same.
-        unsafe { widen::<V::Mover>(from, self.dtype, &mut buffer[..len]) };
-        buffer.as_ptr().cast()
+        if start + least > self.widened.end {
+            self.widened = start..self.end.min(start + WIDENED);
+            let from = first.wrapping_add(start * dtype.size());
+            // SAFETY: the caller's promise is the same.
+            unsafe { widen::<V::Mover>(from, dtype, &mut self.buffer[..self.widened.len()]) };
+        }
+        (self.buffer[start - self.widened.start..].as_ptr().cast(), self.widened.end - start)
     }
 }
 

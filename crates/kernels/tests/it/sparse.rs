@@ -56,7 +56,7 @@ impl Matrix {
         let scratch = &mut vec![0xff; spmm.multiply_scratch_bytes(n) + 1][1..];
         spmm.multiply(&self.bucket()?, values, dense, scratch, &mut |columns, sums| {
             let to = ViewMut::new(&mut product, &[self.side(), n])?.slice(1, columns)?;
-            kernels::copy(SimdLevel::PORTABLE, sums, to)
+            kernels::copy(SimdLevel::PORTABLE, sums.as_view(), to)
         })?;
         Ok(product)
     }

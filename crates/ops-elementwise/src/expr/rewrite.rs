@@ -22,7 +22,7 @@ impl Expr {
 
     /// If input 0 is only ever added to one other input, that input, and the expression in which
     /// input 0 stands for their sum.
-    #[doc(hidden)] // For `ops-matmul`.
+    #[doc(hidden)] // For `ops-matmul` and `ops-sparse`.
     pub fn without_first_addition(&self) -> Option<(usize, Self)> {
         let (mut addend, mut has_other_use) = (None, false);
         let rest = self.rewritten(&mut |part| {

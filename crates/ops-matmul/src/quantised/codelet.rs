@@ -55,24 +55,25 @@ impl Lhs {
 }
 
 impl QuantisedMatMul {
+    /// The type in which a matrix unit takes both operands.
+    fn multiplied_type(&self) -> DType {
+        match (self.lhs.stays_floats(), self.format.elements) {
+            (true, PackedElements::Bf16) => DType::BF16,
+            (true, _) => DType::F32,
+            (false, _) => DType::I8,
+        }
+    }
+
     /// The cycles of a block of `rows` by `columns`.
     pub(super) fn block_cycles(&self, target: &Target, [rows, columns]: [usize; 2]) -> u64 {
         let (inner, outputs) = (self.format.inner, rows.saturating_mul(columns));
         let rounded = if let Lhs::Rounded(block) = self.lhs { inner.div_ceil(block) } else { 0 };
         let epilogue = self.epilogue.as_ref().map_or(0.0, MapProgram::cycles_per_element);
         if !target.follows_cpu() {
-            let product = match (self.lhs.stays_floats(), self.format.elements) {
-                (true, PackedElements::Bf16) => {
-                    product_cycles(target, [DType::BF16, DType::F32], [1, rows, inner, columns])
-                }
-                (true, _) => {
-                    product_cycles(target, [DType::F32, DType::F32], [1, rows, inner, columns])
-                        + (inner * columns * WIDENING_CYCLES) as u64
-                }
-                (false, _) => {
-                    product_cycles(target, [DType::I8, DType::F32], [1, rows, inner, columns])
-                }
-            };
+            let dtype = self.multiplied_type();
+            let widening = if dtype == DType::F32 { inner * columns * WIDENING_CYCLES } else { 0 };
+            let product = product_cycles(target, [dtype, DType::F32], [1, rows, inner, columns])
+                + widening as u64;
             // A pass to scale each block's sums, and two over the activations that are rounded.
             let passes = outputs * rounded.max(1) + rows * inner * 2 * rounded.min(1);
             return product
@@ -180,5 +181,10 @@ impl Codelet for QuantisedMatMul {
 
     fn cycles(&self, vertex: &VertexInfo<'_>) -> u64 {
         self.block_cycles(vertex.target(), [0, 1].map(|dim| vertex.shape(OUTPUT)[dim]))
+    }
+
+    fn products(&self, vertex: &VertexInfo<'_>) -> Option<(u64, DType)> {
+        let count = vertex.len(OUTPUT).saturating_mul(self.format.inner);
+        Some((count as u64, self.multiplied_type()))
     }
 }

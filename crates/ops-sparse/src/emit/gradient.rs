@@ -7,7 +7,8 @@ use tilegraph::{CloneMethod, ComputeSet, DType, Graph, Sequence, Tensor, TileMap
 
 use super::readable;
 use super::ring::{Ring, bucket_words, copy_of};
-use crate::codelet::{Args, Finish, Format, SampledMatMul, SumPartials};
+use crate::codelet::{Args, Format, SampledMatMul, SumPartials};
+use crate::finish::Finish;
 use crate::plan::cuts::{Cuts, scaled, shifted};
 use crate::plan::problem::float_type;
 use crate::plan::{Layout, Place};

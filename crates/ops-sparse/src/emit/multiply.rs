@@ -7,7 +7,8 @@ use tilegraph::{ComputeSet, DType, Graph, Sequence, Tensor};
 
 use super::ring::{Ring, bucket_words, copy_of};
 use super::schedule::{Schedule, Task};
-use crate::codelet::{Args, Finish, Format, SparseMatMul, SumPartials};
+use crate::codelet::{Args, Format, SparseMatMul, SumPartials};
+use crate::finish::Finish;
 use crate::plan::cuts::scaled;
 use crate::{Result, SparseTensor};
 

@@ -39,7 +39,7 @@ impl Blocking {
         let height = (m / wanted).max(for_reuse).max(for_start).min(far);
 
         // A section's dense rows stay in the nearest cache that leaves each row of sums enough work.
-        let steps = if problem.block == 1 { 9.0 } else { 64.0 };
+        let steps = if problem.block == 1 { 13.0 } else { 64.0 };
         let depth =
             if packs { (steps / density).clamp(near, far) } else { (steps / density).max(far) };
         let bands = [(m / height).ceil().min(request.tiles as f64), (k / depth).ceil()];

@@ -149,7 +149,9 @@ proptest! {
         let (x, xs) = case.dense(&mut rig, 1, if on_right { [n, m] } else { [k, n] }, false);
         let factors = numbers(9, if on_right { k } else { n });
         let scales = rig.tensor(DType::F32, &[factors.len()], &factors);
-        let options = SparseOptions::new().scales(&scales).epilogue(Epilogue::new().unary(UnaryOp::Relu));
+        let biases = numbers(10, factors.len());
+        let epilogue = Epilogue::new().add(&rig.tensor(case.dtype, &[biases.len()], &biases));
+        let options = SparseOptions::new().scales(&scales).epilogue(epilogue.unary(UnaryOp::Relu));
         let (graph, program) = (&mut rig.graph, &mut rig.program);
         let y = match on_right {
             true => dense_sparse_with(graph, &x, &a, &options, program, "y")?,
@@ -168,7 +170,8 @@ proptest! {
             let levels = Vec::from_iter(a.to_dense().unwrap().into_iter().map(f64::from));
             if on_right { multiply(x, &levels, [n, m, k]) } else { multiply(&levels, x, [m, k, n]) }
         });
-        let expected = sums.zip(factors.iter().cycle()).map(|(sum, scale)| case.round(sum * scale).max(0.0));
+        let expected = sums.zip(factors.iter().zip(&biases).cycle())
+            .map(|(sum, (scale, bias))| case.round(case.round(sum * scale) + bias).max(0.0));
         prop_assert_eq!(engine.read::<f64>(&result)?, Vec::from_iter(expected));
     }
 

@@ -123,6 +123,35 @@ fn fewer_bits_keep_a_pruned_weight_sparse() -> Result<()> {
 }
 
 #[test]
+fn a_profile_counts_the_operations_of_sparse_and_quantised_products() -> Result<()> {
+    let int8 = SessionOptions::new().weights(WeightType::Int8);
+    let on_tiles = int8.clone().target(tilegraph::Target::mk2());
+    for (density, options) in [(0.1, SessionOptions::new()), (1.0, int8), (1.0, on_tiles)] {
+        let weights = pruned(density, 1, 16);
+        let expected = 2 * 70 * weights.to_f64().iter().filter(|&&it| it != 0.0).count() as u64;
+        let session = Session::new(&on_rows(|b, x| times(b, x, "w", weights)), &options)?;
+        let counted: u64 = session.profile().steps().iter().map(|step| step.operations).sum();
+        assert!(counted.abs_diff(expected) <= expected / 100, "{counted} for {expected}");
+    }
+    Ok(())
+}
+
+#[test]
+fn outlining_leaves_pruned_weights_sparse() -> Result<()> {
+    let graph = on_rows(|b, x| {
+        (0..3).try_fold(x, |x, layer| {
+            times(b, x, &format!("w{layer}"), pruned(0.1, 1, layer)).and_then(|y| b.softmax(y, 2))
+        })
+    });
+    let (int8, x) = (SessionOptions::new().weights(WeightType::Int8), noise(&[2, 35, SIDE], 14));
+    let mut outlined = Session::new(&graph, &int8.clone().outline_threshold(0.0))?;
+    let plain = Session::new(&graph, &int8)?.run(&[("x", &x)])?;
+    assert_eq!(outlined.run(&[("x", &x)])?["y"], plain["y"]);
+    assert!(outlined.write_weight("w1", &pruned(0.1, 1, 15)).is_err(), "it was stored dense");
+    Ok(())
+}
+
+#[test]
 fn a_sparse_weight_can_be_read_but_not_written() -> Result<()> {
     let (first, next) = (pruned(0.1, 1, 10), pruned(0.1, 1, 11));
     let graph = on_rows(|b, x| times(b, x, "w", first.clone()));

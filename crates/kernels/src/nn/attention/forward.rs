@@ -5,8 +5,8 @@ use bytemuck::Zeroable;
 
 use super::blocks::{LANES, ROWS, Side, Workspace, cut, scale_columns};
 use super::{Attention, NanRows};
-use crate::gemm::vector::{LINE, prefetch_far};
 use crate::nn::arithmetic::{Arithmetic, Job, Real};
+use crate::vector::{LINE, prefetch_far};
 use crate::{Result, ViewMut};
 
 pub(super) struct Forward<'a, 'b, 'c> {

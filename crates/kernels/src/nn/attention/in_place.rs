@@ -5,8 +5,7 @@ use std::array::from_fn;
 
 use super::blocks::cut;
 use super::streamed::{CHUNK, Pitched};
-use crate::gemm::vector::{Float, LINE, MOVER_LANES, Mover, Vector, prefetch, with_float};
-use crate::gemm::with_vector;
+use crate::vector::{Float, LINE, MOVER_LANES, Mover, Vector, prefetch, with_float, with_vector};
 use crate::view::DenseRows;
 use crate::{DType, Element, SimdLevel, View};
 

@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 use super::compact::GROUP;
 use super::format::ROUNDER;
 use super::window::CHUNK;
-use crate::gemm::vector::{Vector, intrinsics};
+use crate::vector::{Vector, intrinsics};
 
 /// A register of `i32`s, whose arithmetic wraps. The rules are [`Vector`]'s.
 pub(super) trait Integers: Copy {

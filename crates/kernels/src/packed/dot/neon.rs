@@ -4,7 +4,7 @@ use std::arch::aarch64::*;
 use std::arch::asm;
 
 use super::{Dot, Dots, Integers, Isa};
-use crate::gemm::vector::{Neon, intrinsics};
+use crate::vector::{Neon, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(in crate::packed) struct Quad(int32x4_t);

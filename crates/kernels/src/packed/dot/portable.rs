@@ -3,7 +3,7 @@
 use std::array::from_fn;
 
 use super::{FourWay, Integers, Isa};
-use crate::gemm::vector::{Portable, Vector, intrinsics};
+use crate::vector::{Portable, Vector, intrinsics};
 
 /// `N` lanes, with a tile of `ROWS` by `VECTORS`. Tests choose those of other CPUs.
 #[derive(Clone, Copy)]

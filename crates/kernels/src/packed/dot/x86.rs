@@ -7,7 +7,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::{Dot, Dots, FourWay, GROUP, Integers, Isa, UnsignedInputs};
-use crate::gemm::vector::{Avx2, Avx512, intrinsics};
+use crate::vector::{Avx2, Avx512, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(in crate::packed) struct Ymm(__m256i);

@@ -119,7 +119,10 @@ impl Encoder<'_> {
         // No call may reach from one section of a pipeline into the next.
         let before = self.encoding.nodes.last().copied().flatten();
         let is_first = before.is_some_and(|it| graph[it].tags.section() != node.tags.section());
-        let can_move = !is_first && !node.is_view() && !overwritten(node).any(is_shown_elsewhere);
+        // A sparse product is planned for its own weight's pattern, which an argument would hide.
+        let is_sparse = node.op_as::<MatMul>().is_some_and(|it| it.sparse.is_some());
+        let can_move =
+            !(is_first || is_sparse || node.is_view() || overwritten(node).any(is_shown_elsewhere));
         let step = match self.symbols.get(&self.terms) {
             _ if !can_move => ScheduledNode::FIXED,
             Some(&step) => step,

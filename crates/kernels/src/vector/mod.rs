@@ -1,4 +1,4 @@
-//! The few vector operations that a product needs, and the tile shape of each instruction set.
+//! The few vector operations that the products and convolutions need, and the tile shape of each instruction set.
 
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -16,6 +16,23 @@ pub(crate) use x86::{Avx2, Avx512};
 
 /// Bytes in a cache line.
 pub(crate) const LINE: usize = 64;
+
+/// Evaluates an expression with `$V` naming the [`Vector`] of a level.
+macro_rules! with_vector {
+    ($level:expr, $V:ident => $body:expr) => {
+        with_vector!(@arms $level, $V, $body,
+            Portable, "x86_64" Avx2, "x86_64" Avx512, "aarch64" Neon)
+    };
+    (@arms $level:expr, $V:ident, $body:expr, $($($arch:literal)? $kind:ident),*) => {
+        match $level.kind() {
+            $($(#[cfg(target_arch = $arch)])? $crate::simd::Kind::$kind => {
+                type $V = $crate::vector::$kind;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use with_vector;
 
 /// A register of `f32`s.
 ///
