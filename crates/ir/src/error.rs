@@ -56,6 +56,12 @@ pub enum Error {
     #[error("the {what} is {value} at step {step}; check the data, or lower the learning rate")]
     #[non_exhaustive]
     Diverged { what: &'static str, value: f64, step: u64 },
+    #[error(
+        "the pipeline has {stages} stages, and so needs at least {stages} micro-batches in a run, but there \
+         are {batches}; give it more, or use fewer chips"
+    )]
+    #[non_exhaustive]
+    TooFewMicroBatches { stages: usize, batches: usize },
     #[error("the run was cancelled")]
     Cancelled,
     #[error("the graph is ill-formed after `{pass}`, which is a bug in this crate: {problem}")]

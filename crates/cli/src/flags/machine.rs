@@ -1,5 +1,6 @@
 //! The flags that say how a model is laid out on a tile machine.
 
+use std::fmt::Display;
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, bail};
@@ -83,6 +84,15 @@ impl DeploymentFlags {
             !target.is_host(),
             "{flag} is about chips, which the host has none of; give a --target and --ipus"
         );
+        if let Some((prefix, chip)) = self.place.iter().max_by_key(|it| it.1) {
+            let chips = target.chips();
+            anyhow::ensure!(
+                *chip < chips,
+                "`{prefix}` is placed on chip {chip}, but the target's last chip is {}; give --ipus {}",
+                chips - 1,
+                chip.saturating_add(1)
+            );
+        }
         Ok(())
     }
 
@@ -90,6 +100,22 @@ impl DeploymentFlags {
         let options = options.pipeline(self.pipeline).replicas(self.replicas.get());
         self.place.iter().fold(options, |it, (prefix, chip)| it.place(prefix, *chip))
     }
+}
+
+/// If a pipeline was refused for having more stages than micro-batches, those two numbers.
+pub(crate) fn stages_short_of_batches(error: &anyhow::Error) -> Option<[usize; 2]> {
+    match error.downcast_ref::<ir::Error>()?.innermost() {
+        &ir::Error::TooFewMicroBatches { stages, batches, .. } => Some([stages, batches]),
+        _ => None,
+    }
+}
+
+/// That refusal, with the `flags` that cure it.
+pub(crate) fn too_few_batches(stages: usize, batches: usize, flags: impl Display) -> anyhow::Error {
+    anyhow::anyhow!(
+        "the pipeline has {stages} stages, and so needs at least {stages} micro-batches on each replica, \
+         but there are {batches}; give {flags}, or use fewer chips"
+    )
 }
 
 fn partials(text: &str) -> Result<DType> {

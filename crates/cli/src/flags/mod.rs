@@ -11,7 +11,7 @@ use std::fmt;
 
 pub(crate) use job::{BitsFlags, CompilerFlags, JobFlags, Weights};
 pub(crate) use lists::spread_lists;
-pub(crate) use machine::{DeploymentFlags, PlanFlags};
+pub(crate) use machine::{DeploymentFlags, PlanFlags, stages_short_of_batches, too_few_batches};
 pub(crate) use model::{ShapeFlags, input_paths, read_inputs};
 pub(crate) use source::{AnyModel, SourceFlags, TextModelFlags};
 pub(crate) use values::{device_type, find_target, float_type};

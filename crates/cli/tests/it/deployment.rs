@@ -55,6 +55,11 @@ fn a_deployment_is_profiled_shown_again_and_compared() {
     );
     let compared = run("compare a/profile.json b/profile.json").success();
     assert!(compared.contains("B / A") && compared.contains("encoder.layer.3"), "{compared}");
+    // B has twice the samples, so its time alone would understate its gain.
+    let totals = &run("compare a b --json").json()["totals"];
+    assert_eq!(totals[0], json!(["samples", [64, 128]]));
+    assert_eq!(totals[1][1][1], (1e9 / rate).round());
+    assert!(shown.contains(&format!("{rate:.1} samples a second, with 128 in an update")));
     assert!(run("compare a/profile.json small.toml").failure(1).contains("small.toml"));
 }
 
@@ -74,6 +79,24 @@ fn the_flags_that_an_overflow_suggests_do_fit() {
     // They are added to the first flags as they stand.
     let fitted = tilegraph_in(folder.path(), &format!("{command} --dim batch=128 {flags}")).json();
     assert_eq!(fitted["fits"], true);
+}
+
+#[test]
+fn a_pipeline_is_advised_a_micro_batch_for_each_stage() {
+    let folder = folder();
+    let run = |command: &str| tilegraph_in(folder.path(), command);
+    let small = fs::read_to_string(folder.path().join("small.toml")).unwrap();
+    fs::write(folder.path().join("small.toml"), small.replace("400000", "200000")).unwrap();
+    let command = format!("{PROFILE} --dim batch=1 --train --optimizer adamw --pipeline");
+    let error = run(&command).failure(1);
+    let flags = error.lines().last().unwrap();
+    assert!(flags.contains("--accumulate") && !flags.contains("--ipus 1"), "{error}");
+    assert_eq!(run(&format!("{command} {flags} --json")).json()["fits"], true);
+
+    let error = run(&format!("{PROFILE} --dim batch=1 --pipeline --ipus 2")).failure(1);
+    assert!(error.contains("but there are 1; give --accumulate"), "{error}");
+    let error = run(&format!("{PROFILE} --dim batch=1 --place encoder.layer.2=2")).failure(1);
+    assert!(error.contains("give --ipus 3"), "{error}");
 }
 
 #[test]

@@ -8,13 +8,14 @@ use crate::Session;
 impl Trainer {
     /// The memory, exchange and cycles of one replica in a whole step: its
     /// [micro-batches](crate::Training::micro_batches), or else one run of the graph, and then the update.
+    /// It knows its [samples](Profile::samples), unless the inputs have no dimension of them.
     pub fn profile(&self) -> Profile {
-        joined(self.sessions().map(|session| session.profile().clone()))
+        self.joined(self.sessions().map(|session| session.profile().clone()))
     }
 
     /// That profile, with the times that [timed](Self::set_timing) steps have measured on this CPU.
     pub fn timed_profile(&self) -> Profile {
-        joined(self.sessions().map(Session::timed_profile))
+        self.joined(self.sessions().map(Session::timed_profile))
     }
 
     /// Whether steps measure their times. Either value forgets the measurements so far.
@@ -28,14 +29,11 @@ impl Trainer {
         self.profile().max_tile_memory().total()
     }
 
-    /// The samples of all the replicas in the step that the profile shows.
-    pub fn profiled_samples(&self) -> usize {
+    fn joined(&self, profiles: impl Iterator<Item = Profile>) -> Profile {
+        let whole =
+            profiles.reduce(|all, next| all.followed_by(&next).expect("they have one target"));
         let runs = self.options.batches.unwrap_or(1).saturating_mul(self.options.replicas);
-        runs.saturating_mul(self.plan.rows.unwrap_or(1))
+        let samples = self.plan.rows.map(|rows| rows.saturating_mul(runs));
+        samples.into_iter().fold(whole.expect("a trainer has a session"), Profile::with_samples)
     }
-}
-
-fn joined(profiles: impl Iterator<Item = Profile>) -> Profile {
-    let whole = profiles.reduce(|all, next| all.followed_by(&next).expect("they have one target"));
-    whole.expect("a trainer has a session")
 }

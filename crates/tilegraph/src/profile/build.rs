@@ -22,6 +22,7 @@ impl Analysis {
             version: json::VERSION,
             target: (*compiled.target).clone(),
             replicas: compiled.replicas,
+            samples: None,
             labels: compiled.labels.clone(),
             findings: Vec::new(),
             blocks,

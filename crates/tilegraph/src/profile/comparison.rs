@@ -19,7 +19,7 @@ pub struct Comparison {
     pub targets: [String; 2],
     /// Whether each fits its machine.
     pub fits: [bool; 2],
-    /// The time, the cycles by kind, the exchange and the memory.
+    /// The samples if both know them, the time, the cycles by kind, the exchange and the memory.
     pub totals: Vec<Row>,
     /// The cycles of each outermost layer. One that a profile lacks has 0 there.
     pub layers: Vec<Row>,
@@ -36,7 +36,11 @@ impl Profile {
         Comparison {
             targets: both.map(Self::machine),
             fits: both.map(Self::fits),
-            totals: paired(both.map(Self::totals)),
+            totals: throughput(both)
+                .into_iter()
+                .flatten()
+                .chain(paired(both.map(Self::totals)))
+                .collect(),
             layers: paired(both.map(|it| cycles(outermost(it.layers())))),
             operators: paired(both.map(|it| cycles(it.operators()))),
         }
@@ -64,6 +68,14 @@ impl Profile {
         rows.extend(bytes.map(|(which, bytes)| (format!("bytes {which}"), bytes)));
         rows
     }
+}
+
+/// Two profiles may cover different numbers of samples, and their times alone would then mislead.
+fn throughput(both: [&Profile; 2]) -> Option<[Row; 2]> {
+    let [first, second] = both.map(|it| Some((it.samples()? as u64, it.samples_per_second()?)));
+    let both = [first?, second?];
+    let each = both.map(|(_, rate)| (1e9 / rate).round() as u64);
+    Some([("samples".into(), both.map(|it| it.0)), ("nanoseconds for each sample".into(), each)])
 }
 
 /// The parts of the whole, with any that holds most of it replaced by its own parts.

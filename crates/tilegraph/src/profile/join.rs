@@ -8,7 +8,8 @@ use crate::{Error, Result};
 
 impl Profile {
     /// The profile of these programs and then `next`'s, as if they had been compiled together. What
-    /// either keeps on a tile stays there during the other, and a shared tensor counts once.
+    /// either keeps on a tile stays there during the other, and a shared tensor counts once. Its
+    /// [samples](Self::samples) are not known.
     pub fn followed_by(&self, next: &Self) -> Result<Self> {
         if self.target() != next.target() || self.replicas() != next.replicas() {
             let [first, second] =
@@ -51,6 +52,7 @@ impl Profile {
             ..code(first.memory).plus(code(second.memory))
         });
         let fixed = fixed.collect();
+        all.samples = None;
         all.blocks.extend(next.blocks);
         all.events.extend(next.events);
         all.steps.extend(next.steps);

@@ -10,7 +10,7 @@ use crate::{Error, Result};
 pub(super) const VERSION: u32 = 2;
 
 impl Profile {
-    /// The whole profile as one line of JSON: a `version`, the `target`, `replicas`, and a list for each of
+    /// The whole profile as one line of JSON: a `version`, the `target`, `replicas`, any `samples`, and a list for each of
     /// `labels`, `findings`, `blocks`, `events`, `steps`, `variables` and `tiles`, with the fields of their types.
     pub fn to_json(&self) -> String {
         serde_json::to_string(&self.0).expect("a profile is only numbers, text and lists")

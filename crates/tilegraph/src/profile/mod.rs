@@ -73,6 +73,8 @@ struct Contents {
     target: Target,
     #[serde(default = "one")]
     replicas: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    samples: Option<usize>,
     #[serde(default)]
     labels: Vec<Label>,
     findings: Vec<Finding>,
@@ -96,6 +98,25 @@ impl Profile {
     /// The number of [equal machines](crate::Graph::set_replicas). Every figure is that of one.
     pub fn replicas(&self) -> usize {
         self.0.replicas
+    }
+
+    /// The same, knowing that its programs take this many samples, over all the replicas.
+    #[must_use]
+    pub fn with_samples(mut self, samples: usize) -> Self {
+        self.0.samples = Some(samples);
+        self
+    }
+
+    /// The samples that its programs take, if that was [given](Self::with_samples).
+    pub fn samples(&self) -> Option<usize> {
+        self.0.samples
+    }
+
+    /// Those samples over its [seconds](Self::seconds), on a tile machine.
+    pub fn samples_per_second(&self) -> Option<f64> {
+        let samples =
+            self.samples().filter(|_| !self.target().is_host() && self.seconds() > 0.0)?;
+        Some(samples as f64 / self.seconds())
     }
 
     /// The labels that [events](Event::label) refer to.

@@ -75,7 +75,9 @@ impl Timed for Row {
                 &training.micro_batches(runs).optimizer_state(state),
                 &options,
             )?;
-            (trainer.profile(), trainer.profiled_samples())
+            let profile = trainer.profile();
+            let samples = profile.samples().context("the model has no dimension of samples")?;
+            (profile, samples)
         } else {
             // A pipeline that serves requests is always full.
             let runs = if chips > 1 { runs.max(100 * chips) } else { 1 };

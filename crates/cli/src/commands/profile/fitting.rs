@@ -3,8 +3,8 @@
 use anyhow::Result;
 use ir::{Fit, OptimizerState, Target};
 
-use super::Profile;
-use crate::flags::AnyModel;
+use super::{Profile, throughput};
+use crate::flags::{AnyModel, stages_short_of_batches};
 use crate::job::Job;
 use crate::output::note;
 
@@ -22,10 +22,6 @@ impl Profile {
         fit.is_half = (!self.train && !self.bits.are_given()).then_some(false);
         if self.has_fixed_chips() {
             fit.max_chips = fit.chips;
-        } else if self.deployment.pipeline {
-            // A tied head takes two more stages.
-            fit.max_chips =
-                if self.train { (self.accumulate.get() - 1) / 2 } else { self.accumulate.get() };
         }
         fit
     }
@@ -34,10 +30,10 @@ impl Profile {
         !self.deployment.place.is_empty() || self.compiler.plans.is_by_chip()
     }
 
-    /// As many as keep the samples of an update what the flags made them.
-    pub(super) fn micro_batches(&self, model: &AnyModel, fit: &Fit) -> usize {
+    /// As many as keep the samples of an update what the flags made them, or a few more.
+    fn micro_batches(&self, model: &AnyModel, fit: &Fit) -> usize {
         let given = self.shapes.samples(model).map(|dim| dim.1).zip(fit.micro_batch);
-        given.map_or(self.accumulate.get(), |(given, now)| {
+        given.filter(|_| self.train).map_or(self.accumulate.get(), |(given, now)| {
             self.accumulate.get().saturating_mul(given).div_ceil(now.max(1))
         })
     }
@@ -50,27 +46,33 @@ impl Profile {
         (start, overflowing): (Fit, &tilegraph::Profile),
         job: &mut Job<'_>,
     ) -> Result<()> {
-        let (given, mut samples) = (self.given_settings(target, model), Vec::new());
+        let (given, mut trials) = (self.given_settings(target, model), Vec::new());
         let found = start.search(overflowing, |trial| -> Result<_> {
-            note(format_args!(
-                "looking for settings that fit: {}",
-                self.flags_for(model, &given, trial).join(" ")
-            ));
-            let deployed = self.deploy(target, model, trial)?;
-            samples.push((*trial, deployed.samples));
-            Ok(deployed.profile)
+            let mut batches = self.micro_batches(model, trial);
+            let flags = self.flags_for(model, &given, trial, batches);
+            note(format_args!("looking for settings that fit: {}", flags.join(" ")));
+            let mut deployed = self.deploy(target, model, trial, batches);
+            // More chips make more stages, each of which needs a micro-batch.
+            while let Some([stages, _]) = deployed.as_ref().err().and_then(stages_short_of_batches)
+            {
+                (batches, deployed) = (stages, self.deploy(target, model, trial, stages));
+            }
+            trials.push((*trial, batches));
+            Ok(deployed?.profile)
         });
         // A model may refuse another batch size, which is no fault of the flags that were given.
         let found = found.unwrap_or_else(|error| {
             note(format_args!("that failed: {error:#}"));
             None
         });
-        let flags = found.as_ref().map(|found| self.flags_for(model, &given, &found.0));
+        let flags = found.as_ref().and_then(|(fit, _)| {
+            let &(_, batches) = trials.iter().find(|trial| trial.0 == *fit)?;
+            Some(self.flags_for(model, &given, fit, batches))
+        });
         job.advice = Some(match flags.as_ref().zip(found) {
-            Some((flags, (fit, profile))) => format!(
-                "it fits, at a modelled {:.1} samples a second, with these flags added:\n  {}",
-                samples.iter().find(|it| it.0 == fit).map_or(0, |it| it.1) as f64
-                    / profile.seconds(),
+            Some((flags, (_, profile))) => format!(
+                "it fits{} if these flags are added:\n  {}",
+                throughput(&profile).map(|it| format!(", at a modelled {it},")).unwrap_or_default(),
                 flags.join(" ")
             ),
             None => "a search found no settings with which it fits".into(),
@@ -80,7 +82,7 @@ impl Profile {
     }
 
     /// The words of the flags in which `fit` differs from what is `given`.
-    fn flags_for(&self, model: &AnyModel, given: &Fit, fit: &Fit) -> Vec<String> {
+    fn flags_for(&self, model: &AnyModel, given: &Fit, fit: &Fit, batches: usize) -> Vec<String> {
         let mut words = Vec::new();
         let mut flag = |is_new: bool, text: String| {
             words.extend(text.split(' ').filter(|_| is_new).map(String::from))
@@ -98,10 +100,10 @@ impl Profile {
             fit.memory_proportion != given.memory_proportion,
             format!("--memory-proportion {proportion}"),
         );
+        flag(batches != self.accumulate.get(), format!("--accumulate {batches}"));
         if let Some(((name, _), samples)) =
             self.shapes.samples(model).zip(fit.micro_batch).filter(|it| it.0.1 != it.1)
         {
-            flag(self.train, format!("--accumulate {}", self.micro_batches(model, fit)));
             words.extend(["--dim".into(), format!("{name}={samples}")]);
         }
         words

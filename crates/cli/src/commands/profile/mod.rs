@@ -11,12 +11,13 @@ use ir::{DType, Fit, Graph, Loss, Session, SessionOptions, Target, Trainer, Trai
 use models::{GeneratorOptions, Head};
 pub(crate) use stored::Compare;
 use tilegraph::Executable;
+use tilegraph::profile::Phase;
 
 use super::train::Family;
 use crate::files::Files;
 use crate::flags::{
     AnyModel, BitsFlags, CompilerFlags, DeploymentFlags, JobFlags, ShapeFlags, SourceFlags,
-    ensure_usage, hiding,
+    ensure_usage, hiding, stages_short_of_batches, too_few_batches,
 };
 use crate::job::Job;
 
@@ -64,8 +65,6 @@ pub(crate) struct Profile {
 struct Deployed {
     parts: Vec<Executable>,
     profile: tilegraph::Profile,
-    /// Those of all the replicas in what the profile covers.
-    samples: usize,
 }
 
 impl Profile {
@@ -90,8 +89,9 @@ impl Profile {
         if self.train && flags.ipus.is_none() && !target.is_host() && !self.has_fixed_chips() {
             deployed = self.on_fewest_chips(&target, &model, &mut fit, &mut job)?;
         }
-        let Deployed { parts, profile, samples } =
-            deployed.map_or_else(|| self.deploy(&target, &model, &fit), Ok)?;
+        let as_given = || self.deploy(&target, &model, &fit, self.accumulate.get());
+        let Deployed { parts, profile } =
+            deployed.map_or_else(as_given, Ok).map_err(naming_accumulate)?;
         job.has_compiled();
         if self.generates(&model)?.is_some() {
             if !profile.fits() && !flags.allow_out_of_memory {
@@ -99,23 +99,17 @@ impl Profile {
             }
             return report_generation(job, &parts);
         }
-        let rate = (!target.is_host() && profile.seconds() > 0.0)
-            .then(|| samples as f64 / profile.seconds());
-        job.record("samples_per_second", rate);
+        job.record("samples_per_second", profile.samples_per_second());
         if !profile.fits() && !flags.allow_out_of_memory {
             self.advise(&target, &model, (fit, &profile), &mut job)?;
         }
+        let rate = throughput(&profile);
         job.compiled_parts(&Vec::from_iter(&parts), || profile)?;
-        if let Some(rate) = rate {
-            let what = if self.train { "an update" } else { "a run" };
-            job.say(format_args!(
-                "modelled: {rate:.1} samples a second, with {samples} in {what}"
-            ))?;
-        }
+        rate.into_iter().try_for_each(|rate| job.say(format_args!("modelled: {rate}")))?;
         job.finish()
     }
 
-    fn options(&self, target: &Target, fit: &Fit) -> Result<SessionOptions> {
+    fn options(&self, target: &Target, fit: &Fit, batches: usize) -> Result<SessionOptions> {
         let options =
             self.job.session_options(target.clone().with_chips(fit.chips)?, &self.compiler);
         let options = self.deployment.apply(options).recompute(fit.recompute == Some(true));
@@ -130,7 +124,7 @@ impl Profile {
             if fit.is_half == Some(true) { options.precision(DType::F16) } else { options };
         Ok(match (self.train, self.deployment.pipeline) {
             (true, _) => options,
-            (false, true) => self.bits.apply(options).batches_per_run(self.accumulate.get()),
+            (false, true) => self.bits.apply(options).batches_per_run(batches),
             (false, false) => self.bits.apply(options),
         })
     }
@@ -159,10 +153,17 @@ impl Profile {
         Ok((is_decoder && defined.head()? == Some(Head::Language)).then_some(defined))
     }
 
-    fn deploy(&self, target: &Target, model: &AnyModel, fit: &Fit) -> Result<Deployed> {
+    /// Compiles the model for runs of so many micro-batches.
+    fn deploy(
+        &self,
+        target: &Target,
+        model: &AnyModel,
+        fit: &Fit,
+        batches: usize,
+    ) -> Result<Deployed> {
         if let Some(decoder) = self.generates(model)? {
             let ([batch, length], options) =
-                (self.shapes.batch(model, self.context)?, self.options(target, fit)?);
+                (self.shapes.batch(model, self.context)?, self.options(target, fit, batches)?);
             let cache =
                 GeneratorOptions::new().session_options(options.clone()).cache_type_of(decoder);
             let samples = fit.micro_batch.unwrap_or(batch);
@@ -175,35 +176,33 @@ impl Profile {
             // The prompt stands for both, unless only the step overflows.
             let profile =
                 parts.iter().find(|it| !it.profile().fits()).unwrap_or(&parts[0]).profile().clone();
-            return Ok(Deployed { parts, profile, samples });
+            return Ok(Deployed { parts, profile: profile.with_samples(samples) });
         }
-        let (graph, options) = (self.graph(model, fit)?, self.options(target, fit)?);
+        let (graph, options) = (self.graph(model, fit)?, self.options(target, fit, batches)?);
         if !self.train {
             let executable = Session::new(&graph, &options)?.executable().clone();
             let rows = graph.inputs().next().and_then(|input| input.1.shape().first().copied());
-            let batches = if self.deployment.pipeline { self.accumulate.get() } else { 1 };
             let samples = rows
                 .unwrap_or(1)
                 .saturating_mul(batches)
                 .saturating_mul(self.deployment.replicas.get());
             return Ok(Deployed {
-                profile: executable.profile().clone(),
+                profile: executable.profile().clone().with_samples(samples),
                 parts: vec![executable],
-                samples,
             });
         }
         let training =
             Training::new(Loss::l1_norm(), self.optimizer.with_rate(0.01)).guess_parameters(true);
         let training = self.bits.precision.into_iter().fold(training, Training::precision);
         let training = fit.optimizer_state.into_iter().fold(training, Training::optimizer_state);
-        let runs = Some(self.micro_batches(model, fit)).filter(|&runs| runs > 1);
+        let runs = Some(batches).filter(|&runs| runs > 1);
         let trainer = Trainer::new(
             &graph,
             &runs.into_iter().fold(training, Training::micro_batches),
             &options,
         )?;
         let parts = trainer.sessions().map(|session| session.executable().clone()).collect();
-        Ok(Deployed { parts, profile: trainer.profile(), samples: trainer.profiled_samples() })
+        Ok(Deployed { parts, profile: trainer.profile() })
     }
 
     fn on_fewest_chips(
@@ -215,8 +214,12 @@ impl Profile {
     ) -> Result<Option<Deployed>> {
         let mut last = None;
         let chips = Fit::fewest_chips(*fit, |trial| -> Result<_> {
-            Ok(last.insert(self.deploy(target, model, trial)?).profile.clone())
-        })?;
+            let deployed = self.deploy(target, model, trial, self.accumulate.get())?;
+            Ok(last.insert(deployed).profile.clone())
+        });
+        // More chips would need more micro-batches, which only the search for other flags may add.
+        let chips =
+            chips.or_else(|error| stages_short_of_batches(&error).map(|_| None).ok_or(error))?;
         fit.chips = chips.unwrap_or(fit.chips);
         job.record("fewest_chips", chips);
         job.say(match chips {
@@ -225,6 +228,23 @@ impl Profile {
             None => "more chips alone do not make training fit".into(),
         })?;
         Ok(last.filter(|_| chips.is_some()))
+    }
+}
+
+/// Such as "2400.0 samples a second, with 64 in a run".
+fn throughput(profile: &tilegraph::Profile) -> Option<String> {
+    let (rate, samples) = (profile.samples_per_second()?, profile.samples()?);
+    let updates = profile.labels().iter().any(|label| label.phase == Phase::Update);
+    let what = if updates { "an update" } else { "a run" };
+    Some(format!("{rate:.1} samples a second, with {samples} in {what}"))
+}
+
+fn naming_accumulate(error: anyhow::Error) -> anyhow::Error {
+    match stages_short_of_batches(&error) {
+        Some([stages, batches]) => {
+            too_few_batches(stages, batches, format_args!("--accumulate {stages}"))
+        }
+        None => error,
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::ValueHint;
 
-use super::Profile;
+use super::{Profile, throughput};
 use crate::flags::ensure_usage;
 use crate::job::{Job, PROFILE_FILES};
 
@@ -63,7 +63,10 @@ impl Profile {
         );
         let (profile, mut job) = (read(&self.source.model)?, Job::untimed(job, out));
         job.answers_overflow = true;
+        job.record("samples_per_second", profile.samples_per_second());
+        let rate = throughput(&profile);
         job.profiled(Some(profile))?;
+        rate.into_iter().try_for_each(|rate| job.say(format_args!("modelled: {rate}")))?;
         job.finish()
     }
 }

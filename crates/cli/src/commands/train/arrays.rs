@@ -10,6 +10,7 @@ use super::Train;
 use super::course::Course;
 use super::destinations::Destinations;
 use super::samples::Samples;
+use crate::flags::{stages_short_of_batches, too_few_batches};
 use crate::job::Job;
 
 struct OnArrays<'a> {
@@ -50,7 +51,17 @@ impl Train {
             .pack_sequences(packs);
 
         let mut job = Job::start(&self.job, out);
-        let trainer = Trainer::new(&samples.graph(model)?, &training, options)?;
+        let trainer =
+            Trainer::new(&samples.graph(model)?, &training, options).map_err(|error| {
+                let error = anyhow::Error::from(error);
+                stages_short_of_batches(&error).map_or(error, |[stages, batches]| {
+                    too_few_batches(
+                        stages,
+                        batches,
+                        samples.flags_for_runs(model, stages, machines),
+                    )
+                })
+            })?;
         match (samples.check(&trainer), &self.data.labels) {
             (Err(error @ ir::Error::LabelOutOfRange { .. }), Some(path)) => {
                 return Err(error).context(path.display().to_string());

@@ -192,10 +192,7 @@ impl Samples {
             arrays.push((Trainer::LABELS.into(), ArrayFile::new(path).read(Trainer::LABELS)?));
         }
 
-        let fixed = model.inputs().iter().find_map(|input| match input.dims()?.first()? {
-            &Dim::Fixed(rows) => Some(rows),
-            _ => None,
-        });
+        let fixed = fixed_rows(model);
         let parts = flags.accumulate.get().saturating_mul(machines);
         let usual = fixed.map_or(DEFAULT_BATCH_SIZE, |rows| rows.saturating_mul(parts));
         let batch_size = flags.batch_size.map_or(usual, NonZeroUsize::get).min(count.unwrap_or(1));
@@ -218,6 +215,17 @@ impl Samples {
     /// Whether a batch takes more than one run.
     pub(super) fn accumulates(&self) -> bool {
         self.batch_size > self.rows
+    }
+
+    /// The flags that would give each of the `machines` this many runs in a step.
+    pub(super) fn flags_for_runs(&self, model: &Model, runs: usize, machines: usize) -> String {
+        let least = fixed_rows(model).unwrap_or(1).saturating_mul(runs).saturating_mul(machines);
+        match self.batch_size < least {
+            true => format!(
+                "--accumulate {runs}, and a --batch-size and data of at least {least} samples"
+            ),
+            false => format!("--accumulate {runs}"),
+        }
     }
 
     /// The whole runs in a batch.
@@ -320,4 +328,12 @@ impl Samples {
         }
         Ok(take(&borrowed(&arrays))?)
     }
+}
+
+/// The samples in a run, if the model's file has fixed that number.
+fn fixed_rows(model: &Model) -> Option<usize> {
+    model.inputs().iter().find_map(|input| match input.dims()?.first()? {
+        &Dim::Fixed(rows) => Some(rows),
+        _ => None,
+    })
 }

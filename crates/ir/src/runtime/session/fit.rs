@@ -85,15 +85,16 @@ impl Fit {
     /// From these settings, which gave the `overflowing` profile, finds some whose profile fits, and returns both.
     ///
     /// Each trial changes the one setting that bears most on the fullest tile, and adds chips only if nothing else is
-    /// likely to do. `compile` must [allow overflows](tilegraph::CompileOptions::allow_out_of_memory).
+    /// likely to do. Changes that later ones have made needless are then undone. `compile` must [allow overflows](tilegraph::CompileOptions::allow_out_of_memory).
     pub fn search<E>(
         mut self,
         overflowing: &Profile,
         mut compile: impl FnMut(&Self) -> Result<Profile, E>,
     ) -> Result<Option<(Self, Profile)>, E> {
         let (start, mut profile, mut in_vain) = (self, overflowing.clone(), 0);
+        let (mut overflowed, mut may_shrink) = (vec![start], true);
         for _ in 0..MAX_TRIALS {
-            let mut next = self.relieved(&profile);
+            let mut next = self.relieved(&profile, may_shrink || self.chips >= self.max_chips);
             if next.chips > self.max_chips.max(self.chips) || in_vain == PATIENCE {
                 if self.is_half != Some(false) {
                     break;
@@ -102,25 +103,51 @@ impl Fit {
             }
             let tried = compile(&next)?;
             if tried.fits() {
-                // Fewer samples or more chips may have made the earlier changes, which cost speed, needless.
-                let plainer = Self {
-                    recompute: start.recompute,
-                    memory_proportion: start.memory_proportion,
-                    ..next
-                };
-                let is_new = plainer != next
-                    && (next.micro_batch, next.chips) != (start.micro_batch, start.chips);
-                let other = is_new.then(|| compile(&plainer)).transpose()?.filter(Profile::fits);
-                return Ok(Some(other.map_or((next, tried), |profile| (plainer, profile))));
+                return next.with_fewest_changes(tried, &overflowed, compile).map(Some);
             }
-            let is_better = tried.max_tile_memory().total() < profile.max_tile_memory().total();
-            in_vain += usize::from(next.chips > self.chips && !is_better);
+            overflowed.push(next);
+            let [before, after] = [&profile, &tried].map(|it| it.max_tile_memory().total());
+            in_vain += usize::from(next.chips > self.chips && after >= before);
+            // A micro-batch is at least halved, so all smaller ones together would save no more than this one did.
+            let capacity = tried.target().bytes_per_tile().map_or(u64::MAX, |bytes| bytes as u64);
+            may_shrink = next.micro_batch >= self.micro_batch
+                || before.saturating_sub(after) >= after.saturating_sub(capacity);
             (self, profile) = (next, tried);
         }
         Ok(None)
     }
 
-    fn relieved(self, profile: &Profile) -> Self {
+    /// Takes back each change that costs speed, if the model fits without it. The search began
+    /// with the first of the settings that `overflowed`.
+    fn with_fewest_changes<E>(
+        mut self,
+        mut profile: Profile,
+        overflowed: &[Self],
+        mut compile: impl FnMut(&Self) -> Result<Profile, E>,
+    ) -> Result<(Self, Profile), E> {
+        let (start, mut known) = (overflowed[0], overflowed.to_vec());
+        let mut attempt = |fit: &mut Self, change: &dyn Fn(&mut Self)| {
+            let mut trial = *fit;
+            change(&mut trial);
+            if trial != *fit && !known.contains(&trial) {
+                known.push(trial);
+                let tried = compile(&trial)?;
+                if tried.fits() {
+                    (*fit, profile) = (trial, tried);
+                }
+            }
+            Ok(())
+        };
+        for earlier in overflowed {
+            attempt(&mut self, &|it| it.micro_batch = it.micro_batch.max(earlier.micro_batch))?;
+        }
+        attempt(&mut self, &|it| it.memory_proportion = start.memory_proportion)?;
+        attempt(&mut self, &|it| it.recompute = start.recompute)?;
+        attempt(&mut self, &|it| it.optimizer_state = start.optimizer_state)?;
+        Ok((self, profile))
+    }
+
+    fn relieved(self, profile: &Profile, may_shrink: bool) -> Self {
         let (memory, target) = (profile.max_tile_memory(), profile.target());
         let capacity = target.bytes_per_tile().unwrap_or(usize::MAX) as f64;
         let (passing, buffers) =
@@ -144,10 +171,10 @@ impl Fit {
                 memory_proportion: Some(((room * 20.0).floor() / 20.0).max(LEAST_PROPORTION)),
                 ..self
             }
-        } else if let (false, Some(samples @ 2..)) = (is_full, self.micro_batch) {
+        } else if let (true, Some(samples @ 2..)) = (may_shrink && !is_full, self.micro_batch) {
             let parts =
                 ((memory.total() as f64 - weights) / (capacity - weights)).ceil().max(2.0) as usize;
-            Self { micro_batch: Some((samples / parts.next_power_of_two()).max(1)), ..self }
+            Self { micro_batch: Some(samples.div_ceil(parts.next_power_of_two())), ..self }
         } else {
             let needed = profile.total_memory().always_live as f64
                 / (0.8 * capacity * target.tiles_per_chip() as f64);

@@ -227,6 +227,15 @@ fn the_search_finds_settings_that_fit() -> Result<()> {
     assert!(!overflowing.fits());
     let (found, _) = start.search(&overflowing, compile)?.unwrap();
     assert!(compile(&found)?.fits(), "{found:?}");
+    // No change is needless.
+    let mut undone = [found; 4];
+    undone[0].micro_batch = start.micro_batch;
+    undone[1].recompute = start.recompute;
+    undone[2].memory_proportion = start.memory_proportion;
+    undone[3].optimizer_state = start.optimizer_state;
+    for fit in undone.iter().filter(|&&fit| fit != found) {
+        assert!(!compile(fit)?.fits(), "{fit:?} is plainer than {found:?}");
+    }
     Ok(())
 }
 

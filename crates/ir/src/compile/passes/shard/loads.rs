@@ -10,7 +10,11 @@ use crate::graph::{Node, Origin, Phase};
 use crate::ops::attention::Attention;
 use crate::ops::conv::{Conv, ConvWeightGrad};
 use crate::ops::matmul::MatMul;
+use crate::ops::quantised_product::QuantisedProduct;
 use crate::{Graph, Result, SessionOptions, Value};
+
+/// A head moves to its tied weight only if that is this many times the weights that would move with it.
+const TIED_DOMINANCE: f64 = 8.0;
 
 /// Bytes and cycles of a whole chip. They are estimates, which only steer the split.
 #[derive(Clone, Copy, Debug, Default)]
@@ -108,7 +112,7 @@ pub(super) fn of(graph: &Graph, positions: usize, options: &SessionOptions) -> R
     let largest = weights().max_by_key(|it| (graph[*it.0].info.bytes(), it.0));
     let tied = largest.and_then(|(&weight, &[first, last])| {
         let after: f64 = weights().filter(|it| it.1[0] >= last).map(|it| bytes(*it.0)).sum();
-        (first < last && bytes(weight) > loads[last].crossing + 8.0 * after)
+        (first < last && bytes(weight) > loads[last].crossing + TIED_DOMINANCE * after)
             .then_some([last, first])
     });
     Ok(Loads { each: loads, tied })
@@ -120,6 +124,8 @@ fn cycles(graph: &Graph, node: &Node, options: &SessionOptions) -> f64 {
         (&options.target, graph.infos(&node.inputs), &graph[node.outputs[0]].info);
     let depth = if let Some(product) = node.op_as::<MatMul>() {
         inputs[0].shape()[inputs[0].rank() - 1 - usize::from(product.transposed[0])]
+    } else if let Some(product) = node.op_as::<QuantisedProduct>() {
+        product.format.shape()[0]
     } else if let Some(attention) = node.op_as::<Attention>() {
         // The softmax takes longer than both products.
         8 * attention.max_length.unwrap_or(inputs[1].shape()[0])

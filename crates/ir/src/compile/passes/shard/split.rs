@@ -10,6 +10,8 @@ use crate::SessionOptions;
 const SLACK: f64 = 1.2;
 /// The same for the memory of a pipeline that is short of it.
 const TIGHT_SLACK: f64 = 1.05;
+/// A cut that is at most this much wider than the narrowest counts as narrow too.
+const NARROW_SLACK: f64 = 1.25;
 /// The share of a chip that a pipeline may fill to gain speed. Code and unevenness need the rest.
 const ROOM: f64 = 0.85;
 /// Products seldom take more of a chip than this, whatever their memory proportion.
@@ -86,7 +88,7 @@ impl Problem {
         let (_, ends) = self.cheapest(&pieces, total, |chip, run| {
             let own = measure(chip, run);
             (fits(chip, run) && own <= best * SLACK)
-                .then(|| [(run.crossing - 1.25 * narrow).max(0.0), own * own])
+                .then(|| [(run.crossing - NARROW_SLACK * narrow).max(0.0), own * own])
         });
         let piece = |position| starts.partition_point(|&start| start <= position) - 1;
         (0..loads.len())

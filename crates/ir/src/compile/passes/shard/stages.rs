@@ -14,7 +14,7 @@ use std::collections::HashMap;
 use crate::compile::passes::views::memory_under;
 use crate::error::require;
 use crate::graph::{BodyId, NodeId, Phase};
-use crate::{Graph, Result, SessionOptions, Value};
+use crate::{Error, Graph, Result, SessionOptions, Value};
 
 /// Gives each node that has a position the stage of its forward node.
 pub(super) fn number_forward(graph: &mut Graph, steps: &[NodeId], positions: usize) {
@@ -71,15 +71,9 @@ pub(super) fn number_all(
     let stages =
         nodes.last().and_then(|&id| graph[id].tags.stage).map_or(1, |last| last as usize + 1);
     let batches = options.batches.unwrap_or(1);
-    let (what, remedy) = match options.is_training {
-        true => ("micro-batches", "accumulate"),
-        false => ("batches", "give each run"),
-    };
-    require!(
-        batches >= stages,
-        "the pipeline has {stages} stages, and so needs at least {stages} {what}, but there are {batches}; \
-         {remedy} at least {stages}, or use fewer chips"
-    );
+    if batches < stages {
+        return Err(Error::TooFewMicroBatches { stages, batches });
+    }
     graph[BodyId::MAIN].nodes = nodes;
     check_changes(graph)
 }
