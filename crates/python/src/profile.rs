@@ -45,7 +45,6 @@ fn graph_of(
 
 #[pymethods]
 impl Profile {
-    /// The profile, and the micro-batch's samples.
     #[staticmethod]
     fn of(
         py: Python<'_>,
@@ -55,7 +54,7 @@ impl Profile {
         options: &Options,
         training: Option<&Training>,
         batches: usize,
-    ) -> Result<(Self, usize)> {
+    ) -> Result<Self> {
         detached(py, || {
             let graph = graph_of(model, &dims, &shapes, training.is_some())?;
             let (options, batches) = (options.0.clone(), Some(batches).filter(|&it| it != 1));
@@ -68,11 +67,13 @@ impl Profile {
                 None => {
                     let options =
                         batches.into_iter().fold(options, ir::SessionOptions::batches_per_run);
-                    Session::new(&graph, &options)?.profile().clone()
+                    let profile = Session::new(&graph, &options)?.profile().clone();
+                    let runs = batches.unwrap_or(1).saturating_mul(profile.replicas());
+                    let samples = graph.samples().map(|rows| rows.saturating_mul(runs));
+                    samples.into_iter().fold(profile, tilegraph::Profile::with_samples)
                 }
             };
-            let samples = graph.inputs().next().and_then(|input| input.1.shape().first().copied());
-            Ok((Self(profile), samples.unwrap_or(1)))
+            Ok(Self(profile))
         })
     }
 
@@ -86,6 +87,10 @@ impl Profile {
             it.max_tile_memory().total(),
             it.total_memory().total(),
         )
+    }
+
+    fn samples_per_second(&self) -> Option<f64> {
+        self.0.samples_per_second()
     }
 
     fn text(&self, py: Python<'_>) -> Result<String> {

@@ -91,8 +91,8 @@ impl Trainer {
             let graph =
                 model.graph(&arrays.iter().fold(Shapes::new(), |all, it| all.array(it.0, it.1)))?;
             // With sums, a loss that is not finite is seen before any weight changes.
-            let trainer =
-                ir::Trainer::new(&graph, &training.0.clone().accumulate(true), &options.0)?;
+            let training = training.0.clone().accumulate(true).whole_batches(true);
+            let trainer = ir::Trainer::new(&graph, &training, &options.0)?;
             Ok(Self { trainer: Mutex::new(trainer), model })
         })
     }

@@ -33,6 +33,12 @@ def test_a_profile_has_figures_and_a_page(tmp_path: Path) -> None:
     assert "AdamUpdate" in str(training) and training.cycles > 4 * fitting.cycles
     with pytest.raises(tilegraph.InvalidArgument, match="mk9"):
         tilegraph.profile(paths[0], "mk9", dims={"batch": 1})
+    with pytest.raises(tilegraph.InvalidArgument, match="accumulate"):
+        tilegraph.profile(*paths, dims={"batch": 8}, accumulate=4)
+
+    unlike = "g (float[3] b, float[8, 3] x) => (float[8, 3] y) { y = Add(x, b) }"
+    paths[0].write_bytes(model(unlike).SerializeToString())
+    assert tilegraph.profile(*paths).samples_per_second is None
 
 
 def test_the_trainer_follows_numpy_and_resumes(tmp_path: Path) -> None:
@@ -63,6 +69,33 @@ def test_the_trainer_follows_numpy_and_resumes(tmp_path: Path) -> None:
     resumed.save(tmp_path / "trained.onnx")
     saved = onnx.load(tmp_path / "trained.onnx").graph.initializer[0]
     np.testing.assert_allclose(onnx.numpy_helper.to_array(saved), w, atol=1e-6)
+
+
+@pytest.mark.parametrize("example", [1, 8, 16, 20])
+def test_a_batch_norm_sees_the_whole_batch_whatever_the_example(example: int) -> None:
+    text = """g (float[n, 3] x) => (float[n, 3] y) {
+        y, m2, v2 = BatchNormalization<training_mode = 1>(x, s, b, m, v) }"""
+    ones, x, y = np.ones(3, np.float32), numbers(1, 20, 3) + 3, numbers(2, 16, 3)
+    source = model(text, s=ones, b=0 * ones, m=0 * ones, v=ones).SerializeToString()
+    trainer = tilegraph.Trainer(
+        source, {"x": x[:example]}, loss="squared-error", optimizer="sgd", learning_rate=1
+    )
+    batch = x[:16].astype(np.float64)
+    normal = (batch - batch.mean(0)) / np.sqrt(batch.var(0) + 1e-5)
+    assert trainer.step({"x": x[:16]}, y) == pytest.approx(np.mean((normal - y) ** 2), 1e-5)
+    gradient = 2 * ((normal - y) * normal).sum(0) / y.size
+    np.testing.assert_allclose(trainer.weights()["s"], 1 - gradient, atol=1e-5)
+
+
+def test_a_gradient_that_is_not_finite_changes_no_weight() -> None:
+    text = "g (float[n, 4] x) => (float[n, 4] y) { p = Mul(x, w) y = Sqrt(p) }"
+    source, x = model(text, w=np.ones(4, np.float32)).SerializeToString(), np.zeros((2, 4))
+    trainer = tilegraph.Trainer(source, {"x": x}, loss="squared-error", learning_rate=0.1)
+    with pytest.raises(tilegraph.InvalidArgument, match="gradients"):
+        trainer.step({"x": x}, x + 1)
+    assert trainer.weights()["w"].tolist() == [1] * 4
+    assert trainer.step({"x": x + 4}, x + 1) == 1
+    assert trainer.weights()["w"] == pytest.approx(0.899, abs=1e-3)
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "bsr", "dia"])

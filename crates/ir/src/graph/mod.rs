@@ -73,6 +73,12 @@ impl Graph {
         inputs.map(|input| (input.name.as_deref().unwrap_or_default(), &input.info))
     }
 
+    /// The samples in a run: the first dimension of the inputs, if all that have one agree.
+    pub fn samples(&self) -> Option<usize> {
+        let mut leading = self.inputs().filter_map(|input| input.1.shape().first().copied());
+        leading.next().filter(|&first| leading.all(|other| other == first))
+    }
+
     /// Those of the inputs that are [states](crate::Builder::state).
     pub fn states(&self) -> impl Iterator<Item = (&str, &ValueInfo)> {
         let is_state =

@@ -23,6 +23,7 @@ pub struct Training {
     pub(super) guesses_parameters: bool,
     pub(super) pruned: Vec<String>,
     pub(super) max_norm: Option<f64>,
+    pub(super) runs_whole_batches: bool,
     pub(super) precision: Option<DType>,
     pub(super) loss_scale: Option<f64>,
     pub(super) accumulates: bool,
@@ -46,6 +47,7 @@ impl Training {
             guesses_parameters: false,
             pruned: Vec::new(),
             max_norm: None,
+            runs_whole_batches: false,
             precision: None,
             loss_scale: None,
             accumulates: false,
@@ -86,6 +88,13 @@ impl Training {
     pub fn keep_pruned(mut self, pattern: &str) -> Self {
         self.pruned.push(pattern.into());
         self
+    }
+
+    /// With [accumulation](Self::accumulate), gives a batch that is larger than the graph's a program of its own, if
+    /// the model declares that it takes any number of samples. A batch norm then sees the whole batch. By default
+    /// it takes several runs, which need less memory.
+    pub fn whole_batches(self, runs_whole_batches: bool) -> Self {
+        Self { runs_whole_batches, ..self }
     }
 
     /// Scales the gradients down whenever the Euclidean norm of all of them is over `max_norm`.

@@ -23,7 +23,9 @@ impl Trainer {
         samples: Range<usize>,
         part: usize,
     ) -> Result<(f64, Option<NamedArrays>)> {
-        let (rows, mut loss, mut last) = (self.plan.rows.unwrap_or(1), 0.0, None);
+        let usual = self.plan.rows.unwrap_or(1);
+        let rows = if self.runs_whole(samples.len()) { samples.len() } else { usual };
+        let (mut loss, mut last) = (0.0, None);
         let (together, mut start) =
             (self.options.batches.map(|count| count.saturating_mul(rows)), samples.start);
         while start < samples.end {
@@ -40,6 +42,14 @@ impl Trainer {
             }
         }
         Ok((loss, last))
+    }
+
+    /// Whether so many samples, which are more than the graph's, get [one run](crate::Training::whole_batches).
+    fn runs_whole(&self, samples: usize) -> bool {
+        self.plan.training.runs_whole_batches
+            && self.options.batches.is_none()
+            && self.plan.rows.is_some_and(|rows| samples > rows)
+            && self.model.rebatch.as_ref().is_some_and(|it| it.is_declared)
     }
 
     /// Runs the program of one replica's micro-batches, which these samples fill.
@@ -65,7 +75,9 @@ impl Trainer {
     /// The model for a run of so many samples, unless the usual graph can take them.
     pub(super) fn short_graph(&self, samples: usize) -> Result<Option<Graph>> {
         let rows = self.plan.rows.unwrap_or(1);
-        if samples.is_multiple_of(rows) {
+        if let Some(rebatch) = self.model.rebatch.as_ref().filter(|_| self.runs_whole(samples)) {
+            return (rebatch.make)(samples).map(Some);
+        } else if samples.is_multiple_of(rows) {
             return Ok(None);
         }
         let why = match &self.plan.short_runs {

@@ -22,16 +22,16 @@ class Profile:
     seconds: float
     """The time of a run, or of a whole update."""
     samples_per_second: float | None
-    """Over all the replicas, unless it takes no time."""
+    """Over all the replicas, if the inputs agree on a first dimension of samples."""
     max_tile_memory: int
     """The bytes on the fullest tile."""
     total_memory: int
 
-    def __init__(self, native: _native.Profile, samples: int) -> None:
+    def __init__(self, native: _native.Profile) -> None:
         self._native = native
         self.fits, self.cycles, self.seconds, *memory = native.figures()
         self.max_tile_memory, self.total_memory = memory
-        self.samples_per_second = samples / self.seconds if self.seconds else None
+        self.samples_per_second = native.samples_per_second()
 
     def to_json(self) -> str:
         """What ``profile.json`` holds, which ``tilegraph profile`` and ``compare`` read."""
@@ -82,6 +82,8 @@ def profile(
     an update in training. The rest are the flags of ``tilegraph profile``, with ``chips`` for
     ``--ipus``.
     """
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(f"`model` must be a path or a name, not {type(model).__name__}")
     dims, place = dict(dims or {}), place or {}
     require_counts(chips=chips, accumulate=accumulate, replicas=replicas)
     require_counts(0, **{**dims, **place})
@@ -96,6 +98,11 @@ def profile(
         raise InvalidArgument(
             "`recompute` and `optimizer_state` are for training; give `optimizer`"
         )
+    elif accumulate > 1 and not pipeline:
+        raise InvalidArgument(
+            "`accumulate` counts the micro-batches of an update or of a pipeline; give `optimizer`"
+            " or `pipeline`"
+        )
     if isinstance(memory_proportion, int | float):
         memory_proportion = [memory_proportion]
     options = _native.Options(weights=weights, precision=None if training else precision)
@@ -109,7 +116,6 @@ def profile(
         replicas,
         recompute,
     )
-    native, rows = _native.Profile.of(
-        model, dims, dict(shapes or {}), options, training, accumulate
+    return Profile(
+        _native.Profile.of(model, dims, dict(shapes or {}), options, training, accumulate)
     )
-    return Profile(native, rows * accumulate * replicas)

@@ -65,8 +65,10 @@ class SessionOptions:
 class RunOptions:
     """Only what clients give by default is accepted, and it changes nothing."""
 
-    __slots__ = ()
     terminate = False
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise UnsupportedError(f"setting `RunOptions.{name}` is not supported; leave it out")
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         """Takes the key about onnxruntime's arena, which tilegraph has no use for."""

@@ -147,9 +147,11 @@ class Generator(_TextModel):
         """The pieces of the answer, as they come. Dropping the iterator ends its work.
 
         ``prompt`` is a text, which goes through any chat template unless ``raw``, or messages with
-        a ``role`` and a ``content``. What is not given is as the model's own files say.
+        a ``role`` and a ``content``. What is not given is as the model's own files say. The same
+        ``seed`` samples the same answer, which also ends when the context is full.
         """
-        require_counts(0, max_tokens=max_tokens, top_k=top_k, seed=seed)
+        require_counts(max_tokens=max_tokens)
+        require_counts(0, top_k=top_k, seed=seed)
         if isinstance(prompt, str):
             tokens = self._model.encode(prompt, raw)
         else:

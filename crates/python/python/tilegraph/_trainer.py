@@ -11,6 +11,8 @@ from ._native import InvalidArgument
 from ._refusals import require_counts
 from ._session import Source, load_model
 
+_NO_LIMIT = 1e30
+
 Loss = Literal[
     "cross-entropy",
     "binary-cross-entropy",
@@ -26,8 +28,9 @@ class Trainer:
     """Trains an ONNX model on a loss of its first output.
 
     ``example`` has the inputs of one batch, for their shapes. Later batches may have any number
-    of samples. ``freeze`` and ``train_only`` are patterns of weights' names, in
-    which ``*`` is any run of characters. Formulas and defaults are PyTorch's.
+    of samples, but no other size may change. A model whose file fixes that number takes a larger
+    batch in parts, and any other takes it whole. ``freeze`` and ``train_only`` are patterns of
+    weights' names, in which ``*`` is any run of characters. Formulas and defaults are PyTorch's.
     """
 
     def __init__(
@@ -49,13 +52,16 @@ class Trainer:
     ) -> None:
         require_counts(threads=threads)
         require_counts(0, seed=seed)
+        if momentum is not None and optimizer != "sgd":
+            raise InvalidArgument(f"`momentum` is for sgd, not {optimizer}; leave it out")
         training = _native.Training(
             loss,
             optimizer,
             learning_rate,
             weight_decay=weight_decay,
             momentum=momentum,
-            clip_norm=clip_norm,
+            # Clipping takes the norm, which shows a gradient that is not finite before it is used.
+            clip_norm=_NO_LIMIT if clip_norm is None else clip_norm,
             precision=precision,
             freeze=[freeze] if isinstance(freeze, str) else freeze,
             train_only=[train_only] if isinstance(train_only, str) else train_only,
@@ -67,7 +73,8 @@ class Trainer:
     def step(self, inputs: Mapping[str, ArrayLike], labels: ArrayLike | None = None) -> float:
         """Updates the weights once, and gives the loss from before that.
 
-        A loss that is not finite raises, and changes no trained weight. Ctrl-C waits for a step.
+        A loss or a gradient that is not finite raises, and changes no trained weight. Ctrl-C waits
+        for a step.
         """
         if labels is not None and "labels" in inputs:
             raise InvalidArgument("`labels` is given twice; leave it out of the inputs")

@@ -181,15 +181,11 @@ impl Profile {
         let (graph, options) = (self.graph(model, fit)?, self.options(target, fit, batches)?);
         if !self.train {
             let executable = Session::new(&graph, &options)?.executable().clone();
-            let rows = graph.inputs().next().and_then(|input| input.1.shape().first().copied());
-            let samples = rows
-                .unwrap_or(1)
-                .saturating_mul(batches)
-                .saturating_mul(self.deployment.replicas.get());
-            return Ok(Deployed {
-                profile: executable.profile().clone().with_samples(samples),
-                parts: vec![executable],
-            });
+            let runs = batches.saturating_mul(self.deployment.replicas.get());
+            let samples = graph.samples().map(|rows| rows.saturating_mul(runs));
+            let profile = executable.profile().clone();
+            let profile = samples.into_iter().fold(profile, tilegraph::Profile::with_samples);
+            return Ok(Deployed { profile, parts: vec![executable] });
         }
         let training =
             Training::new(Loss::l1_norm(), self.optimizer.with_rate(0.01)).guess_parameters(true);
